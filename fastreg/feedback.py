@@ -1,0 +1,41 @@
+"""What a running fit tells its caller: warnings and progress bars."""
+
+import contextlib
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from types import FrameType
+
+
+class ConvergenceWarning(UserWarning):
+    """An iterative fit stopped before it met its tolerance."""
+
+
+class Categories:
+    convergence: type[Warning] = ConvergenceWarning
+    """The estimators narrow this to a subclass that scikit-learn's filters match too."""
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn at the line that called into fastreg."""
+    level = 1
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("fastreg."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def warn_unconverged(message: str) -> None:
+    warn(message, Categories.convergence)
+
+
+@contextlib.contextmanager
+def progress(verbose: object, total: int, unit: str) -> Iterator[Callable[[int], object]]:
+    """Yield a function that advances a progress bar, which shows only if `verbose`."""
+    if not verbose:
+        yield bool
+        return
+    from tqdm.auto import tqdm
+
+    with tqdm(total=total, unit=unit) as bar:
+        yield bar.update

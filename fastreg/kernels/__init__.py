@@ -1,0 +1,1 @@
+"""Compiled loops, a file per algorithm. They trust their arguments: check them first."""

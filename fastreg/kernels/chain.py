@@ -1,0 +1,281 @@
+"""The state of one chain of gradient descent, and what happens to it between steps.
+
+A chain is a matrix with a column per feature and a vector of scalars; the names below index them.
+The textbook update keeps w = SCALE·COEF, so that L2 decay is O(1). The automatic update works on
+centred columns, each with its own GAIN, and applies the penalty every few steps, in `settle`.
+"""
+
+import math
+from typing import NamedTuple
+
+from fastreg.kernels.jit import Array, helper, inline
+from fastreg.kernels.simd import LANES, add_scaled, dot, fma, if_less, load, store
+
+(
+    COEF,
+    PAID,  # The L1 penalty applied so far, signed (Tsuruoka, Tsujii and Ananiadou, 2009).
+    SUMMED,  # The iterates sum to SUMMED + SCALE_SUM·COEF.
+    CENTRE,
+    GAIN,
+    OWED,  # As L1_OWED, for each column.
+    SMOOTHED,
+    PROBE,  # The direction of most curvature, and scratch for finding it.
+    PROBE_NEXT,
+    FIRST,  # A column's first non-zero value, then weighted sums of 1, x - first and its square.
+    MASS,
+    SUM,
+    SQUARES,
+    VECTORS,
+) = range(14)
+TEXTBOOK_VECTORS = CENTRE
+
+(
+    RATE,
+    ALPHA,
+    DECAY,  # The alpha that sets the 'optimal' schedule, even with no penalty.
+    INTERCEPT,
+    SCALE,
+    STEPS,
+    ROWS,
+    WEIGHT,
+    L1_OWED,
+    SCALE_SUM,
+    INTERCEPT_SUM,
+    AVERAGED,
+    # Sparse rows leave centring implicit: w = COEF + DRIFT·GAIN·CENTRE.
+    DRIFT,
+    CENTRE_DOT,  # CENTRE·COEF
+    CENTRE_NORM,  # Σ GAIN·CENTRE²
+    BANKED,  # The step sizes since the last `settle`, summed.
+    SETTLED_AT,
+    NEXT_SETTLE,
+    NEXT_REFRESH,
+    SMOOTHED_INTERCEPT,
+    CURVATURE,
+    BOOST,  # Makes up for a loss whose slope is capped.
+    ERROR_SUM,
+    ERROR_MASS,
+    WARM,  # The loss of a given starting point.
+    Y_FIRST,
+    Y_MASS,
+    Y_SUM,
+    Y_SQUARES,
+    LOSS_SUM,
+    LOSS_MASS,
+    BEST,
+    STALLED,
+    TRAVEL,  # The step sizes since the last improvement, summed.
+    EPOCHS,
+    STATUS,
+) = range(36)
+SCALARS = 48  # With padding, so that two chains share no cache line.
+
+RUNNING, CONVERGED, DIVERGED = range(3)
+SQUARED, HUBER, INSENSITIVE, SQUARED_INSENSITIVE = range(4)
+CONSTANT, INVSCALING, OPTIMAL, ADAPTIVE, ANNEALING, GIVEN = range(6)
+
+
+class Rules(NamedTuple):
+    loss: int
+    epsilon: float
+    l1_ratio: float
+    schedule: int
+    power_t: float
+    t0: float
+    t1: float
+    automatic: bool
+    fit_intercept: bool
+    average_from: float  # The first step averaged, counted from 1; infinite for none.
+    batch: int
+    tol: float  # Negative to run every epoch.
+    patience: int
+    max_iter: int
+
+
+@inline
+def loss_and_slope(rules: Rules, error: float) -> tuple[float, float]:
+    if rules.loss == SQUARED:
+        return error * error / 2, error
+    size = abs(error)
+    if rules.loss == HUBER:
+        slope = if_less(rules.epsilon, size, rules.epsilon, size)
+        return slope * (size - slope / 2), math.copysign(slope, error)
+    excess = if_less(size, rules.epsilon, 0.0, size - rules.epsilon)
+    if rules.loss == INSENSITIVE:
+        return excess, math.copysign(1.0, error) if excess > 0.0 else 0.0
+    return excess * excess, math.copysign(2 * excess, error)
+
+
+@inline
+def step_size(rules: Rules, state: Array, p: int, given: float) -> float:
+    steps: float = state[STEPS]
+    rate: float = state[RATE]
+    if rules.automatic:
+        # Standardised rows have a squared norm of about p, which sets both rate and time scale.
+        rate *= state[BOOST] * rules.batch / (p + 1)
+        steps *= 0.25 / (p + 1)
+    if rules.schedule == INVSCALING:
+        if rules.power_t == 0.25:
+            return rate / math.sqrt(math.sqrt(steps + 1.0))
+        return rate / math.pow(steps + 1.0, rules.power_t)
+    if rules.schedule == OPTIMAL:
+        return 1.0 / (1.0 / rate + state[DECAY] * steps)  # type: ignore[no-any-return]
+    if rules.schedule == ANNEALING:
+        return rules.t0 / (steps + rules.t1)
+    return given if rules.schedule == GIVEN else rate
+
+
+@inline
+def truncated(w: float, owed: float, paid: float) -> float:
+    """A coefficient, or a vector of them, after paying what it can of its L1 penalty."""
+    down, up = w - (owed + paid), w + (owed - paid)
+    negative = if_less(w, 0.0, if_less(up, 0.0, up, 0.0), w)
+    return if_less(0.0, w, if_less(0.0, down, down, 0.0), negative)  # type: ignore[no-any-return]
+
+
+@helper
+def fold_scale(vectors: Array, state: Array) -> None:
+    """Multiply the scale into the coefficients, before it gets small enough to cost digits."""
+    add_scaled(vectors[SUMMED], state[SCALE_SUM], vectors[COEF], vectors.shape[1])
+    for j in range(vectors.shape[1]):
+        vectors[COEF, j] *= state[SCALE]
+    state[SCALE], state[SCALE_SUM] = 1.0, 0.0
+
+
+@helper
+def settle(rules: Rules, vectors: Array, state: Array) -> None:
+    """Make centring explicit, apply the penalty for the banked steps, and update the averages.
+
+    The result that users see is a mean weighted to recent steps, which cancels most of the noise.
+    """
+    coef, centre, gain, width = vectors[COEF], vectors[CENTRE], vectors[GAIN], vectors.shape[1]
+    strength, drift = state[BANKED] * state[ALPHA], state[DRIFT]
+    l1, l2 = strength * rules.l1_ratio, strength * (1.0 - rules.l1_ratio)
+    steps = state[STEPS] - state[SETTLED_AT]
+    blend = min(1.0, 4.0 * steps / max(state[STEPS], 1.0))
+    for j in range(0, width, LANES):
+        g = load(gain, j)
+        w = fma(drift * g, load(centre, j), load(coef, j))
+        if l1 > 0.0:
+            owed, paid = fma(l1, g, load(vectors, (OWED, j))), load(vectors, (PAID, j))
+            before, w = w, truncated(w, owed, paid)
+            store(vectors, (OWED, j), owed)
+            store(vectors, (PAID, j), paid + (w - before))
+        w = w / fma(l2, g, 1.0)
+        store(coef, j, w)
+        old = load(vectors, (SMOOTHED, j))
+        store(vectors, (SMOOTHED, j), fma(blend, w - old, old))
+    state[CENTRE_DOT] = dot(centre, coef, width)
+    state[SMOOTHED_INTERCEPT] += blend * (state[INTERCEPT] - state[SMOOTHED_INTERCEPT])
+    averaged = min(steps, state[STEPS] + 1.0 - rules.average_from)
+    if averaged > 0.0:
+        add_scaled(vectors[SUMMED], averaged, coef, width)
+        state[INTERCEPT_SUM] += averaged * (state[INTERCEPT] - state[CENTRE_DOT])
+        state[AVERAGED] += averaged
+    state[TRAVEL] += state[BANKED] / state[BOOST]
+    state[DRIFT] = state[BANKED] = 0.0
+    state[SETTLED_AT] = state[STEPS]
+    state[NEXT_SETTLE] = state[ROWS] + min(state[ROWS], max(16, width >> 4))
+
+
+@helper
+def refresh(rules: Rules, vectors: Array, state: Array) -> None:
+    """Take each column's centre and gain from the rows seen so far. The chain is settled."""
+    total, l2 = state[Y_MASS], state[ALPHA] * (1.0 - rules.l1_ratio)
+    state[CENTRE_NORM] = 0.0
+    for j in range(vectors.shape[1]):
+        mass = vectors[MASS, j]
+        if mass == 0.0:
+            continue
+        offset = vectors[SUM, j] / mass
+        level, present = vectors[FIRST, j] + offset, min(mass / total, 1.0)
+        mean = level * present if rules.fit_intercept else 0.0
+        variance = (vectors[SQUARES, j] - offset * vectors[SUM, j]) / total
+        variance += level * present * (level - mean)
+        gain = 1.0 / (variance + l2) if variance > 1e-30 * mean * mean + 1e-290 else 0.0
+        if 16.0 * gain < vectors[GAIN, j]:
+            # The column is far wider than it seemed, so what was learnt of it is mostly noise.
+            shrink = math.sqrt(16.0 * gain / vectors[GAIN, j])
+            for row in (COEF, SMOOTHED, OWED, PAID):
+                vectors[row, j] *= shrink
+        state[INTERCEPT] += vectors[COEF, j] * (mean - vectors[CENTRE, j])
+        state[SMOOTHED_INTERCEPT] += vectors[SMOOTHED, j] * (mean - vectors[CENTRE, j])
+        vectors[CENTRE, j], vectors[GAIN, j] = mean, gain
+        state[CENTRE_NORM] += gain * mean * mean
+    state[CENTRE_DOT] = dot(vectors[CENTRE], vectors[COEF], vectors.shape[1])
+    longest = max(64 * min(rules.batch, 256), 256, vectors.shape[1])
+    state[NEXT_REFRESH] = state[ROWS] + min(state[ROWS] / 2, longest)
+
+
+@inline
+def set_boost(rules: Rules, state: Array, error: float) -> None:
+    """Scale the steps of a loss with a capped slope to the typical size of the errors."""
+    if rules.loss == HUBER:
+        state[BOOST] = max(1.0, error / max(rules.epsilon, 1e-150))
+    elif rules.loss == INSENSITIVE and error > 0.0:
+        state[BOOST] = error
+
+
+@inline
+def y_spread(state: Array, centred: bool) -> float:
+    """The standard deviation of the targets seen, or their root mean square."""
+    offset = state[Y_SUM] / state[Y_MASS]
+    variance = max(state[Y_SQUARES] / state[Y_MASS] - offset * offset, 0.0)
+    return math.sqrt(variance if centred else variance + (state[Y_FIRST] + offset) ** 2)
+
+
+@helper
+def review(rules: Rules, vectors: Array, state: Array, validation: float) -> float:
+    """End an epoch: decide whether to stop, and return the epoch's mean training loss.
+
+    `validation` is the held-out loss, or NaN to judge by the training objective.
+    """
+    loss: float = state[LOSS_SUM] / state[LOSS_MASS]
+    state[LOSS_SUM] = state[LOSS_MASS] = 0.0
+    state[EPOCHS] += 1
+    if not loss < math.inf:
+        state[STATUS] = DIVERGED
+    if rules.tol < 0.0 or state[STATUS] != RUNNING:
+        return loss
+    validating, score, least_gain = validation == validation, validation, rules.tol
+    if not validating:
+        score = loss
+        for j in range(vectors.shape[1]):
+            w = abs(state[SCALE] * vectors[COEF, j])
+            score += state[ALPHA] * w * (rules.l1_ratio + (1.0 - rules.l1_ratio) * w / 2)
+    if validating or rules.automatic:
+        least_gain *= loss_and_slope(rules, y_spread(state, True))[0]
+    improved = score < state[BEST] - least_gain
+    # A textbook chain forgets small gains. An automatic one lets them add up, and waits until its
+    # steps have been long enough to show progress along weak directions.
+    patient = rules.automatic and not validating
+    if improved or not patient:
+        state[BEST] = min(state[BEST], score)
+    if improved:
+        state[STALLED] = state[TRAVEL] = 0.0
+        return loss
+    state[STALLED] += 1
+    waiting = patient and state[TRAVEL] < 40.0 and state[STALLED] < rules.max_iter / 8
+    if state[STALLED] >= rules.patience and not waiting:
+        if rules.schedule == ADAPTIVE and state[RATE] > (0.01 if rules.automatic else 1e-6):
+            state[RATE], state[STALLED] = state[RATE] / 5, 0.0
+        else:
+            state[STATUS] = CONVERGED
+    return loss
+
+
+@helper
+def read(rules: Rules, vectors: Array, state: Array, smoothed: bool, coef: Array) -> float:
+    """Write a settled chain's coefficients, and return its intercept."""
+    p = len(coef)
+    if state[AVERAGED] > 0.0:
+        for j in range(p):
+            coef[j] = (vectors[SUMMED, j] + state[SCALE_SUM] * vectors[COEF, j]) / state[AVERAGED]
+        return state[INTERCEPT_SUM] / state[AVERAGED]  # type: ignore[no-any-return]
+    smoothed = smoothed and rules.automatic
+    for j in range(p):
+        coef[j] = state[SCALE] * vectors[COEF, j]
+        if smoothed and coef[j] != 0.0:
+            coef[j] = vectors[SMOOTHED, j]
+    intercept: float = state[SMOOTHED_INTERCEPT if smoothed else INTERCEPT]
+    return intercept - dot(vectors[CENTRE], coef, p) if rules.automatic else intercept

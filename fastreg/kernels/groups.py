@@ -1,0 +1,169 @@
+"""One small regression for each group of rows."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg.kernels import working_set as ws
+from fastreg.kernels.descent import GramSet, minimise
+from fastreg.kernels.jit import Array, Borrowed, allocating, helper, kernel, prange, serial
+from fastreg.kernels.moments import (
+    COUNT,
+    MATRIX,
+    OFFSET,
+    ORIGIN,
+    TOTALS,
+    WEIGHT,
+    SummaryPlan,
+    add_rows,
+    clear,
+    in_range,
+)
+from fastreg.kernels.normal import ONE_PASS, factorise, intercept_of, storage_noise
+from fastreg.kernels.simd import copy, dot, fill
+from fastreg.kernels.storage import BLOCK, Design, new_block, tiled
+from fastreg.kernels.triangular import solve_lower, solve_upper
+
+OK, SINGULAR, TOO_FEW_ROWS, NO_WEIGHT, UNCONVERGED, DEFERRED = range(6)
+"""A DEFERRED group is too large or too ill-conditioned for this kernel."""
+MOST_WORK = 2e7
+
+
+class Groups(NamedTuple):
+    """Group g has positions starts[g] to starts[g + 1] of `rows`, which is empty if in order."""
+
+    rows: Array
+    starts: Array
+    centred: bool
+    fits: Array  # Groups × (columns + 1), the intercept last.
+    errors: Array  # The same, or empty if no standard errors are wanted.
+    status: Array
+
+
+@serial
+def sort_codes(codes: Array, starts: Array, rows: Array) -> None:
+    """List the rows by code, in their own order within each."""
+    free = starts.copy()
+    for i in range(len(codes)):
+        rows[free[codes[i]]] = i
+        free[codes[i]] += 1
+
+
+@helper
+def _summarise(data: Any, groups: Groups, g: int, summary: Array, block: Array) -> int:
+    X, y, weights = data
+    start, stop, width = groups.starts[g], groups.starts[g + 1], X.shape[1] + 1
+    if (stop - start) * width * width > MOST_WORK:
+        return DEFERRED
+    clear(summary)
+    plan = SummaryPlan(groups.rows, groups.rows[:0], groups.centred, False, 1)
+    add_rows(X, y, weights, plan, (start, stop, 0), block, summary, summary[MATRIX:])
+    if not in_range(summary, width, False):
+        return DEFERRED
+    return OK if summary[TOTALS, WEIGHT] > 0.0 else NO_WEIGHT
+
+
+@helper
+def _standard_errors(summary: Array, factor: Array, variance: float, x: Array, out: Array) -> None:
+    p = len(out) - 1
+    for j in range(p + 1):
+        for k in range(p):
+            x[k] = (k == j) if j < p else summary[ORIGIN, k] + summary[OFFSET, k]
+        solve_lower(factor, x, p)
+        out[j] = math.sqrt(variance * (dot(x, x, p) + (j == p) / summary[TOTALS, WEIGHT]))
+
+
+@helper
+def _solve_ridge(groups: Groups, g: int, summary: Array, ridge: Array, space: Array) -> int:
+    p, fit = len(ridge), groups.fits[g]
+    freedom = summary[TOTALS, COUNT] - p - groups.centred
+    inflation, rank = factorise(summary, ridge, space, space[p:])
+    if inflation > ONE_PASS:
+        return DEFERRED
+    copy(fit, summary[MATRIX + p], p)
+    solve_lower(space, fit, p)
+    rss = summary[MATRIX + p, p] - dot(fit, fit, p)
+    solve_upper(space, fit, p)
+    fit[p] = intercept_of(summary, fit, p)
+    if rank < p and ridge[0] == 0.0:
+        return TOO_FEW_ROWS if freedom < 0 else SINGULAR
+    if len(groups.errors) and freedom > 0:
+        if rss < 1e-6 * summary[MATRIX + p, p]:  # Too few of its digits are left.
+            return DEFERRED
+        _standard_errors(summary, space, rss / freedom, space[p], groups.errors[g])
+    return OK
+
+
+@allocating
+def _workspace(p: int) -> tuple[Array, Array]:
+    side = tiled(p + 1)
+    return np.empty((MATRIX + side, side)), new_block(side, BLOCK + 8)
+
+
+@helper
+def _ridge_loop(data: Any, groups: Groups, turns: range, ridge: Array, spaces: Any) -> None:
+    (summary, block), space = spaces
+    for g in turns:
+        status = _summarise(data, groups, g, summary, block)
+        groups.status[g] = (
+            _solve_ridge(groups, g, summary, ridge, space) if status == OK else status
+        )
+
+
+@allocating
+def _ridge_task(data: Any, groups: Groups, turns: range, alpha: float) -> None:
+    p = data[0].shape[1]
+    _ridge_loop(data, groups, turns, np.full(p, alpha), (_workspace(p), np.empty((p + 2, p))))
+
+
+@kernel
+def fit_ridge_groups(
+    X: Design, y: Borrowed, weights: Borrowed, groups: Groups, alpha: float, cuts: Array
+) -> None:
+    """Fit least squares or ridge. Each task takes the groups between two `cuts`."""
+    for task in prange(len(cuts) - 1):
+        _ridge_task((X, y, weights), groups, range(cuts[task], cuts[task + 1]), alpha)
+
+
+@helper
+def _solve_elastic_net(fit: Array, summary: Array, S: GramSet, table: Array, rules: Any) -> int:
+    (alpha, l1_ratio, tol, max_iter), p = rules, len(fit) - 1
+    for j in range(p):
+        live = summary[MATRIX + j, j] > storage_noise(summary, j)
+        for k in range(j + 1):
+            S.matrix[j, k] = S.matrix[k, j] = summary[MATRIX + j, k] * live
+        table[ws.COEF, j], table[ws.SQUARE, j] = 0.0, S.matrix[j, j]
+        table[ws.CROSS, j] = S.gradient[j] = summary[MATRIX + p, j] * live
+        table[ws.L1, j], table[ws.L2, j] = l1_ratio > 0.0, 1.0
+        table[ws.LOWER, j], table[ws.UPPER, j] = -math.inf, math.inf
+    fill(S.ledger, -1.0, len(S.ledger))  # A factor held at a negative l2 is stale.
+    strength, y_square = alpha * summary[TOTALS, WEIGHT], summary[MATRIX + p, p]
+    l1, l2, allowed = strength * l1_ratio, strength * (1.0 - l1_ratio), max(tol, 1e-14) * y_square
+    problem = ws.Problem(p, l1, l2, y_square, allowed, 0.0, max_iter, 1)
+    _, _, scale, a, b, c = minimise(S, table, problem, 0, math.inf, table)
+    copy(fit, table[ws.COEF], p)
+    fit[p] = intercept_of(summary, fit, p)
+    return OK if a * (1.0 - scale) ** 2 + b - c * scale <= allowed else UNCONVERGED
+
+
+@allocating
+def _elastic_net_task(data: Any, groups: Groups, turns: range, rules: Any) -> None:
+    p = data[0].shape[1]
+    (summary, block), table = _workspace(p), np.zeros((ws.TABLE_ROWS, p))
+    members = np.zeros((2, p), np.int64)
+    S = GramSet(np.empty((p, p)), np.empty(p), np.empty((p, p)), members, np.empty(3))
+    for g in turns:
+        status = _summarise(data, groups, g, summary, block)
+        if status == OK:
+            status = _solve_elastic_net(groups.fits[g], summary, S, table, rules)
+        groups.status[g] = status
+
+
+@kernel
+def fit_elastic_net_groups(
+    X: Design, y: Borrowed, weights: Borrowed, groups: Groups, rules: Any, cuts: Array
+) -> None:
+    """As `fit_ridge_groups`, where `rules` is (alpha, l1_ratio, tol, max_iter)."""
+    for task in prange(len(cuts) - 1):
+        _elastic_net_task((X, y, weights), groups, range(cuts[task], cuts[task + 1]), rules)

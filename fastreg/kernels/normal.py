@@ -1,0 +1,125 @@
+"""The normal equations by Cholesky, with the verdict on whether they can be trusted."""
+
+import math
+
+import numpy as np
+
+from fastreg.kernels.doubled import add_gradients, centre_gradient, scratch_rows, take_step
+from fastreg.kernels.jit import Array, Borrowed, helper, inline, serial
+from fastreg.kernels.moments import (
+    MATRIX,
+    OFFSET,
+    ORIGIN,
+    TOTALS,
+    WEIGHT,
+    SummaryPlan,
+    add_rows,
+    in_range,
+)
+from fastreg.kernels.simd import copy, dot, fill
+from fastreg.kernels.storage import BLOCK, Design, new_block, width_of
+from fastreg.kernels.triangular import complete_row, inflation, solve_both
+
+EPS = 2.0**-52
+STORAGE_NOISE = 2 * EPS  # A spread this small, relative to the mean, is rounding and not data.
+
+# Limits on `inflation`. The error of a solve is about EPS times it.
+ONE_PASS = 2e3
+ONE_REFINEMENT = 1e5
+REFINABLE = 1e11
+
+
+@inline
+def storage_noise(summary: Array, j: int) -> float:
+    """The sum of squares that rounding alone could give column j."""
+    mean = summary[ORIGIN, j] + summary[OFFSET, j]
+    return (STORAGE_NOISE * mean) ** 2 * summary[TOTALS, WEIGHT]  # type: ignore[no-any-return]
+
+
+@helper
+def factorise(summary: Array, ridge: Array, factor: Array, scratch: Array) -> tuple[float, int]:
+    """Factor the cross-products plus diag(ridge). Return the inflation and the varying columns.
+
+    A constant column gets an infinite pivot, which zeroes it in every solve. The factor may be
+    the summary's own matrix. `scratch` has two rows.
+    """
+    p, norms = len(ridge), scratch[0]
+    rank = 0
+    for j in range(p):
+        square, noise = summary[MATRIX + j, j], storage_noise(summary, j)
+        if square <= noise:
+            fill(factor[j], 0.0, j)
+            factor[j, j], norms[j] = math.inf, 0.0
+            continue
+        copy(factor[j], summary[MATRIX + j], j)
+        factor[j, j] = square + ridge[j]
+        norms[j] = math.sqrt(factor[j, j])
+        pivot = complete_row(factor, j)
+        if not pivot > 4.0 * noise:
+            return math.inf, 0
+        factor[j, j] = math.sqrt(pivot)
+        rank += 1
+    return inflation(factor, norms, scratch[1], p), rank
+
+
+@serial
+def factorise_summary(summary: Array, ridge: Array, factor: Array) -> tuple[float, int]:
+    return factorise(summary, ridge, factor, np.empty((2, len(ridge))))
+
+
+@helper
+def solve_summary(summary: Array, factor: Array, solution: Array, step: Array) -> None:
+    """Fill a zeroed solution, targets × 2 × (columns + 1), from a factored summary."""
+    p = solution.shape[2] - 1
+    for t in range(len(solution)):
+        copy(step, summary[MATRIX + p + t], p)
+        solve_both(factor, step, p)
+        solution[t, 0, p], solution[t, 1, p] = summary[ORIGIN, p + t], summary[OFFSET, p + t]
+        take_step(solution[t], step, summary, 0.0)
+
+
+@serial
+def fit_small(
+    X: Design,
+    y: Borrowed,
+    weights: Borrowed,
+    alpha: float,
+    centred: bool,
+    summary: Array,
+    solution: Array,
+) -> int:
+    """A whole refined fit in one call. Return the rank, or -1 if it needs a more careful route."""
+    n, p, k, side = len(y), width_of(X), y.shape[1], summary.shape[1]
+    factor = np.zeros((side + 3, side))
+    ridge, scratch = factor[-1][:p], factor[-3:-1]
+    fill(ridge, alpha, p)
+    rows = np.empty(0, np.int64)
+    block = new_block(max(side, scratch_rows(p, k)), min(BLOCK, n) + 16)
+    plan = SummaryPlan(rows, rows, centred, False, 1)
+    add_rows(X, y, weights, plan, (0, n, 0), block, summary, summary[MATRIX:])
+    if not in_range(summary, p + k, False):
+        return -1
+    growth, rank = factorise(summary, ridge, factor, scratch)
+    if growth > ONE_REFINEMENT:
+        return -1
+    step = scratch[0]
+    solve_summary(summary, factor, solution, step)
+
+    for j in range(p + 1, 2 * p + 2):
+        fill(block[j], 0.0, block.shape[1])
+    gradients = np.zeros(solution.shape)
+    add_gradients(X, y, weights, rows, (0, n), solution, block, gradients)
+    for t in range(k):
+        centre_gradient(gradients[t], summary, step)
+        for j in range(p):
+            step[j] -= alpha * solution[t, 0, j]
+        solve_both(factor, step, p)
+        take_step(solution[t], step, summary, step[p] / summary[TOTALS, WEIGHT] if centred else 0.0)
+    return rank
+
+
+@inline
+def intercept_of(summary: Array, coef: Array, p: int) -> float:
+    """The intercept that goes with the first target's coefficients."""
+    near: float = summary[ORIGIN, p] - dot(summary[ORIGIN], coef, p)
+    return near + (summary[OFFSET, p] - dot(summary[OFFSET], coef, p))  # type: ignore[no-any-return]

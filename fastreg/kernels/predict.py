@@ -1,0 +1,94 @@
+"""Linear predictions, which also reveal any NaN or infinity in X."""
+
+import numpy as np
+
+from fastreg.kernels.jit import Array, allocating, by_storage, helper, kernel, prange
+from fastreg.kernels.simd import LANES, add_scaled, fill, fma, load, splat, total, whole
+from fastreg.kernels.storage import BLOCK, Compressed, Design, Terms, fill_block, new_block, share
+
+
+@by_storage
+def row_dot(X: Array, i: int, coef: Array) -> float:
+    """X[i]·coef."""
+    p, done, result = X.shape[1], 0, 0.0
+    if X.strides[1] == X.itemsize and p >= LANES:
+        done, paired = whole(p), p & -(2 * LANES)
+        even = odd = splat(0.0)
+        for j in range(0, paired, 2 * LANES):
+            even = fma(load(X, (i, j)), load(coef, j), even)
+            odd = fma(load(X, (i, j + LANES)), load(coef, j + LANES), odd)
+        if paired < done:
+            even = fma(load(X, (i, paired)), load(coef, paired), even)
+        result = total(even + odd)
+    for j in range(p - done):
+        result = fma(X[np.uint64(i), np.uint64(done + j)], coef[np.uint64(done + j)], result)
+    return result
+
+
+@row_dot.of(Compressed)
+def _sparse_dot(X: Compressed, i: int, coef: Array) -> float:
+    result = 0.0
+    for k in range(np.uint64(X.starts[i]), np.uint64(X.starts[i + 1])):
+        result = fma(X.values[k], coef[X.indices[k]], result)
+    return result
+
+
+@helper
+def _each_row(X: Design, coef: Array, intercept: Array, span: tuple[int, int], out: Array) -> bool:
+    for t in range(len(coef)):
+        weights, target, constant = coef[t], out[t], intercept[t]
+        for i in range(span[0], span[1]):
+            target[np.uint64(i)] = row_dot(X, i, weights) + constant
+    return True
+
+
+@by_storage
+def _by_rows(X: Array, coef: Array, intercept: Array, span: tuple[int, int], out: Array) -> bool:
+    """Predict row by row if the storage suits that, and say whether it did."""
+    suits = len(X) < 16 or (X.strides[1] == X.itemsize and len(coef) == 1)
+    return suits and _each_row(X, coef, intercept, span, out)
+
+
+@_by_rows.of(Compressed)
+def _sparse_rows(
+    X: Compressed, coef: Array, intercept: Array, span: tuple[int, int], out: Array
+) -> bool:
+    return _each_row(X, coef, intercept, span, out)
+
+
+@_by_rows.of(Terms)
+def _never(X: Terms, coef: Array, intercept: Array, span: tuple[int, int], out: Array) -> bool:
+    return False
+
+
+@allocating
+def _predict_task(
+    X: Design, coef: Array, intercept: Array, span: tuple[int, int], out: Array
+) -> int:
+    if not _by_rows(X, coef, intercept, span, out):
+        p, every = coef.shape[1], np.empty(0, np.int64)
+        block = new_block(p, min(BLOCK, span[1] - span[0]))
+        for start in range(span[0], span[1], BLOCK):
+            count = min(BLOCK, span[1] - start)
+            fill_block(X, every, start, count, block)
+            for t in range(len(coef)):
+                target = out[t, start:]
+                fill(target, intercept[t], count)
+                for j in range(p):
+                    add_scaled(target, coef[t, j], block[j], count)
+    first, failures = out[0, span[0] : span[1]], 0
+    for i in range(len(first)):
+        failures += not abs(first[i]) < np.inf
+    return failures
+
+
+@kernel
+def predict_rows(
+    X: Design, coef: Array, intercept: Array, span: tuple[int, int], out: Array, n_tasks: int
+) -> int:
+    """Fill a span of out, targets × rows. Return how many rows have no finite prediction."""
+    failures = 0
+    for task in prange(n_tasks):
+        start, stop = share(span[1] - span[0], np.int64(task), n_tasks)
+        failures += _predict_task(X, coef, intercept, (span[0] + start, span[0] + stop), out)
+    return failures

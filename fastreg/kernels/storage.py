@@ -1,0 +1,177 @@
+"""The kinds of design matrix that kernels read, and how each fills a block.
+
+A *block* is a float64 buffer with one row per column of the data, holding a few hundred
+observations: it stays in cache, and every loop over it has unit stride. Most kernels work on
+blocks, so each is written once for dense, sparse and polynomial designs.
+"""
+
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+
+from fastreg.kernels.jit import BORROWED, Array, allocating, by_storage, helper, inline
+from fastreg.kernels.products import NOTHING_AHEAD, Ahead
+from fastreg.kernels.simd import LANES, address_of, copy_transposed, fill, load, store, whole
+
+EVERY = np.empty(0, np.int64)
+"""In place of a list of rows or columns: all of them, in order."""
+UNWEIGHTED = np.empty(0)
+BLOCK = 248
+"""Observations a block. With a spare slot and padding, that makes 256."""
+
+
+class Compressed(NamedTuple):
+    """A CSR or CSC matrix with sorted, distinct indices. Each use says which it takes."""
+
+    values: Array
+    indices: Array  # uint32, so that indexing with them needs no wrap-around test
+    starts: Array
+    n_rows: int
+    n_columns: int
+
+
+class Terms(NamedTuple):
+    """Monomials of t = (base - centre)·scale, formed block by block.
+
+    Term j is term `parent[j]` times term `factor[j]`; the first terms are t itself. The scale is
+    a power of two, so t is exact in doubled precision.
+    """
+
+    base: Array
+    centre: Array
+    scale: Array
+    parent: Array
+    factor: Array
+
+
+Design = Annotated[Any, BORROWED]
+"""A dense 2-D array of float64 or float32, `Compressed` by rows, or `Terms`."""
+
+
+def shape_of(X: Design) -> tuple[int, int]:
+    if type(X) is Compressed:
+        return X.n_rows, X.n_columns
+    if type(X) is Terms:
+        return len(X.base), len(X.parent)
+    return len(X), X.shape[1]
+
+
+def row_range(X: Design, rows: slice) -> Design:
+    """A run of rows, without a copy."""
+    if type(X) is Compressed:
+        starts = X.starts[rows.start : rows.stop + 1]
+        return X._replace(starts=starts, n_rows=len(starts) - 1)
+    if type(X) is Terms:
+        return X._replace(base=X.base[rows])
+    return X[rows]
+
+
+@allocating
+def new_block(width: int, length: int) -> Array:
+    """A zeroed block for `length` observations, padded for whole vectors and register tiles."""
+    # An odd number of cache lines a row keeps the rows from sharing cache sets.
+    stride = (((length + 8) >> 3) | 1) << 3
+    size = tiled(width) * stride
+    memory = np.zeros(size + 8)
+    skip = (-np.int64(memory.ctypes.data) & 63) >> 3
+    block: Array = memory[skip : skip + size].reshape(tiled(width), stride)
+    return block
+
+
+@inline
+def tiled(width: int) -> int:
+    """`width`, rounded up so that 3 × 4 tiles fit."""
+    return (width + 5) & -4
+
+
+@inline
+def pick(chosen: Array, position: int) -> int:
+    """The row or column at a position in a list that may be `EVERY`."""
+    return chosen[position] if len(chosen) else position  # type: ignore[no-any-return]
+
+
+@helper
+def fill_dense(X: Array, rows: Array, start: int, count: int, block: Array) -> None:
+    """Copy `count` observations, from position `start` of `rows`, into a block."""
+    width = X.shape[1]
+    done = 0
+    if X.strides[0] == X.itemsize and len(rows) == 0:
+        done, columns = whole(count), X.T
+        for j in range(width):
+            for i in range(0, done, LANES):
+                store(block, (j, i), load(columns, (j, start + i)))
+    elif X.strides[1] == X.itemsize and width >= 4:
+        done = count & -4
+        for i in range(0, done, 4):
+            at = start + i
+            four = pick(rows, at), pick(rows, at + 1), pick(rows, at + 2), pick(rows, at + 3)
+            for j in range(0, width - 4, 4):
+                copy_transposed(X, four, j, block, i)
+            copy_transposed(X, four, width - 4, block, i)
+    for j in range(width):
+        for i in range(done, count):
+            block[j, np.uint64(i)] = X[np.uint64(pick(rows, start + i)), j]
+
+
+@by_storage
+def fill_block(X: Array, rows: Array, start: int, count: int, block: Array) -> None:
+    """As `fill_dense`, for any design."""
+    fill_dense(X, rows, start, count, block)
+
+
+@fill_block.of(Compressed)
+def _fill_sparse(X: Compressed, rows: Array, start: int, count: int, block: Array) -> None:
+    for j in range(X.n_columns):
+        fill(block[j], 0.0, count)
+    for i in range(count):
+        row = pick(rows, start + i)
+        for k in range(X.starts[row], X.starts[row + 1]):
+            block[X.indices[k], i] = X.values[k]
+
+
+@fill_block.of(Terms)
+def _fill_terms(X: Terms, rows: Array, start: int, count: int, block: Array) -> None:
+    fill_dense(X.base, rows, start, count, block)
+    for j in range(len(X.centre)):
+        for i in range(0, count, LANES):
+            store(block, (j, i), (load(block, (j, i)) - X.centre[j]) * X.scale[j])
+    for j in range(len(X.centre), len(X.parent)):
+        parent, factor = X.parent[j], X.factor[j]
+        for i in range(0, count, LANES):
+            store(block, (j, i), load(block, (parent, i)) * load(block, (factor, i)))
+
+
+@by_storage
+def upcoming(X: Array, row: int, count: int) -> Ahead:
+    """The memory that `count` rows from `row` occupy, for `add_products` to prefetch."""
+    length = count * X.itemsize
+    stride = X.strides[1] if X.strides[0] == X.itemsize else length
+    return address_of(X, (row, 0)), stride, length, X.shape[1]
+
+
+@upcoming.of(Compressed)
+@upcoming.of(Terms)
+def _upcoming_other(X: Design, row: int, count: int) -> Ahead:
+    return NOTHING_AHEAD
+
+
+@by_storage
+def width_of(X: Array) -> int:
+    """The number of columns."""
+    return int(X.shape[1])
+
+
+@width_of.of(Compressed)
+def _sparse_width(X: Compressed) -> int:
+    return X.n_columns
+
+
+@width_of.of(Terms)
+def _terms_width(X: Terms) -> int:
+    return len(X.parent)
+
+
+@inline
+def share(count: int, task: int, n_tasks: int) -> tuple[int, int]:
+    """The start and stop of one task's share of `count` items."""
+    return count * task // n_tasks, count * (task + 1) // n_tasks
