@@ -1,0 +1,129 @@
+"""Work on X without its cross-products: column statistics, correlations and predictions."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg.algebra.moments import summarise, varying
+from fastreg.inputs import Data, Names, require_finite
+from fastreg.kernels import columns as kernels
+from fastreg.kernels import threads
+from fastreg.kernels.jit import Array
+from fastreg.kernels.moments import TOTALS
+from fastreg.kernels.predict import predict_rows
+from fastreg.kernels.simd import LANES
+from fastreg.kernels.storage import Compressed, Design, Terms, shape_of
+
+READ = 8  # The cost of reading an element from memory, in multiply-adds.
+SPARSE_READ = 20
+
+
+class Columns(NamedTuple):
+    """Weighted statistics of each column. Without an intercept nothing is centred."""
+
+    centres: Array  # Two rows, whose sum is the mean.
+    squares: Array  # Zero for a constant column.
+    weight: float
+    cross: Array  # With the first target.
+
+    @property
+    def means(self) -> Array:
+        return self.centres[0] + self.centres[1]  # type: ignore[no-any-return]
+
+
+def scales(squares: Array, weight: float) -> Array:
+    """What `standardize` divides each column by."""
+    return np.where(squares > 0, np.sqrt(squares / weight), 1.0)
+
+
+def centre_targets(data: Data, centred: bool) -> tuple[Array, Array]:
+    """The weighted means of y, and y less them."""
+    y, weights = data.y, data.weights
+    if not centred:
+        return np.zeros(y.shape[1]), y
+    origin = y[weights.argmax() if len(weights) else 0]
+    with np.errstate(invalid="ignore", over="ignore"):
+        shifted = y - origin
+        offset = (
+            np.einsum("i,ij", weights, shifted) / weights.sum() if len(weights) else shifted.mean(0)
+        )
+        shifted -= offset
+    return origin + offset, shifted
+
+
+def correlate(X: Design, vectors: Array, origin: Array | None = None) -> Array:
+    """vectors·X, for dense or CSC X. See `correlate_dense` for `origin`."""
+    n, p = shape_of(X)
+    if type(X) is Compressed:
+        across = np.zeros((n, -(-len(vectors) // LANES) * LANES if len(vectors) > 1 else 1))
+        across[:, : len(vectors)] = vectors.T
+        sums, work = np.empty((len(vectors), p)), len(X.values) * SPARSE_READ
+        kernels.correlate_sparse.sized(work)(X, across, sums, threads.task_count(work, p))
+        return sums
+    work = n * p * (READ + len(vectors))
+    n_parts = threads.task_count(work, min(n // 1024, 16 * kernels.STRIP // p))
+    parts = np.zeros((n_parts, len(vectors) + (origin is not None), p))
+    shift = np.empty(0) if origin is None else origin
+    kernels.correlate_dense.sized(work)(X, shift, np.ascontiguousarray(vectors), parts)
+    return parts.sum(axis=0) if n_parts > 1 else parts[0]  # type: ignore[no-any-return]
+
+
+def describe(data: Data, centred: bool) -> Columns:
+    """Describe dense, CSC or polynomial columns, and refuse any that is not finite."""
+    X, (n, p) = data.X, data.shape
+    if type(X) is Terms:
+        moments = summarise(data, centred)
+        squares = moments.squares[:p] * varying(moments.squares, moments.means, moments.weight)[:p]
+        return Columns(moments.summary[:TOTALS, :p], squares, moments.weight, moments.lower[p, :p])
+    y = np.ascontiguousarray(centre_targets(data.target(0), centred)[1][:, 0])
+    weights = data.weights if len(data.weights) else np.ones(n)
+    weight, centres = float(weights.sum()), np.zeros((2, p))
+    with np.errstate(invalid="ignore", over="ignore"):
+        if type(X) is Compressed:
+            sums, work = np.empty((3, p)), len(X.values) * SPARSE_READ
+            tasks = threads.task_count(work, p)
+            kernels.describe_sparse.sized(work)(X, data.weights, y, sums, tasks)
+        else:
+            centres[0] = X[weights.argmax()] if centred else 0.0
+            sums = correlate(X, np.stack([weights, weights * y]), centres[0])
+        if not (sums[2].max() < 1e300 and np.square(data.y).sum() < 1e300):
+            require_finite("X", X, data.names, "csc")
+            data.refuse_values()
+    if ((sums[2] < 1e-280) & (sums[0] != 0)).any():
+        data.refuse_values()
+    centres[1] = sums[0] / weight if centred else 0.0
+    squares = sums[2] - sums[0] * centres[1]
+    squares[~varying(squares, centres[0] + centres[1], weight)] = 0.0
+    return Columns(centres, squares, weight, sums[1] * (squares > 0))
+
+
+def centred_copy(X: Design, centres: Array, span: slice | None = None) -> Array:
+    """A run of rows of a dense, CSR or polynomial design, centred, as float64."""
+    n, p = shape_of(X)
+    start, stop = (span.start, span.stop) if span else (0, n)
+    target = np.empty((p, stop - start))
+    kernels.centred_rows(X, (start, stop), np.ascontiguousarray(centres[:, :p]), target)
+    return target.T
+
+
+def centred_chunks(X: Design, centres: Array) -> Iterator[tuple[slice, Array]]:
+    """`centred_copy` of all the rows, a megabyte or so at a time."""
+    n, p = shape_of(X)
+    step = max(256, 2**17 // p)
+    for start in range(0, n, step):
+        span = slice(start, min(start + step, n))
+        yield span, centred_copy(X, centres, span)
+
+
+def predict(X: Design, coef: Array, intercept: Array, names: Names = None) -> Array:
+    """Predictions, targets × rows, from C-ordered float64 coefficients. Refuses NaN in X."""
+    n, p = shape_of(X)
+    work = (len(X.values) * SPARSE_READ if type(X) is Compressed else n * p * READ) * len(coef)
+    out = np.empty((len(coef), n))
+    for span in threads.spans(n, work / n):
+        part = work * (span.stop - span.start) / n
+        rows, tasks = (span.start, span.stop), threads.task_count(part, n)
+        if predict_rows.sized(part)(X, coef, intercept, rows, out, tasks):
+            require_finite("X", X, names)
+    return out

@@ -1,0 +1,295 @@
+"""The elastic net along a path of alphas: grow a working set, descend on it, certify on all.
+
+Checking every column costs a pass over X, so several alphas are solved and then checked at once.
+"""
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg.algebra.columns import scales
+from fastreg.algebra.geometry import DenseColumns, Geometry, GramRows, SparseColumns, grown
+from fastreg.algebra.moments import Moments, summarise
+from fastreg.inputs import Data
+from fastreg.kernels import threads
+from fastreg.kernels.descent import GramSet, descend
+from fastreg.kernels.jit import Array
+from fastreg.kernels.storage import Compressed, Terms
+from fastreg.kernels.working_set import (
+    COEF,
+    CROSS,
+    L1,
+    L2,
+    LOWER,
+    MEAN,
+    SQUARE,
+    TABLE_ROWS,
+    UPPER,
+    Problem,
+)
+
+_BATCH = 8  # Alphas certified in one pass.
+_SCOUT_FRACTION = 24
+
+
+class Penalty(NamedTuple):
+    """Everything about an elastic-net fit but the data and alpha. Arrays have one entry a column."""
+
+    centred: bool
+    l1_ratio: float
+    tol: float
+    max_iter: int
+    standardize: bool = False
+    factors: Array | None = None
+    bounds: tuple[Array, Array] | None = None
+
+
+class Solved(NamedTuple):
+    """One target's path. Coefficients are alphas × `columns`; the other columns' are zero."""
+
+    columns: Array
+    coefs: Array
+    intercepts: Array
+    gaps: Array
+    sweeps: Array
+    allowed_gap: float
+
+    def dense(self, p: int) -> Array:
+        coefs = np.zeros((len(self.coefs), p))
+        coefs[:, self.columns] = self.coefs
+        return coefs
+
+
+def is_tall(data: Data) -> bool:
+    """Whether the fit goes through rows of the Gram matrix."""
+    n, p = data.shape
+    if type(data.X) is Compressed:
+        return False
+    return type(data.X) is Terms or n >= 6 * p or (p <= 64 and p <= n)
+
+
+def geometries(
+    source: Data | Moments, penalty: Penalty, alpha: float | None = None
+) -> Iterator[Geometry]:
+    """A geometry for each target. A lone `alpha` lets tall data skip most of its Gram matrix."""
+    if isinstance(source, Data):
+        data, (n, p), k = source, source.shape, source.y.shape[1]
+        if not is_tall(data):
+            kind = SparseColumns if type(data.X) is Compressed else DenseColumns
+            return (kind(data.target(t), penalty.centred) for t in range(k))
+        if alpha is not None and k == 1 and p >= 96 and n >= 20_000:
+            focus = _scout(data, penalty, alpha)
+            if len(focus) < p / 3:
+                return iter([GramRows.focused(data, penalty.centred, focus)])
+        source = summarise(data, penalty.centred)
+    return (GramRows(source, t) for t in range(source.k))
+
+
+def _scout(data: Data, penalty: Penalty, alpha: float) -> Array:
+    """Guess the support from a fit to evenly spaced rows. A wrong guess costs only another pass."""
+    X, y, weights, _ = data
+    step = slice(None, None, _SCOUT_FRACTION)
+    if type(X) is Terms or (len(weights) and not weights[step].any()):
+        return np.arange(data.shape[1])
+    try:
+        sample = DenseColumns(Data(X[step], y[step], weights[step].copy(), None), penalty.centred)
+    except ValueError:
+        data.refuse_values()
+    descent = Descent(sample, penalty._replace(tol=1e-4, max_iter=100))
+    solved = descent.path(np.array([alpha]))
+    support = solved.columns[solved.coefs[0] != 0]
+    scores = descent.scores(sample.gradients(solved.coefs), outside=False)[0]
+    likely = np.argsort(-scores)[: len(support) * 5 // 4 + 8]
+    return np.union1d(support, likely)
+
+
+class Descent:
+    """The state of one target's descent, which carries over from each alpha to the next."""
+
+    def __init__(self, geometry: Geometry, penalty: Penalty, start: Array | None = None) -> None:
+        self._geometry, self._penalty = geometry, penalty
+        p = len(geometry.squares)
+        rules = self._rules = np.zeros((UPPER + 1, p))
+        rules[CROSS], rules[SQUARE], rules[MEAN] = geometry.cross, geometry.squares, geometry.means
+        rules[L1 : L2 + 1] = 1.0 if penalty.factors is None else penalty.factors
+        if penalty.standardize:
+            scale = scales(geometry.squares, geometry.weight)
+            rules[L1] *= scale
+            rules[L2] *= scale**2
+        if not penalty.l1_ratio:
+            rules[L1] = 0.0
+        rules[LOWER], rules[UPPER] = penalty.bounds or (-np.inf, np.inf)
+        if start is not None:
+            rules[COEF] = start * (geometry.squares > 0)
+        self._table = np.zeros((TABLE_ROWS, 0))
+        self._members, self._ledger = np.zeros((2, 0), np.int64), np.zeros(3)
+        self._factor = np.empty((0, 0))
+        self._set: Any = None
+        self._column_work = 0.0
+        self._last_alphas = math.nan, math.nan
+        self._gradient = geometry.cross
+
+        first = geometry.at_hand()
+        if len(first) < p:
+            # Screening only suits a column that is at zero and held there by its penalty.
+            excluded = (rules[LOWER] > 0) | (rules[UPPER] < 0) | (rules[COEF] != 0)
+            first = np.union1d(first, np.flatnonzero(excluded | (rules[L1] == 0)))
+        if penalty.bounds:
+            rules[COEF] = rules[COEF].clip(rules[LOWER], rules[UPPER])
+        self._admit(first)
+        if len(first) < p and self._table[COEF].any():
+            self._gradient = geometry.gradients(self._table[COEF:CROSS, : len(first)].copy())[0]
+
+    def _admit(self, columns: Array) -> None:
+        first = len(self._geometry.working)
+        self._geometry.admit(columns)
+        size = first + len(columns)
+        self._table = grown(self._table, (TABLE_ROWS, size))
+        self._table[: UPPER + 1, first:size] = self._rules.take(columns, 1)
+        self._set = None
+
+    def _working_set(self) -> Any:
+        """The storage to sweep: the columns, until they have cost as much as their Gram matrix."""
+        geometry, size = self._geometry, len(self._geometry.working)
+        if self._set is None:
+            self._gram_cost = geometry.gram_cost()
+        use_gram = self._gram_cost <= self._column_work
+        if self._set is None or use_gram != (type(self._set) is GramSet):
+            if use_gram:
+                self._members = grown(self._members, (2, size))
+                self._factor = grown(self._factor, (size, size))
+                gradient = self._table[CROSS].copy()
+                self._set = GramSet(
+                    geometry.gram(), gradient, self._factor, self._members, self._ledger
+                )
+            else:
+                self._set = geometry.columns()
+        return self._set
+
+    def _descend(self, alpha: float, tolerance: float) -> tuple[int, float, float, float, float]:
+        """Solve on the working set. Return the sweeps, and the terms of the gap."""
+        geometry, penalty = self._geometry, self._penalty
+        strength, size = alpha * geometry.weight, len(geometry.working)
+        older, last = self._last_alphas
+        momentum = (alpha - last) / (last - older) if older > last > alpha else 0.0
+        self._last_alphas = last, alpha
+        sweeps = 0
+        while True:
+            threads.stop_if_cancelled()
+            before, working_set = self._set, self._working_set()
+            on_gram = type(working_set) is GramSet
+            problem = Problem(
+                size,
+                strength * penalty.l1_ratio,
+                strength * (1 - penalty.l1_ratio),
+                geometry.y_square,
+                tolerance,
+                momentum if momentum < 2 else 0.0,
+                penalty.max_iter,
+                1 if on_gram else 2,
+            )
+            budget = threads.CALL_WORK / 4
+            if not on_gram:
+                budget = min(budget, self._gram_cost - self._column_work)
+                if self._gram_cost < np.inf:
+                    problem = problem._replace(max_sweeps=max(1, min(200, penalty.max_iter // 2)))
+            sweeps, spent, scale, a, b, c = descend(
+                working_set, self._table, problem, sweeps, budget, working_set is not before
+            )
+            if not on_gram:
+                self._column_work += spent
+            if a * (1 - scale) ** 2 + b - c * scale <= tolerance or sweeps >= penalty.max_iter:
+                return sweeps, scale, a, b, c
+            if not on_gram and sweeps >= problem.max_sweeps:
+                self._column_work = 1e300  # Sweeps are not getting there, so Newton steps must.
+
+    def scores(self, gradients: Array, outside: bool = True) -> Array:
+        """The l1 strength at which each column would enter, overwriting rows of gradients."""
+        rules, working = self._rules, self._geometry.working
+        if self._penalty.bounds:
+            gradients *= np.where(gradients > 0, rules[UPPER] > 0, rules[LOWER] < 0)
+        np.abs(gradients, out=gradients)
+        gradients *= self._gains
+        if outside:
+            gradients[:, working] = 0.0
+        return gradients
+
+    @functools.cached_property
+    def _gains(self) -> Array:
+        l1 = self._rules[L1]
+        return np.divide(self._rules[SQUARE] > 0, l1, out=np.zeros(len(l1)), where=l1 > 0)
+
+    def largest_alpha(self) -> float:
+        """The least alpha at which the penalty holds every coefficient that it can at zero."""
+        geometry, size = self._geometry, len(self._geometry.working)
+        gradient = geometry.cross[None].copy()
+        if (self._table[L1, :size] == 0).any() or self._table[COEF].any():
+            self._descend(1e100, 1e-9 * geometry.y_square)
+            gradient = geometry.gradients(self._table[COEF:CROSS, :size].copy())
+            self._gradient = gradient[0].copy()
+        largest = self.scores(gradient, outside=False).max() / geometry.weight
+        return float(largest / self._penalty.l1_ratio)
+
+    def _grow(self, scores: Array, threshold: float, most: int) -> None:
+        chosen = np.flatnonzero(scores > threshold)
+        if len(chosen) > most:
+            chosen = np.sort(chosen[np.argpartition(-scores[chosen], most)[:most]])
+        if len(chosen):
+            self._admit(chosen)
+
+    def path(self, alphas: Array) -> Solved:
+        """Solve at each alpha in turn, which is fastest from the largest down."""
+        geometry, penalty = self._geometry, self._penalty
+        p, count = len(geometry.squares), len(alphas)
+        allowed = max(penalty.tol, 1e-14) * geometry.y_square
+        l1 = alphas * (geometry.weight * penalty.l1_ratio)
+        coefs = np.zeros((count, self._table.shape[1]))
+        gaps, sweeps = np.empty(count), np.zeros(count, np.int64)
+        done, retrying = 0, False
+        while done < count:
+            screening = len(geometry.working) < p
+            batch = range(done, min(done + _BATCH, count) if screening else count)
+            if screening and not retrying:
+                support = np.count_nonzero(self._table[COEF])
+                scores = self.scores(self._gradient[None].copy())[0]
+                self._grow(scores, l1[batch[-1]] * THRESH, max(MINGROW, int(support * GROW)))
+            size = len(geometry.working)
+            coefs = grown(coefs, (count, size))
+            terms = np.empty((len(batch), 5))
+            for row, index in enumerate(batch):
+                # Half the tolerance is left for the columns outside.
+                terms[row] = self._descend(alphas[index], allowed / 2 if size < p else allowed)
+                coefs[index, :size] = self._table[COEF, :size]
+            taken, scale, a, b, c = terms.T
+            sweeps[done : batch.stop] += taken.astype(np.int64)
+            settled = len(batch)
+            if size < p:
+                gradients = geometry.gradients(coefs[done : batch.stop, :size].copy())
+                self._gradient = gradients[-1].copy()
+                scores = self.scores(gradients) / np.maximum(l1[done : batch.stop, None], 1e-150)
+                worst = scores.max(axis=1)
+                scale = np.minimum(scale, 1 / np.maximum(worst, 1.0))
+            gaps[done : batch.stop] = a * (1 - scale) ** 2 + b - c * scale
+            retrying = (
+                size < p and (failed := (gaps[done : batch.stop] > allowed) & (worst > 1)).any()
+            )
+            if retrying:
+                settled = int(failed.argmax())
+                self._table[COEF, :size], self._set = coefs[done + settled, :size], None
+                support = np.count_nonzero(self._table[COEF])
+                self._grow(
+                    scores[settled:].max(axis=0), RETRY, max(2 * MINGROW, size // 2, 2 * support)
+                )
+            done += settled
+        working = geometry.working
+        coefs = coefs[:, : len(working)]
+        means = (geometry.means + geometry.shifts)[working]
+        intercepts = geometry.y_mean - (coefs * means).sum(axis=1)
+        gaps = gaps.clip(0.0) / geometry.weight
+        return Solved(working, coefs, intercepts, gaps, sweeps, allowed / geometry.weight)
+
+
+THRESH, MINGROW, GROW, RETRY = 1.0, 48, 0.7, 0.92

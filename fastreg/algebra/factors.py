@@ -1,0 +1,193 @@
+"""From moments to a triangular system of full rank, whatever the columns' scales."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+from fastreg.algebra.columns import centre_targets, centred_copy, describe
+from fastreg.algebra.moments import Moments, summarise, varying
+from fastreg.inputs import Data, by_columns
+from fastreg.kernels.jit import Array
+from fastreg.kernels.moments import COUNT, MATRIX, OFFSET, ORIGIN, TOTALS, WEIGHT
+from fastreg.kernels.normal import EPS, ONE_PASS, STORAGE_NOISE, factorise_summary
+from fastreg.kernels.triangular import estimate_inflation, project_rows
+from fastreg.options import require_room
+
+_LAPACK_COLUMNS = 600  # From here, LAPACK's blocking outweighs the clash of two thread pools.
+
+
+def cholesky(moments: Moments, ridge: Array) -> tuple[Array, float, int]:
+    """The factor, inflation and rank from `kernels.normal.factorise`, at any size."""
+    p = moments.p
+    if p < _LAPACK_COLUMNS:
+        factor = np.zeros((p, p))
+        return factor, *factorise_summary(moments.summary, ridge, factor)
+    live = varying(moments.squares, moments.means, moments.weight)[:p]
+    diagonal = np.where(live, moments.squares[:p] + ridge, 1.0)
+    gram = moments.lower[:p, :p] * (live[:, None] & live)
+    np.fill_diagonal(gram, diagonal)
+    try:
+        factor = np.linalg.cholesky(gram)
+    except np.linalg.LinAlgError:
+        return gram, math.inf, 0
+    np.fill_diagonal(factor, np.where(live, factor.diagonal(), np.inf))
+    return factor, estimate_inflation(factor, np.sqrt(diagonal) * live), int(live.sum())
+
+
+def as_factored(moments: Moments, most_inflation: float = ONE_PASS) -> Moments | None:
+    """The factor that QR would give, from cross-products, if they are accurate enough for it."""
+    p = moments.p
+    factor, inflation, _ = cholesky(moments, np.zeros(p))
+    if inflation > most_inflation:
+        return None
+    result = Moments(moments.summary.copy(), p, moments.k, True)
+    result.summary[MATRIX:] = 0.0
+    targets = moments.lower[p:, :p].copy()
+    project_rows(factor, targets)
+    result.lower[:p, :p], result.lower[p:, :p] = np.where(np.isinf(factor), 0.0, factor), targets
+    left = (moments.squares[p:] - np.square(targets).sum(axis=1)).clip(0.0)
+    result.lower[p:, p:] = np.diag(np.sqrt(left))  # Targets' own products are never read.
+    return result
+
+
+def factor_data(data: Data, centred: bool) -> Moments:
+    """Factored moments, by Cholesky where that is accurate and otherwise by QR."""
+    return as_factored(summarise(data, centred)) or summarise(data, centred, factored=True)
+
+
+class Reduced(NamedTuple):
+    """A least-squares problem in few rows: minimise ‖targets - design·w‖ over centred columns."""
+
+    design: Array
+    targets: Array
+    header: Array  # The header rows of a summary.
+
+    @property
+    def means(self) -> Array:
+        return self.header[ORIGIN] + self.header[OFFSET]  # type: ignore[no-any-return]
+
+
+def reduce_moments(moments: Moments) -> Reduced:
+    p, upper = moments.p, moments.lower.T
+    return Reduced(upper[:p, :p], upper[:p, p:], moments.summary[:MATRIX])
+
+
+def reduce_wide(data: Data, centred: bool) -> Reduced:
+    """Data with fewer rows than columns is its own smallest form."""
+    (n, p), k = data.shape, data.y.shape[1]
+    require_room(n * p, f"a dense copy of {n:,} × {p:,} data")
+    columns = describe(by_columns(data), centred)
+    y_means, y = centre_targets(data, centred)
+    header = np.zeros((MATRIX, p + k + 1))
+    header[:TOTALS, :p], header[ORIGIN, p : p + k] = columns.centres, y_means
+    roots = np.sqrt(data.weights)[:, None] if len(data.weights) else np.ones((n, 1))
+    header[TOTALS, [WEIGHT, COUNT]] = columns.weight, np.count_nonzero(roots)
+    design = centred_copy(data.X, columns.centres)
+    design *= roots
+    return Reduced(design, y * roots, header)
+
+
+class Independent(NamedTuple):
+    """A reduced problem without its redundancy: w = basis·u, minimising ‖targets - upper·u‖.
+
+    The basis spans the coefficients of least norm. `aliased` marks the columns that are constant
+    or take part in a dependency.
+    """
+
+    upper: Array
+    targets: Array
+    basis: Array
+    aliased: Array
+
+    @property
+    def rank(self) -> int:
+        return len(self.upper)
+
+
+def _sorted_qr(matrix: Array) -> tuple[Array, Array, Array]:
+    """QR that stays accurate in every row when rows differ in scale (Cox and Higham, 1998)."""
+    order = np.argsort(-np.abs(matrix).max(axis=1), kind="stable")
+    q, r, pivots = scipy.linalg.qr(matrix[order], mode="economic", pivoting=True)
+    return q[np.argsort(order)], r, pivots
+
+
+def _least_norm_diagonal(basis: Array, kept: Array, rest: Array, mix: Array, metric: Array) -> None:
+    """Spread each kept column's coefficient over the columns that depend on it."""
+    tied = np.flatnonzero(mix.any(axis=1))
+    members = np.concatenate([kept[tied], rest])
+    constraints = np.hstack([np.eye(len(tied)), mix[tied]]) / metric[members]
+    q, r, pivots = _sorted_qr(constraints.T)
+    inverse = scipy.linalg.solve_triangular(r, q.T).T
+    basis[np.ix_(members, tied[pivots])] = inverse / metric[members, None]
+
+
+def _least_norm_general(
+    basis: Array, kept: Array, rest: Array, mix: Array, metric: Array, norms: Array
+) -> None:
+    null = np.zeros((len(basis), len(rest)))
+    null[kept], null[rest] = -mix, np.eye(len(rest))
+    seen = metric @ null
+    if not np.isfinite(seen).all():
+        return
+    q, r, pivots = _sorted_qr(seen)
+    if r.diagonal().all():
+        move = null[:, pivots] @ scipy.linalg.solve_triangular(r, q.T @ (metric @ basis))
+        # A norm is not worth a move so long that its rounding would spoil the fit.
+        if (np.abs(move * norms[:, None]).max(axis=0) < 1e6 * norms[kept]).all():
+            basis -= move
+
+
+def independent(problem: Reduced, centred: bool, metric: Array | None = None) -> Independent:
+    """Find the rank by pivoted QR of the columns, each in units of its own rounding noise.
+
+    `metric` defines the norm to keep least: ‖metric·w‖, with a vector standing for a diagonal.
+    """
+    design, p = problem.design, problem.design.shape[1]
+    weight, count = problem.header[TOTALS, [WEIGHT, COUNT]]
+    norms, means = np.sqrt(np.einsum("ij,ij->j", design, design)), problem.means[:p]
+    live = np.flatnonzero(varying(norms**2, means, weight))
+    aliased = np.ones(p, bool)
+    if not len(live):
+        return Independent(np.empty((0, 0)), problem.targets[:0], np.empty((p, 0)), aliased)
+    noise = EPS * (32 + 4 * math.sqrt(max(count, p))) * norms
+    noise += STORAGE_NOISE * np.abs(means) * math.sqrt(weight) / 2
+    q, r, pivots = scipy.linalg.qr(design[:, live] / noise[live], mode="economic", pivoting=True)
+    rank = max(1, min(int((np.abs(r.diagonal()) > 1.0).sum()), int(count) - centred))
+    kept, rest = live[pivots[:rank]], live[pivots[rank:]]
+    basis = np.zeros((p, rank))
+    basis[kept, np.arange(rank)] = 1.0
+    aliased[kept] = False
+    if len(rest):
+        inverse = scipy.linalg.solve_triangular(r[:rank, :rank], np.eye(rank))
+        mix = inverse @ r[:rank, rank:]
+        # Left in, noise would tie a column to others of very different scale.
+        mix[np.abs(mix) < np.minimum(np.linalg.norm(inverse, axis=1), 1e-8)[:, None]] = 0.0
+        mix *= noise[rest] / noise[kept, None]
+        aliased[kept] = mix.any(axis=1)
+        if metric is not None and metric.ndim == 2:
+            _least_norm_general(basis, kept, rest, mix, metric, norms)
+        elif mix.any():
+            _least_norm_diagonal(basis, kept, rest, mix, np.ones(p) if metric is None else metric)
+    targets = q[:, :rank].T @ problem.targets
+    return Independent(r[:rank, :rank] * noise[kept], targets, basis, aliased)
+
+
+def measured(basis: Array, metric: Array | None) -> Array:
+    """metric·basis."""
+    if metric is None:
+        return basis
+    return metric @ basis if metric.ndim == 2 else metric[:, None] * basis
+
+
+def penalised(system: Independent, alpha: float, metric: Array | None) -> Independent:
+    """The same problem with α‖metric·w‖² folded in."""
+    if not alpha or not system.rank:
+        return system
+    q, r, pivots = _sorted_qr(
+        np.vstack([system.upper, math.sqrt(alpha) * measured(system.basis, metric)])
+    )
+    return Independent(
+        r, q[: system.rank].T @ system.targets, system.basis[:, pivots], system.aliased
+    )

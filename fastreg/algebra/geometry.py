@@ -1,0 +1,249 @@
+"""The data as coordinate descent sees it: one class for each way to hold the working set."""
+
+import abc
+import functools
+from typing import Any
+
+import numpy as np
+
+from fastreg.algebra.columns import Columns, centre_targets, correlate, describe
+from fastreg.algebra.iterative import describe_sparse
+from fastreg.algebra.moments import Moments, summarise, varying
+from fastreg.inputs import Data, as_scipy
+from fastreg.kernels import columns as kernels
+from fastreg.kernels import threads
+from fastreg.kernels.descent import DenseSet, SparseSet
+from fastreg.kernels.jit import Array
+from fastreg.kernels.storage import EVERY
+
+_MOST_SPARSE_GRAM = 4000
+_WHOLE_SET = 400
+
+
+def grown(array: Array, shape: tuple[int, ...]) -> Array:
+    """The array if it is at least this big, and otherwise a zero-padded copy with room to spare."""
+    if all(have >= need for have, need in zip(array.shape, shape, strict=True)):
+        return array
+    sides = zip(array.shape, shape, strict=True)
+    bigger = np.zeros([have if have >= need else 2 * need | 8 for have, need in sides], array.dtype)
+    bigger[tuple(map(slice, array.shape))] = array
+    return bigger
+
+
+class Geometry(abc.ABC):
+    """One target, and a working set of columns that only grows. Sums are weighted and centred."""
+
+    means: Array
+    squares: Array  # Zero for a constant column.
+    cross: Array
+    weight: float
+    y_mean: float
+    y_square: float
+    working: Array = EVERY
+    shifts: Array | float = 0.0  # Already taken from the columns, before `means`.
+
+    def at_hand(self) -> Array:
+        """Columns that cost less to start with than to screen."""
+        return EVERY
+
+    def admit(self, columns: Array) -> None:
+        self.working = np.concatenate([self.working, columns])
+
+    @abc.abstractmethod
+    def gram(self) -> Array:
+        """A C-ordered array that starts with the working set's Gram matrix."""
+
+    def gram_cost(self) -> float:
+        """How much work sweeps over the columns must take before `gram` would be the better buy."""
+        return 0.0
+
+    def columns(self) -> Any:
+        """The working set as columns, with y as the residual. Needed if `gram` has a cost."""
+        raise NotImplementedError
+
+    @abc.abstractmethod
+    def gradients(self, coefs: Array) -> Array:
+        """Every column times the residual, for each row of working coefficients."""
+
+
+class GramRows(Geometry):
+    """Tall data, through those rows of its Gram matrix that the working set needs.
+
+    Each batch of rows costs a pass over X, so past a point it takes them all.
+    """
+
+    rows_per_pass = 512
+
+    def __init__(self, moments: Moments, target: int = 0) -> None:
+        self._data: Data | None = None
+        self._read(moments, target, EVERY)
+
+    @classmethod
+    def focused(cls, data: Data, centred: bool, focus: Array) -> "GramRows":
+        """Start from only the rows in `focus`."""
+        self = cls.__new__(cls)
+        p = data.shape[1]
+        self._data, self._centred = data, centred
+        self._rows, self._slots = np.empty((0, p)), np.full(p, -1)
+        self._read(summarise(data, centred, focus=focus), 0, focus)
+        return self
+
+    def _read(self, moments: Moments, target: int, focus: Array) -> None:
+        p, y = moments.p - len(focus), moments.p + target
+        cross, means, self.weight = moments.cross(), moments.means, moments.weight
+        squares = cross.diagonal()
+        live = varying(squares, means, self.weight)
+        if not live[:p].all():
+            cross[:, :p] *= live[:p]
+        self.means, self.squares, self.cross = means[:p], squares[:p], cross[y, :p]
+        self.y_mean, self.y_square = float(means[y]), float(squares[y])
+        if len(focus):
+            self._slots[focus] = len(self._rows) + np.arange(len(focus))
+            self._rows = np.vstack([self._rows, cross[p : moments.p, :p]])
+        else:
+            self._rows, self._slots, self._data = cross, np.arange(p), None
+
+    def at_hand(self) -> Array:
+        held = np.flatnonzero(self._slots >= 0)
+        return held if len(held) <= _WHOLE_SET or self._data is not None else EVERY
+
+    def admit(self, columns: Array) -> None:
+        super().admit(columns)
+        if self._data is not None and len(missing := columns[self._slots[columns] < 0]):
+            focus = missing if len(self.working) < len(self.means) / 3 else EVERY
+            self._read(summarise(self._data, self._centred, focus=focus), 0, focus)
+
+    def gram(self) -> Array:
+        return self._rows.take(self._slots[self.working], 0).take(self.working, 1)
+
+    def gram_rows(self, columns: Array) -> Array:
+        return self._rows[self._slots[columns], : len(self.means)]
+
+    def gradients(self, coefs: Array) -> Array:
+        return self.cross - np.einsum("aj,jk", coefs, self.gram_rows(self.working))  # type: ignore[no-any-return]
+
+
+class _Residuals(Geometry):
+    """Data whose gradients come from a pass over X."""
+
+    def __init__(self, data: Data, columns: Columns, centred: bool) -> None:
+        self._X, self._centres = data.X, columns.centres
+        self.means, self.squares, self.cross = columns.means, columns.squares, columns.cross
+        self.weight = columns.weight
+        self._roots = np.sqrt(data.weights) if len(data.weights) else np.ones(len(data.y))
+        y_means, y = centre_targets(data, centred)
+        self._y = y[:, 0] * self._roots
+        self.y_mean, self.y_square = float(y_means[0]), float(np.square(self._y).sum())
+        self._gram, self._in_gram = np.empty((0, 0)), 0
+
+    def gram(self) -> Array:
+        size = len(self.working)
+        if self._in_gram < size:
+            self._gram = grown(self._gram, (size, size))
+            self._extend_gram(self._in_gram, size)
+            self._in_gram = size
+        return self._gram
+
+    def gradients(self, coefs: Array) -> Array:
+        return self._correlate(self._y - self._fitted(coefs))
+
+    def _correlate(self, vectors: Array) -> Array:
+        weighted = vectors * self._roots
+        found = correlate(self._X, weighted)
+        if self._is_far:
+            found -= np.outer(weighted.sum(axis=1), self.means)
+        return found
+
+    @functools.cached_property
+    def _is_far(self) -> bool:
+        """Whether a mean is so large that the rounding in the residuals' sum would matter."""
+        return bool((self.means**2 * self.weight > 1e8 * self.squares).any())
+
+    @abc.abstractmethod
+    def _extend_gram(self, first: int, last: int) -> None: ...
+
+    @abc.abstractmethod
+    def _fitted(self, coefs: Array) -> Array: ...
+
+
+class DenseColumns(_Residuals):
+    """Dense data that is not tall, through centred copies of the working columns."""
+
+    rows_per_pass = 9
+
+    def __init__(self, data: Data, centred: bool) -> None:
+        super().__init__(data, describe(data, centred), centred)
+        self._copies = np.zeros((0, (len(data.y) + 7) // 8 * 8 | 8))
+
+    def admit(self, columns: Array) -> None:
+        first, n = len(self.working), len(self._y)
+        super().admit(columns)
+        self._copies = grown(self._copies, (len(self.working) + 4, n))
+        centres = np.ascontiguousarray(self._centres[:, columns])
+        copy = kernels.copy_centred.sized(40 * n * len(columns))
+        copy(self._X, columns, centres, self._roots, self._copies[first:])
+        self._copies[first + np.flatnonzero(self.squares[columns] == 0)] = 0.0
+
+    def gram_rows(self, columns: Array) -> Array:
+        first = len(self.working)
+        self.admit(columns)
+        return self._correlate(self._copies[first : len(self.working), : len(self._y)])
+
+    def gram_cost(self) -> float:
+        size, (n, p) = len(self.working), self._X.shape
+        return 0.0 if size <= max(min(4 * n, p // 2), n, 512) else np.inf
+
+    def columns(self) -> DenseSet:
+        return DenseSet(self._copies, self._y.copy())
+
+    def _extend_gram(self, first: int, last: int) -> None:
+        n = len(self._y)
+        for span in threads.spans(last - first, n * last, 96):
+            extend = kernels.extend_gram.sized((span.stop - span.start) * last * n)
+            extend(self._copies, n, first + span.start, first + span.stop, self._gram)
+
+    def _fitted(self, coefs: Array) -> Array:
+        fitted = np.zeros((len(coefs), len(self._y)))
+        kernels.combine(self._copies, coefs, fitted)
+        return fitted
+
+
+class SparseColumns(_Residuals):
+    """CSC data, read in place. Centring is a single shift of the residual."""
+
+    def __init__(self, data: Data, centred: bool) -> None:
+        data, columns, shifts = describe_sparse(data, centred)
+        super().__init__(data, columns, centred)
+        X = data.X
+        self.shifts = shifts
+        self._values = X.values * self._roots[X.indices] if len(data.weights) else X.values
+        self._spans = np.empty((0, 2), np.uint64)
+
+    def admit(self, columns: Array) -> None:
+        super().admit(columns)
+        spans = self._X.starts[columns[:, None] + [0, 1]].astype(np.uint64)
+        self._spans = np.concatenate([self._spans, spans])
+
+    def gram_cost(self) -> float:
+        size = len(self.working)
+        if size > _MOST_SPARSE_GRAM:
+            return np.inf
+        entries = float((self._spans[:, 1] - self._spans[:, 0]).sum())
+        # Sweeps over a Gram matrix cost size² each, so the trade is good only if they are few.
+        return 4 * size * entries + size**3 / 6 + 200 * size**2
+
+    def columns(self) -> SparseSet:
+        values, indices = self._values.view(), self._X.indices.view()
+        values.flags.writeable = indices.flags.writeable = False
+        return SparseSet(values, indices, self._spans, self._y.copy(), np.zeros(1), self.weight)
+
+    def _extend_gram(self, first: int, last: int) -> None:
+        part = as_scipy(self._X._replace(values=self._values), "csc")[:, self.working]
+        means = self.means[self.working]
+        rows = (part[:, first:].T @ part).toarray() - self.weight * np.outer(means[first:], means)
+        self._gram[first:last, :last], self._gram[:last, first:last] = rows, rows.T
+
+    def _fitted(self, coefs: Array) -> Array:
+        fitted = np.zeros((len(coefs), len(self._y)))
+        kernels.combine_sparse(self.columns(), coefs, fitted)
+        return fitted - np.outer((coefs * self.means[self.working]).sum(axis=1), self._roots)

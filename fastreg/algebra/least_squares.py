@@ -1,0 +1,241 @@
+"""Least squares and ridge: the choice of route, and iterative refinement."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+from fastreg.algebra import factors
+from fastreg.algebra.columns import describe, scales
+from fastreg.algebra.dual import solve_dual
+from fastreg.algebra.factors import Independent, Reduced
+from fastreg.algebra.iterative import solve_iterative
+from fastreg.algebra.moments import Moments, summarise, varying
+from fastreg.feedback import warn_unconverged
+from fastreg.inputs import Data, by_columns
+from fastreg.kernels import doubled, threads
+from fastreg.kernels.doubled import HIGH
+from fastreg.kernels.jit import Array
+from fastreg.kernels.moments import TOTALS, WEIGHT, summary_shape
+from fastreg.kernels.normal import ONE_PASS, REFINABLE, fit_small
+from fastreg.kernels.storage import Compressed, Terms, row_range
+from fastreg.kernels.triangular import solve_rows
+
+SMALL = 20_000  # Up to this many elements, refinement is too cheap to skip.
+_DIRECT_SPARSE_WORK = 2e9
+_MOST_DIRECT_ELEMENTS = 6000**2
+
+
+class Objective(NamedTuple):
+    """RSS + α‖metric·w‖². A vector stands for a diagonal metric, and None for the identity."""
+
+    centred: bool
+    alpha: float = 0.0
+    metric: Array | None = None
+    standardize: bool = False
+    positive: bool = False
+
+    def scaled(self, squares: Array, weight: float) -> "Objective":
+        """With `standardize` folded into the metric."""
+        scale, metric = scales(squares, weight), self.metric
+        if metric is not None:
+            scale = factors.measured(metric, scale) if metric.ndim == 2 else scale * metric
+        return self._replace(metric=scale, standardize=False)
+
+    def scaled_by(self, moments: Moments) -> "Objective":
+        if not self.standardize:
+            return self
+        squares = moments.squares * varying(moments.squares, moments.means, moments.weight)
+        return self.scaled(squares[: moments.p], moments.weight)
+
+    def scaled_for(self, data: Data) -> "Objective":
+        if not self.standardize:
+            return self
+        columns = describe(by_columns(data), self.centred)
+        return self.scaled(columns.squares, columns.weight)
+
+    def pull(self, coef: Array) -> Array:
+        """Half the penalty's gradient, for each row of coefficients."""
+        if self.metric is not None and self.metric.ndim == 2:
+            return self.alpha * (coef @ self.metric.T) @ self.metric
+        return self.alpha * coef * (1.0 if self.metric is None else self.metric**2)
+
+
+class Solution(NamedTuple):
+    """Targets × 2 × (columns + 1): high and low parts, with the intercept last."""
+
+    pairs: Array
+    rank: int | None
+    moments: Moments | None = None  # If the route formed them.
+
+
+def _from_slopes(coef: Array, header: Array) -> Array:
+    k, p = coef.shape
+    pairs = np.zeros((k, 2, p + 1))
+    pairs[:, :, p] = header[:TOTALS, p : p + k].T
+    doubled.take_steps(pairs, np.ascontiguousarray(coef), header, np.zeros(k))
+    return pairs
+
+
+def _exact_gradients(data: Data, pairs: Array, header: Array) -> Array:
+    n, p = data.shape
+    row_work = 30.0 * (p + 1) * len(pairs)
+    parts = []
+    for span in threads.spans(n, row_work):
+        work = (span.stop - span.start) * row_work
+        parts.append(np.zeros((threads.task_count(work, n // 256), *pairs.shape)))
+        rows = row_range(data.X, span), data.y[span], data.weights[span]
+        doubled.exact_gradients.sized(work)(*rows, pairs, parts[-1])
+    gradients = np.empty((len(pairs), p + 1))
+    doubled.gather_gradients(np.concatenate(parts), header, gradients)
+    return gradients
+
+
+def _refine(
+    data: Data,
+    objective: Objective,
+    pairs: Array,
+    header: Array,
+    norms: Array,
+    solve: Callable[[Array], Array],
+) -> None:
+    """Correct `pairs` by the semi-normal equations, with gradients in doubled precision."""
+    p = len(norms)
+    sizes = previous = np.abs(pairs[:, HIGH, :p] * norms).max(axis=1)
+    for _ in range(12):
+        gradients = _exact_gradients(data, pairs, header)
+        steps = solve(gradients[:, :p] - objective.pull(pairs[:, HIGH, :p]))
+        lengths = np.abs(steps * norms).max(axis=1)
+        shrinking = lengths <= previous / 2
+        steps[~shrinking] = 0.0
+        shifts = gradients[:, p] * (objective.centred / header[TOTALS, WEIGHT])
+        doubled.take_steps(pairs, np.ascontiguousarray(steps), header, shifts)
+        # Steps shrink geometrically, so the next would be about length²/previous.
+        if not (shrinking & (lengths**2 > 1e-20 * sizes * previous)).any():
+            return
+        previous = lengths * shrinking
+
+
+def _solve_positive(problem: Reduced, objective: Objective) -> Solution:
+    from scipy.optimize import nnls
+
+    design, targets, p = problem.design, problem.targets, problem.design.shape[1]
+    live = varying(np.square(design).sum(axis=0), problem.means[:p], problem.header[TOTALS, WEIGHT])
+    if objective.alpha:
+        penalty = math.sqrt(objective.alpha) * factors.measured(np.eye(p), objective.metric)
+        design = np.vstack([design, penalty])
+        targets = np.vstack([targets, np.zeros((p, targets.shape[1]))])
+    coef, norms = np.zeros((targets.shape[1], p)), np.linalg.norm(design[:, live], axis=0)
+    for t, target in enumerate(targets.T if live.any() else ()):
+        if size := np.linalg.norm(target):
+            unit = nnls(design[:, live] / norms, target / size, maxiter=30 * p)[0]
+            coef[t, live] = unit * size / norms
+    rank = factors.independent(problem, objective.centred).rank
+    return Solution(_from_slopes(coef, problem.header), rank)
+
+
+def _semi_normal(system: Independent) -> Callable[[Array], Array]:
+    lower = np.ascontiguousarray(system.upper.T)
+
+    def solve(gradients: Array) -> Array:
+        rows = gradients @ system.basis
+        solve_rows(lower, rows)
+        return rows @ system.basis.T  # type: ignore[no-any-return]
+
+    return solve
+
+
+def solve_reduced(problem: Reduced, objective: Objective, data: Data | None = None) -> Solution:
+    """Solve by pivoted QR, and refine if the data is at hand."""
+    if objective.positive:
+        return _solve_positive(problem, objective)
+    system = factors.independent(problem, objective.centred, objective.metric)
+    system = factors.penalised(system, objective.alpha, objective.metric)
+    coef = system.basis @ scipy.linalg.solve_triangular(system.upper, system.targets)
+    pairs = _from_slopes(coef.T, problem.header)
+    if data is not None and system.rank:
+        norms = np.linalg.norm(problem.design, axis=0)
+        _refine(data, objective, pairs, problem.header, norms, _semi_normal(system))
+    return Solution(pairs, system.rank)
+
+
+def solve_normal(
+    moments: Moments, objective: Objective, data: Data | None = None
+) -> Solution | None:
+    """Solve by Cholesky from cross-products, refining on any data. None if that is not accurate."""
+    p = moments.p
+    if objective.positive or (objective.alpha and np.ndim(objective.metric) == 2):
+        return None
+    ridge = objective.pull(np.ones(p)) if objective.alpha else np.zeros(p)
+    factor, inflation, rank = factors.cholesky(moments, ridge)
+    if inflation > (ONE_PASS if data is None else REFINABLE):
+        return None
+
+    def solve(rows: Array) -> Array:
+        solve_rows(factor, rows)
+        return rows
+
+    pairs = _from_slopes(solve(moments.lower[p:, :p].copy()), moments.summary)
+    # Expanding a polynomial's coefficients cancels digits, so it needs spare ones.
+    if data and (inflation > ONE_PASS or moments.count * p <= SMALL or type(data.X) is Terms):
+        _refine(data, objective, pairs, moments.summary, np.sqrt(moments.squares[:p]), solve)
+    return Solution(pairs, rank, moments)
+
+
+def solve_moments(moments: Moments, objective: Objective) -> Solution:
+    """Solve from factored moments alone, as accurately as QR."""
+    objective = objective.scaled_by(moments)
+    solution = solve_normal(moments.unfactored(), objective)
+    solution = solution or solve_reduced(factors.reduce_moments(moments), objective)
+    return solution._replace(moments=moments)
+
+
+def _solve_tall(data: Data, objective: Objective) -> Solution:
+    moments = summarise(data, objective.centred)
+    objective = objective.scaled_by(moments)
+    if solution := solve_normal(moments, objective, data):
+        return solution
+    moments = factors.as_factored(moments) or summarise(data, objective.centred, factored=True)
+    return solve_reduced(factors.reduce_moments(moments), objective, data)._replace(moments=moments)
+
+
+def _plain(coef: Array, intercept: Array, rank: int | None) -> Solution:
+    pairs = np.zeros((len(coef), 2, coef.shape[1] + 1))
+    pairs[:, HIGH, :-1], pairs[:, HIGH, -1] = coef, intercept
+    return Solution(pairs, rank)
+
+
+def solve(data: Data, objective: Objective) -> Solution:
+    """Take the fastest route that is accurate for this data."""
+    X, y, weights, _ = data
+    centred, alpha, metric, standardize, positive = objective
+    n, p = data.shape
+    if n * p <= SMALL and p < n and metric is None and not (standardize or positive):
+        pairs = np.zeros((y.shape[1], 2, p + 1))
+        summary = np.zeros(summary_shape(p + len(pairs)))
+        if (rank := fit_small(X, y, weights, alpha, centred, summary, pairs)) >= 0:
+            return Solution(pairs, rank, Moments(summary, p, len(pairs), False))
+    if (
+        type(X) is Compressed
+        and p > 100
+        and n * p * min(n, p) > _DIRECT_SPARSE_WORK
+        and not positive
+    ):
+        objective = objective.scaled_for(data)
+        coef, intercept, converged = solve_iterative(data, centred, alpha, objective.metric)
+        if converged or min(n, p) * p > _MOST_DIRECT_ELEMENTS:
+            if not converged:
+                warn_unconverged(
+                    "the sparse solver stopped short on ill-conditioned X: raise alpha"
+                )
+            return _plain(coef, intercept, None)
+    if p <= n:
+        return _solve_tall(data, objective)
+    objective = objective.scaled_for(data)
+    if type(X) is np.ndarray and not positive:
+        found = solve_dual(data, centred, alpha, objective.metric)
+        if found is not None:
+            return _plain(*found)
+    return solve_reduced(factors.reduce_wide(data, centred), objective, data)

@@ -1,0 +1,261 @@
+"""Local regression: index the rows, fit at queries, choose a bandwidth, discount outliers."""
+
+import copy
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg.algebra.terms import monomials
+from fastreg.kernels import local as kernels
+from fastreg.kernels import threads
+from fastreg.kernels.jit import Array
+from fastreg.kernels.local import LEVERAGE, TILE, VARIANCE, Queries
+from fastreg.kernels.neighbourhood import TRICUBE, Model
+from fastreg.kernels.proxies import PROXIES, TARGETS, interpolate_level
+from fastreg.kernels.simd import LANES
+from fastreg.kernels.storage import EVERY
+from fastreg.kernels.tree import Tree, split_level
+from fastreg.options import require_room
+
+KERNELS = ("gaussian", "exponential", "tricube", "epanechnikov")
+MOST_SCORED = 2000
+"""The bandwidth search scores a seeded sample of this many rows, each fitted from all the rest."""
+
+
+def _build_tree(points: Array, gains: Array, leaf: int) -> tuple[Tree, Array]:
+    """The tree, and the order in which it holds the points."""
+    n, d = points.shape
+    order = np.argsort(points[:, 0]) if d == 1 else np.arange(n)
+    stored = np.zeros((d, n + LANES))
+    stored[:, :n] = points[order].T if d == 1 else points.T
+    nodes = 2 << ((n - 1) // leaf).bit_length()
+    tree = Tree(stored, np.empty((nodes, 2, d)), np.empty((nodes, 2), np.int64), gains)
+    tree.spans[1] = 0, n
+    keys, moves = np.empty(n), np.empty(n, np.int64)
+    for level in range(nodes.bit_length() - 1):
+        split_level.sized(20 * n * d)(tree, 1 << level, order, keys, moves)
+    return tree, order
+
+
+class Fitted(NamedTuple):
+    values: Array  # Queries × targets.
+    slopes: Array  # Queries × targets × columns, if asked for.
+    errors: Array  # Queries × (LEVERAGE, VARIANCE), if asked for.
+
+
+class Smoother:
+    """Rows indexed for local fits. A radius of 1 is a distance of 1/gain along a column."""
+
+    def __init__(
+        self,
+        X: Array,
+        y: Array,
+        weights: Array,
+        gains: Array,
+        kernel: str,
+        degree: int,
+        through_origin: bool,
+    ) -> None:
+        # A constant column counts towards distances, but has no slope. Those go last.
+        constant = X.min(axis=0) == X.max(axis=0)
+        self._columns = np.argsort(constant, kind="stable")
+        sloped = int((~constant).sum())
+        parent = factor = np.zeros(1, np.int64)
+        if degree and sloped:
+            terms = monomials(sloped, degree, False)
+            count = len(terms.parent)
+            require_room(150 * count**2, f"degree {degree} in {sloped} columns, {count:,} terms,")
+            parent = np.append(0, (terms.parent + 1) % (count + 1))
+            factor = np.append(0, terms.factor)
+        self._tree, self.order = _build_tree(X[:, self._columns], gains[self._columns], 32)
+        self.weights, self.gains = weights[self.order], gains
+        self._running = np.append(0.0, np.cumsum(self.weights))
+        # A typical y is taken out, so that a large mean costs no digits.
+        self._level = np.median(y[:: len(y) // 101 + 1], axis=0) * (not through_origin)
+        targets = np.ascontiguousarray((y[self.order] - self._level).T)
+        self._model = Model(
+            self.weights, targets, parent, factor, KERNELS.index(kernel), through_origin
+        )
+        self._set_weights(self.weights)
+
+    @functools.cached_property
+    def rows(self) -> Array:
+        """The training rows, in tree order and with the columns as given."""
+        return self._tree.points[np.argsort(self._columns), :-LANES].T
+
+    @functools.cached_property
+    def targets(self) -> Array:
+        return self._model.targets.T + self._level  # type: ignore[no-any-return]
+
+    def discounted(self, robustness: Array) -> "Smoother":
+        """A copy with the weights, in tree order, multiplied. Spans keep to the original ones."""
+        other = copy.copy(self)
+        other._set_weights(self.weights * robustness)
+        return other
+
+    def _set_weights(self, weights: Array) -> None:
+        model = self._model = self._model._replace(weights=weights, heaviest=float(weights.max()))
+        # Only nodes two levels above the leaves are large enough to gain from proxies.
+        nodes = len(self._tree.spans) >> 2 if len(self._columns) == 1 else 0
+        self._proxies = np.zeros((nodes, TARGETS + len(model.targets), PROXIES))
+        for level in reversed(range(nodes.bit_length() - 1)):
+            work = 2e4 * (1 << level)
+            interpolate_level.sized(work)(self._tree, model, self._proxies, 1 << level)
+
+    def span_radii(self, points: Array, span: float) -> Array:
+        """The squared radius around each point that holds this share of the weight."""
+        points, radii = np.ascontiguousarray(points[:, self._columns]), np.empty(len(points))
+        wanted = span * self._running[-1] * (1 - 1e-12)
+        each = 2000 if points.shape[1] == 1 else 200 * len(self.weights)
+        for run in threads.paced(len(points), each, 8):
+            work = each * (run.stop - run.start)
+            tasks = threads.task_count(work, run.stop - run.start)
+            kernels.span_radii.sized(work)(
+                self._tree, self._running, points[run], wanted, radii[run], tasks
+            )
+        return radii
+
+    def fit_sorted(
+        self,
+        points: Array,
+        radii: Array,
+        *,
+        is_span: bool = False,
+        own_rows: Array = EVERY,
+        slopes: bool = False,
+        errors: bool = False,
+        advance: Callable[[int], object] = bool,
+    ) -> Fitted:
+        """Fit at points that are already in an order that keeps neighbours together."""
+        model = self._model._replace(is_span=is_span, with_errors=errors)
+        (count, d), k = points.shape, len(model.targets)
+        points = np.ascontiguousarray(points[:, self._columns])
+        fits, found = np.empty((count, k, 1 + d * slopes)), np.empty((count * errors, 2))
+        each = len(self.weights) * (30 + len(model.parent) * (len(model.parent) / 2 + k))
+        for run in threads.paced(count, 8 * each, TILE):
+            size = run.stop - run.start
+            queries = Queries(points[run], radii[run], own_rows[run], fits[run], found[run])
+            tasks = min(threads.task_count(size * each, 64), -(-size // TILE))
+            kernels.fit_tiles.sized(size * each)(self._tree, model, self._proxies, queries, tasks)
+            advance(size)
+        gradients = fits[:, :, 1:][:, :, np.argsort(self._columns)] if slopes else fits[:, :, 1:]
+        return Fitted(fits[:, :, 0] + self._level, gradients, found)
+
+    def arrange(self, points: Array) -> tuple[Array, Array]:
+        """The points in an order for `fit_sorted`, and each original's place among them."""
+        if points.shape[1] == 1:
+            distinct, places = np.unique(points[:, 0], return_inverse=True)
+            return distinct[:, None], places
+        order = _build_tree(points[:, self._columns], self._tree.gains, 6)[1]
+        places = np.empty_like(order)
+        places[order] = np.arange(len(order))
+        return points[order], places
+
+    def leave_one_out(self, rows: Array, radius: float) -> float:
+        """The weighted mean squared error of these rows (in tree order), each left out in turn."""
+        fitted = self.fit_sorted(self.rows[rows], np.full(len(rows), radius**2), own_rows=rows)
+        squares = np.square(fitted.values - self.targets[rows]).mean(axis=1)
+        error = float(np.average(squares, weights=self.weights[rows]))
+        return math.inf if math.isnan(error) else error
+
+
+def search_radius(
+    smoother: Smoother, kernel: str, advance: Callable[[int], object]
+) -> dict[float, float]:
+    """Leave-one-out errors by radius, in standard deviations: a coarse scan, then a fine search."""
+    from scipy.optimize import minimize_scalar
+
+    n, d = smoother.rows.shape
+    if n == 1:
+        return {1.0: math.nan}
+    rows = np.arange(n)
+    if n > MOST_SCORED:
+        rows = np.sort(np.random.default_rng(0).choice(n, MOST_SCORED, replace=False))
+    errors: dict[float, float] = {}
+
+    def score(log_radius: float) -> float:
+        radius = 2.0**log_radius
+        if radius not in errors:
+            errors[radius] = smoother.leave_one_out(rows, radius)
+            advance(1)
+        return min(errors[radius], 1e300)
+
+    # The widest radius takes in every row. The narrowest is below the usual gap between rows.
+    extent = float(np.linalg.norm(np.ptp(smoother.rows * smoother.gains, axis=0)))
+    widest = math.ceil(math.log2(max(4 * extent, 1.0)))
+    narrowest = math.log2(n ** (-1 / d) / (1 if KERNELS.index(kernel) >= TRICUBE else 8))
+    for exponent in range(widest, math.floor(narrowest) - 1, -1):
+        # Past its minimum, the error only climbs. A plateau may still hide finer structure.
+        if score(exponent) > 1.5 * min(errors.values()):
+            break
+    best = math.log2(min(errors, key=errors.__getitem__))
+    if best < widest:
+        with np.errstate(over="ignore", invalid="ignore"):
+            minimize_scalar(score, bounds=(best - 1, best + 1), options={"xatol": 0.01})
+    return errors
+
+
+def robustness_weights(residuals: Array, targets: Array, weights: Array) -> Array:
+    """Cleveland's bisquare of the residuals over six times their median size."""
+    sizes = np.abs(residuals)
+    if np.ptp(weights):
+        low, high = (
+            np.quantile(sign * sizes, 0.5, weights=weights, method="inverted_cdf")
+            for sign in (1, -1)
+        )
+        median = (low - high) / 2
+    else:
+        median = np.median(sizes)
+    # When most rows fit exactly, rounding must not decide which of them count.
+    limit = max(6 * median, 1e-10 * np.abs(targets - targets.mean()).mean(), 1e-300)
+    return np.square(1 - np.square(np.minimum(sizes, limit) / limit))  # type: ignore[no-any-return]
+
+
+def noise_variance(fitted: Fitted, targets: Array, weights: Array) -> Array:
+    """The variance of a unit-weight row, from fits at the training rows, for each target."""
+    used = weights > 0
+    leverage, variance = fitted.errors[used, LEVERAGE], fitted.errors[used, VARIANCE]
+    freedom = (1 - weights[used] * (2 * leverage - variance)).sum()
+    squares = weights[used] @ np.square(fitted.values - targets)[used]
+    return squares / freedom if freedom > 1e-9 else np.full(len(squares), np.nan)  # type: ignore[no-any-return]
+
+
+class Window(NamedTuple):
+    """How wide a neighbourhood is: a squared radius, or else a share of the weight."""
+
+    radius: float
+    span: float | None
+
+    def radii(self, smoother: Smoother, points: Array) -> Array:
+        if self.span is None:
+            return np.full(len(points), self.radius)
+        return smoother.span_radii(points, self.span)
+
+
+def fit_at(
+    smoothers: tuple[Smoother, Smoother], window: Window, points: Array, **wanted: Any
+) -> Fitted:
+    """Fit with the first smoother. Where it has discounted every row, use the second."""
+    robust, plain = smoothers
+    arranged, places = robust.arrange(points)
+    radii, is_span = window.radii(robust, arranged), window.span is not None
+    fitted = robust.fit_sorted(arranged, radii, is_span=is_span, **wanted)
+    if robust is not plain and (empty := np.isnan(fitted.values[:, 0])).any():
+        again = plain.fit_sorted(arranged[empty], radii[empty], is_span=is_span, **wanted)
+        for whole, part in zip(fitted, again, strict=True):
+            if len(whole):
+                whole[empty] = part
+    return Fitted(*(part[places] if len(part) else part for part in fitted))
+
+
+def resist_outliers(plain: Smoother, window: Window, iterations: int) -> Array:
+    """The robustness weights of a one-target smoother's rows, in tree order."""
+    smoother, rows, targets = plain, plain.rows, plain.targets[:, 0]
+    for _ in range(iterations):
+        residuals = targets - fit_at((smoother, plain), window, rows).values[:, 0]
+        robustness = robustness_weights(residuals, targets, plain.weights)
+        smoother = plain.discounted(robustness)
+    return robustness

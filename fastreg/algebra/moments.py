@@ -1,0 +1,145 @@
+"""Mergeable moments of [X y], on which every least-squares model stands."""
+
+import functools
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg.inputs import Data
+from fastreg.kernels import moments as kernels
+from fastreg.kernels import threads
+from fastreg.kernels.jit import Array
+from fastreg.kernels.moments import COUNT, MATRIX, OFFSET, ORIGIN, TOTALS, WEIGHT, SummaryPlan
+from fastreg.kernels.normal import STORAGE_NOISE
+from fastreg.kernels.storage import EVERY, row_range
+from fastreg.options import require_room
+
+
+class Moments(NamedTuple):
+    """A summary array (see `kernels.moments`) of p columns and k targets.
+
+    Without an intercept nothing is centred, and the means read as zero.
+    """
+
+    summary: Array
+    p: int
+    k: int
+    factored: bool
+
+    @property
+    def weight(self) -> float:
+        return float(self.summary[TOTALS, WEIGHT])
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        """The rows of positive weight."""
+        return int(self.summary[TOTALS, COUNT])
+
+    @property
+    def means(self) -> Array:
+        width = self.p + self.k
+        return self.summary[ORIGIN, :width] + self.summary[OFFSET, :width]  # type: ignore[no-any-return]
+
+    @property
+    def lower(self) -> Array:
+        """The stored matrix. Above the diagonal it is zero if factored, and otherwise junk."""
+        width = self.p + self.k
+        return self.summary[MATRIX : MATRIX + width, :width]
+
+    @property
+    def squares(self) -> Array:
+        """Each column's centred sum of squares."""
+        lower = self.lower
+        return np.einsum("ij,ij->i", lower, lower) if self.factored else lower.diagonal()
+
+    def cross(self) -> Array:
+        """The full, symmetric matrix of centred cross-products."""
+        if self.factored:
+            return self.lower @ self.lower.T
+        cross = np.empty(self.lower.shape)
+        kernels.mirror(self.summary, cross)
+        return cross
+
+    def unfactored(self) -> "Moments":
+        result = Moments(self.summary.copy(), self.p, self.k, False)
+        result.lower[:] = self.cross()
+        return result
+
+    def merged(self, other: "Moments") -> "Moments":
+        summary = self.summary.copy()
+        kernels.merge_all(summary, other.summary[None], self.p + self.k, self.factored)
+        return self._replace(summary=summary)
+
+    def squared_errors(self, coefs: Array, intercepts: Array, target: int = 0) -> Array:
+        """The weighted sum of squared errors of each row of `coefs`. The moments are centred."""
+        contrast = np.zeros((len(coefs), self.p + self.k))
+        contrast[:, : self.p], contrast[:, self.p + target] = coefs, -1.0
+        if self.factored:
+            spread = np.square(contrast @ self.lower).sum(axis=1)
+        else:
+            spread = np.einsum("ij,ij->i", contrast @ self.cross(), contrast).clip(0.0)
+        return spread + self.weight * (contrast @ self.means + intercepts) ** 2  # type: ignore[no-any-return]
+
+    def uncentred(self) -> "Moments":
+        """The same rows, as a model without an intercept sees them."""
+        summary, mean = self.summary.copy(), np.zeros_like(self.summary)
+        summary[:TOTALS] = 0.0
+        row = np.sqrt(self.weight) * self.means
+        if self.factored:
+            mean[MATRIX : MATRIX + len(row), 0] = row
+        else:
+            mean[MATRIX : MATRIX + len(row), : len(row)] = np.outer(row, row)
+        return self._replace(summary=summary).merged(self._replace(summary=mean))
+
+
+def merge(parts: Iterable[Moments]) -> Moments:
+    return functools.reduce(Moments.merged, parts)
+
+
+def varying(squares: Array, means: Array, weight: float) -> Array:
+    """Which columns spread further than rounding could explain."""
+    return squares > (STORAGE_NOISE * means) ** 2 * weight
+
+
+def summarise(
+    data: Data,
+    centred: bool,
+    *,
+    factored: bool = False,
+    rows: Array = EVERY,
+    focus: Array = EVERY,
+) -> Moments:
+    """The moments of the listed rows, or of all. Refuses data that is not finite."""
+    (n, p), k = data.shape, data.y.shape[1]
+    width, count = p + len(focus) + k, len(rows) or n
+    require_room(width * width, f"the cross-products of {p:,} columns")
+    row_work = width * ((len(focus) + k if len(focus) else width * (2 if factored else 0.5)) + 8)
+    # The partial sums take at most 4 MB, or 4% of the data.
+    most_parts = max(2**19, count * p // 25) // (width + 8) ** 2
+    moments = None
+    for span in threads.spans(count, row_work, 256):
+        length = span.stop - span.start
+        work = length * row_work
+        parts = threads.task_count(work, min(most_parts, length // max(256, 8 * width)))
+        if factored and parts == 1:
+            parts = threads.task_count(work, min(2, length // (4 * width)))
+        strips = 1 if factored or len(focus) else threads.task_count(work / parts, width // 150)
+        strips = max(1, min(strips, 16 // parts))
+        X, y, weights = data[:3]
+        if length < n and not len(rows):
+            X, y, weights = row_range(X, span), y[span], weights[span]
+        summaries = np.zeros((parts, *kernels.summary_shape(width)))
+        plan = SummaryPlan(rows[span], focus, centred, factored, strips)
+        kernels.summarise_rows.sized(work)(X, y, weights, plan, summaries)
+        if moments is None:
+            moments = Moments(
+                summaries[0].copy() if parts > 1 else summaries[0], width - k, k, factored
+            )
+            summaries = summaries[1:]
+        if len(summaries):
+            kernels.merge_all(moments.summary, summaries, width, factored)
+    assert moments is not None
+    if not kernels.is_in_range(moments.summary, width, factored):
+        data.refuse_values()
+    return moments

@@ -1,0 +1,207 @@
+"""The lasso and the elastic net, at one alpha or along a path."""
+
+from typing import Any
+
+import numpy as np
+
+from fastreg import options
+from fastreg.algebra.elastic_net import Descent, Penalty, Solved, geometries
+from fastreg.algebra.least_squares import Objective
+from fastreg.algebra.moments import Moments
+from fastreg.feedback import warn_unconverged
+from fastreg.inputs import Names, as_numbers, by_rows
+from fastreg.kernels.doubled import HIGH
+from fastreg.kernels.jit import Array
+from fastreg.kernels.storage import Compressed
+from fastreg.results.linear import ElasticNetFit, Path, per_target
+from fastreg.solvers.least_squares import as_grid, solve_source
+from fastreg.solvers.sources import Source, as_source, size_of
+
+
+def _as_bounds(bounds: Any, positive: bool, p: int) -> tuple[Array, Array]:
+    try:
+        low, high = (None, None) if bounds is None else bounds
+        lower, upper = (
+            np.broadcast_to(np.array(open_end if side is None else side, np.float64), p)
+            for side, open_end in ((low, -np.inf), (high, np.inf))
+        )
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"bounds must be (lower, upper), each None, a number or {p} numbers"
+        ) from None
+    lower = np.maximum(lower, 0.0) if positive else lower
+    if (bad := ~((lower <= upper) & (lower < np.inf) & (upper > -np.inf))).any():
+        j = bad.argmax()
+        raise ValueError(f"bounds allow no value for column {j}: {lower[j]} to {upper[j]}")
+    return lower, upper
+
+
+def as_penalty(
+    p: int,
+    l1_ratio: Any,
+    fit_intercept: Any = True,
+    tol: Any = 1e-4,
+    max_iter: Any = 1000,
+    standardize: Any = False,
+    penalty_factor: Any = None,
+    positive: Any = False,
+    bounds: Any = None,
+) -> Penalty:
+    bounded = options.flag("positive", positive) or bounds is not None
+    return Penalty(
+        options.flag("fit_intercept", fit_intercept),
+        options.number("l1_ratio", l1_ratio, 0.0, 1.0),
+        options.number("tol", tol),
+        options.integer("max_iter", max_iter),
+        options.flag("standardize", standardize),
+        None
+        if penalty_factor is None
+        else options.several("penalty_factor", penalty_factor, length=p),
+        _as_bounds(bounds, positive, p) if bounded else None,
+    )
+
+
+def report_shortfall(paths: list[Solved]) -> None:
+    """Warn once if any fit stopped above its tolerance."""
+    short = [
+        (gap, path.allowed_gap)
+        for path in paths
+        for gap in path.gaps.tolist()
+        if gap > path.allowed_gap
+    ]
+    if short:
+        gap, allowed = max(short)
+        warn_unconverged(
+            f"coordinate descent did not converge in {len(short)} of "
+            f"{sum(len(path.gaps) for path in paths)} fits: the duality gap reached {gap:.3g}, and "
+            f"the tolerance is {allowed:.3g}. Raise max_iter or tol"
+        )
+
+
+def _solve_smooth(source: Source, penalty: Penalty, alpha: float) -> Array | None:
+    """The exact answer, intercept last, where there is no L1 term and no bound."""
+    factors = penalty.factors
+    if (
+        (alpha and penalty.l1_ratio)
+        or penalty.bounds
+        or (alpha and factors is not None and not factors.all())
+    ):
+        return None
+    if isinstance(source, Moments):
+        weight = source.weight
+    else:
+        weight = float(source.weights.sum()) if len(source.weights) else len(source.y)
+        source = by_rows(source) if type(source.X) is Compressed else source
+    metric = np.sqrt(factors) if alpha and factors is not None else None
+    objective = Objective(penalty.centred, alpha * weight, metric, penalty.standardize)
+    return solve_source(source, objective).pairs[:, HIGH]
+
+
+def fit_elastic_net(
+    source: Source, names: Names, penalty: Penalty, alpha: Any, coef_init: Any = None
+) -> ElasticNetFit:
+    alpha, (p, k) = options.number("alpha", alpha), size_of(source)
+    starts: Any = [None] * k
+    if coef_init is not None:
+        starts = as_numbers("coef_init", coef_init)
+        if starts.size != k * p or not np.isfinite(starts).all():
+            raise ValueError(
+                f"coef_init must hold {k} × {p} finite numbers, not shape {starts.shape}"
+            )
+        starts = starts.reshape(k, p)
+    if (exact := _solve_smooth(source, penalty, alpha)) is not None:
+        fields = exact[:, :-1].copy(), exact[:, -1].copy(), np.zeros(k), np.ones(k, int)
+    else:
+        alphas = np.array([alpha])
+        pairs = zip(geometries(source, penalty, alpha), starts, strict=True)
+        paths = [Descent(geometry, penalty, start).path(alphas) for geometry, start in pairs]
+        report_shortfall(paths)
+        each = [(path.dense(p), path.intercepts, path.gaps, path.sweeps) for path in paths]
+        fields = each[0] if k == 1 else tuple(map(np.concatenate, zip(*each, strict=True)))
+    coef, intercept, gap, sweeps = map(per_target, fields)
+    return ElasticNetFit(coef, intercept, names, gap, sweeps)
+
+
+def elastic_net(
+    X: Any,
+    y: Any,
+    alpha: float = 1.0,
+    *,
+    l1_ratio: float = 0.5,
+    fit_intercept: bool = True,
+    sample_weight: Any = None,
+    tol: float = 1e-4,
+    max_iter: int = 1000,
+    standardize: bool = False,
+    penalty_factor: Any = None,
+    positive: bool = False,
+    bounds: Any = None,
+    coef_init: Any = None,
+) -> ElasticNetFit:
+    """Minimise RSS/2n + alpha·l1_ratio·‖coef‖₁ + ½·alpha·(1 - l1_ratio)·‖coef‖².
+
+    Coordinate descent (Friedman, Hastie and Tibshirani, 2010) with Newton steps runs until the
+    duality gap is at most tol·‖y‖²/n, y centred, or for `max_iter` sweeps, and then warns.
+
+    standardize: penalise the coefficients of unit-variance columns; results keep the units of X.
+    penalty_factor: a multiplier of each column's penalty; 0 leaves it unpenalised.
+    positive, bounds: limits on the coefficients; bounds is (lower, upper), numbers or lists.
+    coef_init: where to start.
+    """
+    source, names = as_source(X, y, sample_weight, fit_intercept, "csc")
+    limits = standardize, penalty_factor, positive, bounds
+    penalty = as_penalty(size_of(source)[0], l1_ratio, fit_intercept, tol, max_iter, *limits)
+    return fit_elastic_net(source, names, penalty, alpha, coef_init)
+
+
+def lasso(X: Any, y: Any, alpha: float = 1.0, **options: Any) -> ElasticNetFit:
+    """Minimise RSS/2n + alpha·‖coef‖₁. The options are those of `elastic_net`, less `l1_ratio`."""
+    return elastic_net(X, y, alpha, l1_ratio=1.0, **options)
+
+
+def scale_grid(grid: Array, descents: list[Descent], penalty: Penalty) -> Array:
+    """Start a relative grid at the least alpha that keeps every penalised coefficient at zero."""
+    if not penalty.l1_ratio:
+        raise ValueError("with l1_ratio=0 no alpha zeroes the coefficients: give a list of alphas")
+    largest = max(descent.largest_alpha() for descent in descents)
+    return grid * (largest * (1 + 1e-14) or np.finfo(float).resolution)
+
+
+def elastic_net_path(
+    X: Any,
+    y: Any,
+    *,
+    alphas: Any = 100,
+    eps: float = 1e-3,
+    l1_ratio: float = 0.5,
+    fit_intercept: bool = True,
+    sample_weight: Any = None,
+    **solver: Any,
+) -> Path:
+    """`elastic_net` at many alphas, largest first, with its options other than `coef_init`.
+
+    `alphas` is a list, or a count. A count falls geometrically from the alpha that first zeroes
+    every coefficient to `eps` times that. Several targets share the alphas and nothing else.
+    """
+    grid, relative = as_grid(alphas, eps)
+    source, names = as_source(X, y, sample_weight, fit_intercept, "csc")
+    p, k = size_of(source)
+    penalty = as_penalty(p, l1_ratio, fit_intercept, **solver)
+    options.require_room(len(grid) * p * k, f"a path of {len(grid):,} alphas")
+    descents = [Descent(geometry, penalty) for geometry in geometries(source, penalty)]
+    grid = scale_grid(grid, descents, penalty) if relative else grid
+    paths = [descent.path(grid) for descent in descents]
+    report_shortfall(paths)
+    coefs = np.zeros((k, p, len(grid)))
+    for target, path in zip(coefs, paths, strict=True):
+        target[path.columns] = path.coefs.T
+    intercepts, gaps, sweeps = (
+        per_target(np.stack([getattr(path, name) for path in paths]))
+        for name in ("intercepts", "gaps", "sweeps")
+    )
+    return Path(grid, per_target(coefs), intercepts, names, gaps, sweeps)
+
+
+def lasso_path(X: Any, y: Any, **options: Any) -> Path:
+    """`lasso` at many alphas. The options are those of `elastic_net_path`, less `l1_ratio`."""
+    return elastic_net_path(X, y, l1_ratio=1.0, **options)

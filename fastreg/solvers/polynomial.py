@@ -1,0 +1,92 @@
+"""Polynomial regression, without the expanded matrix."""
+
+from typing import Any
+
+import numpy as np
+
+from fastreg import options
+from fastreg.algebra.columns import describe
+from fastreg.algebra.least_squares import Objective, solve
+from fastreg.algebra.terms import MAX_DEGREE, Monomials, monomials, standard_units
+from fastreg.inputs import Data, as_data
+from fastreg.kernels.doubled import HIGH
+from fastreg.results.linear import PolynomialFit, per_target
+from fastreg.solvers.elastic_net import as_penalty, fit_elastic_net
+
+
+def as_monomials(p: int, degree: Any, interaction_only: Any) -> Monomials:
+    degree = options.integer("degree", degree, 1, MAX_DEGREE)
+    return monomials(p, degree, options.flag("interaction_only", interaction_only))
+
+
+def raw_terms(data: Data, terms: Monomials) -> Data:
+    p = data.shape[1]
+    return data._replace(X=terms.over(data.X, np.zeros(p), np.ones(p)))
+
+
+def shifted_problem(
+    data: Data, terms: Monomials, centred: bool, alpha: float
+) -> tuple[Data, Objective]:
+    """The data in well-conditioned terms, and the ridge objective of the raw terms in those."""
+    centre, scale = standard_units(data, centred)
+    metric = terms.expansion(centre, scale)[:-1, :-1]
+    return data._replace(X=terms.over(data.X, centre, scale)), Objective(centred, alpha, metric)
+
+
+def polynomial(
+    X: Any,
+    y: Any,
+    degree: int = 2,
+    *,
+    interaction_only: bool = False,
+    fit_intercept: bool = True,
+    sample_weight: Any = None,
+    penalty: str | None = None,
+    alpha: float | None = None,
+    l1_ratio: float = 0.5,
+    standardize: bool = False,
+    tol: float = 1e-4,
+    max_iter: int = 1000,
+) -> PolynomialFit:
+    """Regress on every product of up to `degree` columns; with `interaction_only`, distinct ones.
+
+    The answer is that of `ols` on the terms of `PolynomialFeatures` or, with `penalty` "l2", "l1"
+    or "elasticnet", that of `ridge`, `lasso` or `elastic_net`, whose options then apply.
+    `alpha` then defaults to 1.
+    """
+    penalty, alpha, l1_ratio = options.optional_penalty(penalty, alpha, l1_ratio)
+    data = as_data(X, y, sample_weight, sparse=None)
+    p, k = data.shape[1], data.y.shape[1]
+    terms = as_monomials(p, degree, interaction_only)
+    size = len(terms.factors)
+    solver = as_penalty(size, l1_ratio, fit_intercept, tol, max_iter, standardize)
+    rank, sweeps = None, 1
+    if alpha and penalty != "l2":
+        # An L1 penalty does not carry over to shifted terms, so it works on the raw ones.
+        centre, scale = np.zeros(p), np.ones(p)
+        fit = fit_elastic_net(raw_terms(data, terms), None, solver, alpha)
+        sweeps = fit.n_iter
+        shifted = raw = np.column_stack([fit.coef.reshape(k, size), np.reshape(fit.intercept, k)])
+    else:
+        expanded, objective = shifted_problem(data, terms, solver.centred, alpha)
+        centre, scale = expanded.X.centre, expanded.X.scale
+        if solver.standardize:
+            columns = describe(raw_terms(data, terms), solver.centred)
+            objective = objective.scaled(columns.squares, columns.weight)
+        pairs, rank = solve(expanded, objective)[:2]
+        shifted, raw = pairs[:, HIGH], terms.expand(pairs, centre, scale)
+    return PolynomialFit(
+        coef=per_target(raw[:, :-1].copy()),
+        intercept=per_target(raw[:, -1].copy()),
+        feature_names=data.names,
+        rank=rank,
+        fit_intercept=solver.centred,
+        is_unconstrained=not alpha,
+        degree=int(degree),
+        interaction_only=bool(interaction_only),
+        n_iter=sweeps,
+        centre=centre,
+        scale=scale,
+        shifted_coef=shifted[:, :-1].copy(),
+        shifted_intercept=shifted[:, -1].copy(),
+    )

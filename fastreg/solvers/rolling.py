@@ -1,0 +1,97 @@
+"""Rolling and expanding least squares."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastreg import options
+from fastreg.algebra.least_squares import Objective, solve_moments
+from fastreg.algebra.moments import Moments, summarise
+from fastreg.inputs import Data, as_data, require_one_target
+from fastreg.kernels import threads
+from fastreg.kernels.doubled import HIGH
+from fastreg.kernels.jit import Array
+from fastreg.kernels.moments import COUNT, TOTALS, is_in_range, summary_shape
+from fastreg.kernels.rolling import Windows, fit_windows
+from fastreg.kernels.storage import EVERY
+from fastreg.results.many import RollingFits
+
+
+def _unsolved_chunks(windows: Windows) -> Array:
+    starts = np.arange(0, len(windows.unsolved), windows.chunk)
+    return np.flatnonzero(np.logical_or.reduceat(windows.unsolved, starts))
+
+
+def _with_totals(data: Data, windows: Windows) -> Windows:
+    if windows.chunk >= windows.length:
+        return windows
+    X, y, weights, _ = data
+    spans = (slice(i, i + windows.chunk) for i in range(0, len(y), windows.chunk))
+    parts = (Data(X[span], y[span], weights[span], None) for span in spans)
+    totals = [summarise(part, windows.centred, factored=windows.factored).summary for part in parts]
+    return windows._replace(totals=np.stack(totals))
+
+
+def _fit(data: Data, windows: Windows, chunks: Array) -> None:
+    each = windows.chunk * (data.shape[1] + 8) ** 3 * (4 if windows.factored else 1)
+    for span in threads.spans(len(chunks), each):
+        count = span.stop - span.start
+        tasks = threads.task_count(count * each, count)
+        fit_windows.sized(count * each)(*data[:3], windows, chunks[span], tasks)
+
+
+def fit_rolling(
+    X: Any,
+    y: Any,
+    window: int | None,
+    *,
+    alpha: float = 0.0,
+    min_rows: int | None = None,
+    fit_intercept: bool = True,
+    sample_weight: Any = None,
+) -> RollingFits:
+    """Fit `ols`, or `ridge` at `alpha`, to the `window` rows that end at each row.
+
+    With `window=None` the window expands from the first row. Fits are NaN until there are
+    `min_rows` rows: by default a full window, or when expanding, one for each coefficient.
+    """
+    alpha, centred = options.number("alpha", alpha), options.flag("fit_intercept", fit_intercept)
+    data = as_data(X, y, sample_weight, sparse=None)
+    require_one_target(data.y, "fit_rolling")
+    n, p = data.shape
+    length = n if window is None else options.integer("window", window, 1, n)
+    least = p + centred if window is None else length
+    least = least if min_rows is None else options.integer("min_rows", min_rows, 1, length)
+    chunk = (
+        length if length <= 1024 // (1 + p // 16) else max(math.isqrt(length), 256 // (1 + p // 16))
+    )
+    shape = summary_shape(p + 1)
+    options.require_room(
+        max(chunk, n / chunk * (chunk < length)) * math.prod(shape), f"windows of {p:,} columns"
+    )
+    data.require_finite()
+    fits, unsolved, none = (
+        np.full((n, p + 1), np.nan),
+        np.arange(n) >= least - 1,
+        np.empty((0, *shape)),
+    )
+    windows = Windows(length, chunk, alpha, centred, False, none, fits, unsolved, none, EVERY)
+
+    # Cross-products serve most windows, and QR the ill-conditioned ones.
+    for factored in (False, True):
+        if unsolved.any():
+            windows = _with_totals(data, windows._replace(factored=factored))
+            _fit(data, windows, _unsolved_chunks(windows))
+    # What is left is singular, and takes the fit of least norm.
+    windows = windows._replace(spill=np.zeros((chunk * unsolved.any(), *shape)))
+    for index in _unsolved_chunks(windows):
+        _fit(data, windows, np.array([index]))
+        for k in np.flatnonzero(unsolved[index * chunk : (index + 1) * chunk]):
+            if not is_in_range(windows.spill[k], p + 1, True):
+                data.refuse_values()
+            moments = Moments(windows.spill[k], p, 1, True)
+            if alpha:
+                moments.summary[TOTALS, COUNT] += p  # The penalty's rows are in the factor.
+            fits[index * chunk + k] = solve_moments(moments, Objective(centred)).pairs[0, HIGH]
+    return RollingFits(fits[:, :p], fits[:, p], data.names)

@@ -1,0 +1,28 @@
+"""Training data for the models that can work from moments alone."""
+
+from typing import Any
+
+from fastreg.algebra.moments import Moments
+from fastreg.inputs import Data, Names, as_data, is_lazy
+
+Source = Data | Moments
+
+
+def as_source(
+    X: Any, y: Any, sample_weight: Any, centred: bool, sparse: str = "csr"
+) -> tuple[Source, Names]:
+    """Data in memory, or the factored moments of Dask collections."""
+    if not is_lazy(X):
+        data = as_data(X, y, sample_weight, sparse)
+        return data, data.names
+    from fastreg import distributed
+
+    (moments,) = distributed.summarise_folds(X, y, sample_weight)
+    return moments if centred else moments.uncentred(), distributed.names_of(X)
+
+
+def size_of(source: Source) -> tuple[int, int]:
+    """The numbers of columns and of targets."""
+    if isinstance(source, Moments):
+        return source.p, source.k
+    return source.shape[1], source.y.shape[1]

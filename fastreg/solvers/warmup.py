@@ -1,0 +1,106 @@
+"""Compiling ahead of use."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fastreg import options
+from fastreg.algebra.moments import summarise
+from fastreg.inputs import as_data
+from fastreg.kernels import threads
+from fastreg.solvers.elastic_net import elastic_net_path, lasso
+from fastreg.solvers.groups import fit_groups
+from fastreg.solvers.least_squares import ols, ridge, ridge_path
+from fastreg.solvers.local import lowess, lwlr
+from fastreg.solvers.polynomial import polynomial
+from fastreg.solvers.rolling import fit_rolling
+from fastreg.solvers.sgd import sgd
+from fastreg.solvers.stagewise import stagewise
+
+_ROWS, _COLUMNS = 600, 60
+
+
+def _least_squares(X: Any, y: Any) -> None:
+    ols(X[:, :3], y).summary(X[:, :3], y, cov_type="HC0")
+    ols(X[:, [0, 0, 1]], y)
+    ridge(X[:20], y[:20])
+    ridge_path(X, y, alphas=2).predict(X)
+    moments = summarise(as_data(X, y, None), True)
+    moments.merged(moments).cross()
+
+
+def _elastic_net(X: Any, y: Any) -> None:
+    lasso(X, y, 0.1).predict(X)
+    lasso(X[:20], y[:20], 0.1)
+    wide = np.random.default_rng(0).standard_normal((8, 1200))
+    elastic_net_path(wide, y[:8], alphas=[1e-3], l1_ratio=1e-3, tol=0.1)
+
+
+def _polynomial(X: Any, y: Any) -> None:
+    polynomial(X[:, :2], y, 2).summary(X[:, :2], y, cov_type="HC0")
+    polynomial(X[:, :2], y, 2, penalty="l1", alpha=0.1)
+
+
+def _sgd(X: Any, y: Any) -> None:
+    for batch_size in (1, "full"):
+        sgd(X, y, batch_size=batch_size, max_iter=2, tol=None, X_val=X, y_val=y).predict(X)
+
+
+def _stagewise(X: Any, y: Any) -> None:
+    stagewise(X, y, n_steps=2).path()
+    stagewise(X[:20], y[:20], n_steps=2).predict(X)
+
+
+def _local(X: Any, y: Any) -> None:
+    lwlr(X[:, :2], y, X[:2, :2])
+    lowess(X[:, 0], y)
+
+
+def _groups(X: Any, y: Any) -> None:
+    for penalty in (None, "l1"):
+        fit_groups(X[:, :3], y, np.arange(len(y)) % 3, penalty=penalty)
+
+
+def _rolling(X: Any, y: Any) -> None:
+    fit_rolling(X[:, :3], y, 20)
+
+
+FAMILIES: dict[str, Callable[[Any, Any], None]] = {
+    function.__name__[1:]: function
+    for function in (
+        _least_squares,
+        _elastic_net,
+        _polynomial,
+        _sgd,
+        _stagewise,
+        _local,
+        _groups,
+        _rolling,
+    )
+}
+_SPARSE_FAMILIES = ("least_squares", "elastic_net", "sgd")
+_STORAGES = ("float64", "float32", "sparse")
+
+
+def warmup(*families: str, storages: Sequence[str] = _STORAGES, threaded: bool = True) -> None:
+    """Compile kernels now, or load them from the disk cache, so that no later call waits.
+
+    families: any of "least_squares", "elastic_net", "polynomial", "sgd", "stagewise", "local",
+        "groups" and "rolling". By default, all.
+    storages: any of "float64", "float32" and "sparse".
+    threaded: also compile the parallel twins, which starts Numba's thread pool. Forked workers
+        never use them.
+    """
+    from scipy.sparse import csr_array
+
+    chosen = [options.choice("family", family, FAMILIES) for family in families or FAMILIES]
+    X = np.random.default_rng(0).standard_normal((_ROWS, _COLUMNS))
+    y = X[:, 0] + np.cos(np.arange(_ROWS))
+    for storage in [options.choice("storage", storage, _STORAGES) for storage in storages]:
+        design = csr_array(X) if storage == "sparse" else X.astype(storage)
+        for family in chosen:
+            if storage != "sparse" or family in _SPARSE_FAMILIES:
+                for least_work in (np.inf, 0.0) if threaded else (np.inf,):
+                    with threads.threaded_from(least_work):
+                        FAMILIES[family](design, y)
