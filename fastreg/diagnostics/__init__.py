@@ -1,0 +1,1 @@
+"""How a model errs: learning curves, and bias against variance."""

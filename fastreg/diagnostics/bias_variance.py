@@ -1,0 +1,97 @@
+"""The parts of a model's squared error, by the bootstrap."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.metrics import mean_squared_error
+from sklearn.utils import _safe_indexing  # Public in scikit-learn's reference, despite its name.
+
+from fastreg import options
+from fastreg.feedback import progress
+from fastreg.inputs import as_targets, require_finite, require_one_target
+from fastreg.kernels.jit import Array
+from fastreg.results.curves import BiasVariance
+
+
+def _as_vector(name: str, values: Any, n: int) -> Array:
+    column = as_targets(values, n, name)
+    require_one_target(column, "bias_variance")
+    require_finite(name, column[:, 0])
+    return column[:, 0]
+
+
+def _out_of_bag(
+    model: Any, X: Any, y: Array, rounds: int, seed: int, advance: Any
+) -> tuple[Array, Array, Array]:
+    """For each row: how often it was left out, and the mean and variance of its predictions."""
+    n, generator = len(y), np.random.default_rng(seed)
+    counts, means, squares = np.zeros((3, n))
+    for _ in range(rounds):
+        drawn = generator.integers(n, size=n)
+        left = np.flatnonzero(np.bincount(drawn, minlength=n) == 0)
+        if len(left):
+            fitted = clone(model).fit(_safe_indexing(X, drawn), y[drawn])
+            predicted = np.ravel(fitted.predict(_safe_indexing(X, left)))
+            change = predicted - means[left]
+            counts[left] += 1
+            means[left] += change / counts[left]
+            squares[left] += change * (predicted - means[left])
+        advance(1)
+    return counts, means, squares / counts.clip(1)
+
+
+def bias_variance(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    *,
+    true_function: Callable[[Any], Any] | None = None,
+    noise_variance: float | None = None,
+    param_name: str | None = None,
+    param_range: Any = None,
+    n_rounds: int = 200,
+    random_state: Any = None,
+    verbose: bool = False,
+) -> BiasVariance:
+    """Refit on `n_rounds` bootstrap samples, and judge each row by the fits that left it out.
+
+    Data alone cannot tell noise from bias. They separate only if you give the `true_function` of X
+    or the `noise_variance`; otherwise `bias_squared` includes the noise, and `noise` is NaN.
+    With `param_name` and `param_range`, each part has an entry for each value.
+    """
+    rounds, seed = options.integer("n_rounds", n_rounds, 2), options.seed_from(random_state)
+    if (param_name is None) != (param_range is None):
+        raise ValueError("param_name and param_range must be given together")
+    if true_function is not None and noise_variance is not None:
+        raise ValueError("give true_function or noise_variance, not both")
+    given = np.nan if noise_variance is None else options.number("noise_variance", noise_variance)
+    n = X.shape[0] if hasattr(X, "shape") else len(X)
+    y = _as_vector("y", y, n)
+    truth = y if true_function is None else _as_vector("true_function(X)", true_function(X), n)
+    values = None if param_range is None else list(param_range)
+    models = (
+        [estimator]
+        if values is None
+        else [clone(estimator).set_params(**{str(param_name): v}) for v in values]
+    )
+    if not models:
+        raise ValueError("param_range is empty")
+    parts = []
+    with progress(verbose, rounds * len(models), "fit") as advance:
+        for model in models:
+            counts, means, variances = _out_of_bag(model, X, y, rounds, seed, advance)
+            if not (judged := counts > 1).any():
+                raise ValueError("no row was left out twice: give more rows, or raise n_rounds")
+            variance, bias = (
+                variances[judged].mean(),
+                mean_squared_error(truth[judged], means[judged]),
+            )
+            noise = given if true_function is None else mean_squared_error(y[judged], truth[judged])
+            bias = bias if noise_variance is None else max(bias - given, 0.0)
+            parts.append(
+                (bias, variance, noise, mean_squared_error(y[judged], means[judged]) + variance)
+            )
+    bias, variance, noise, error = map(float, parts[0]) if values is None else np.array(parts).T
+    return BiasVariance(bias, variance, noise, error, param_name, values)

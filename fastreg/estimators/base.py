@@ -1,0 +1,132 @@
+"""What every estimator shares: frames, fitted attributes and prediction."""
+
+import dataclasses
+from typing import Any, Self
+
+import numpy as np
+from sklearn import exceptions
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from fastreg import feedback
+from fastreg.estimators.encoding import Encoding
+from fastreg.inputs import as_frame, as_numbers, is_lazy, text_columns
+from fastreg.kernels.jit import Array
+from fastreg.results.linear import Fit
+
+
+class ConvergenceWarning(feedback.ConvergenceWarning, exceptions.ConvergenceWarning):
+    """Matched by a filter on either library's class."""
+
+
+feedback.Categories.convergence = ConvergenceWarning
+
+
+def shape_of(values: Any) -> tuple[Any, ...]:
+    return values.shape if hasattr(values, "shape") else as_numbers("X or y", values).shape  # type: ignore[no-any-return]
+
+
+def is_column(y: Any) -> bool:
+    """Whether y, already accepted, is one target given as a column."""
+    return shape_of(y)[1:] == (1,)
+
+
+def warn_if_column(y: Any) -> None:
+    if is_column(y):
+        message = "A column-vector y was passed when a 1d array was expected."
+        feedback.warn(message, exceptions.DataConversionWarning)
+
+
+class Regressor(RegressorMixin, BaseEstimator):
+    """A fit changes the estimator only once it has succeeded, in `_keep`.
+
+    `result_` is the function's record, and `encoding_` the frame's `Encoding` or None.
+    """
+
+    _takes_sparse = True
+    _takes_several_targets = True
+    result_: Any
+    encoding_: Encoding | None
+    fit_intercept: bool
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = self._takes_sparse
+        tags.target_tags.multi_output = self._takes_several_targets
+        return tags
+
+    def _is_penalised(self) -> bool:
+        """A penalised model keeps every level of a category, so that none is favoured."""
+        return True
+
+    @staticmethod
+    def _as_table(X: Any) -> Any:
+        X = X if hasattr(X, "shape") else as_numbers("X", X)
+        if len(X.shape) != 2:
+            raise ValueError(
+                f"X must have 2 dimensions, not {len(X.shape)}. Reshape your data with "
+                "X.reshape(-1, 1) if it is one column, or X.reshape(1, -1) if it is one row."
+            )
+        return X
+
+    def _encode(self, X: Any) -> tuple[Any, Encoding | None]:
+        """Training data as numbers, and the encoding that made it so."""
+        X = self._as_table(X)
+        if type(X) is np.ndarray or is_lazy(X) or (frame := as_frame(X)) is None:
+            return X, None
+        if not (text := text_columns(frame)) or not len(frame):
+            return X, None
+        encoding = Encoding.learn(frame, text, not self._is_penalised(), self.fit_intercept)
+        return encoding.transform(X), encoding
+
+    def _rows(self, X: Any) -> Any:
+        """New data, encoded as in the fit."""
+        if "result_" not in self.__dict__:
+            check_is_fitted(self, "result_")
+        X = self._as_table(X)
+        if self.encoding_ is not None:
+            return self.encoding_.transform(X)
+        named = self.result_.feature_names is not None and hasattr(X, "columns")
+        if X.shape[1] != self.n_features_in_ and not named:
+            raise ValueError(
+                f"X has {X.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        return X
+
+    def _keep(self, result: Any, width: int, encoding: Encoding | None, **attributes: Any) -> Self:
+        """Replace every fitted attribute, in one step."""
+        columns = result.feature_names
+        if encoding is not None:
+            result = dataclasses.replace(result, feature_names=encoding.names)
+            columns, width = encoding.columns, len(encoding.columns)
+        if columns is not None and all(isinstance(name, str) for name in columns):
+            attributes["feature_names_in_"] = np.array(columns, object)
+        settings = {name: value for name, value in self.__dict__.items() if name[-1] != "_"}
+        self.__dict__ = dict(
+            settings, result_=result, encoding_=encoding, n_features_in_=width, **attributes
+        )
+        return self
+
+
+class LinearRegressor(Regressor):
+    """A model that is its `coef_` and `intercept_`."""
+
+    coef_: Array
+    intercept_: Any
+
+    @property
+    def term_names_(self) -> Array:
+        """A readable name for each coefficient."""
+        check_is_fitted(self, "result_")
+        return np.array(self.result_.term_names, object)
+
+    def _keep_fit(self, fit: Fit, encoding: Encoding | None, **attributes: Any) -> Self:
+        attributes = {"coef_": fit.coef, "intercept_": fit.intercept, **attributes}
+        return self._keep(fit, fit.n_features, encoding, **attributes)
+
+    def predict(self, X: Any) -> Any:
+        """Predict new rows. A frame's columns are matched by name; a Dask collection stays lazy."""
+        X = self._rows(X)
+        coef = np.ascontiguousarray(self.coef_, np.float64)
+        return Fit(coef, self.intercept_, self.result_.feature_names).predict(X)

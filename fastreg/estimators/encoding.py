@@ -1,0 +1,104 @@
+"""Categorical and string columns, as indicator columns."""
+
+import functools
+from dataclasses import field
+from typing import Any
+
+import numpy as np
+from sklearn.preprocessing import OneHotEncoder
+
+from fastreg.inputs import as_design, as_frame, require_finite, require_names
+from fastreg.kernels.jit import Array
+from fastreg.options import require_room
+from fastreg.results.base import record
+
+
+def _labels(frame: Any, name: Any) -> Array:
+    """A column's values as one column of text, which is the same from any kind of frame."""
+    column = frame.get_column(name)
+    if (missing := column.is_null()).any():
+        raise ValueError(
+            f"X has a missing value (NaN) at row {missing.arg_true()[0]}, column {name!r}"
+        )
+    return np.array(list(map(str, column.to_list())), object)[:, None]
+
+
+@record
+class Encoding:
+    """`levels` lists each text column's levels. `references` have no indicator for their first."""
+
+    columns: tuple[Any, ...]
+    levels: dict[Any, list[str]] = field(repr=False)
+    references: tuple[Any, ...]
+
+    @classmethod
+    def learn(cls, frame: Any, text: list[Any], drop: bool, has_intercept: bool) -> "Encoding":
+        """With `drop`, leave out a level of each column, unless it must stand for the intercept."""
+        levels = {name: sorted(set(_labels(frame, name)[:, 0])) for name in text}
+        return cls(tuple(frame.columns), levels, tuple(text[not has_intercept :]) if drop else ())
+
+    def _indicated(self, name: Any) -> list[str]:
+        return self.levels[name][name in self.references :]
+
+    @functools.cached_property
+    def widths(self) -> list[int]:
+        """How many columns each of the frame's becomes."""
+        return [len(self._indicated(name)) if name in self.levels else 1 for name in self.columns]
+
+    @functools.cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(
+            label
+            for name in self.columns
+            for label in (
+                [f"{name}_{level}" for level in self._indicated(name)]
+                if name in self.levels
+                else [str(name)]
+            )
+        )
+
+    @functools.cached_property
+    def _encoder(self) -> Any:
+        levels = [np.array(own, object) for own in self.levels.values()]
+        return OneHotEncoder(categories=levels).fit(np.array([[own[0] for own in levels]], object))
+
+    def transform(self, X: Any) -> Array:
+        frame = as_frame(X)
+        if frame is None:
+            raise TypeError(
+                f"X must be a data frame, as in the fit: {next(iter(self.levels))!r} is categorical"
+            )
+        require_names("X", frame.columns, self.columns)
+        require_room(
+            len(frame) * len(self.names), f"{len(self.names):,} indicator and numeric columns"
+        )
+        labels = np.hstack([_labels(frame, name) for name in self.levels])
+        for (name, levels), column in zip(self.levels.items(), labels.T, strict=True):
+            if unseen := set(column).difference(levels):
+                raise ValueError(
+                    f"column {name!r} has the level {min(unseen)!r}, which the fit never saw"
+                )
+        encoded = np.zeros((len(frame), len(self.names)), order="F")
+        starts = dict(zip(self.columns, np.cumsum([0, *self.widths]).tolist(), strict=False))
+        if numeric := [name for name in self.columns if name not in self.levels]:
+            values, names = as_design(X[numeric])
+            require_finite("X", values, names)
+            encoded[:, [starts[name] for name in numeric]] = values
+        # The encoder's columns, as ours; -1 is a reference level.
+        places = np.concatenate(
+            [
+                [-1] * (name in self.references)
+                + [starts[name] + k for k in range(len(self._indicated(name)))]
+                for name in self.levels
+            ]
+        )
+        rows, found = self._encoder.transform(labels).nonzero()
+        kept = places[found] >= 0
+        encoded[rows[kept], places[found][kept]] = 1.0
+        return encoded
+
+    def spread(self, values: Any) -> Any:
+        """An option with a value for each of the frame's columns, as one for each of ours."""
+        if np.ndim(values) == 1 and len(values) == len(self.columns):
+            return np.repeat(values, self.widths)
+        return values

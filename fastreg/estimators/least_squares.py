@@ -1,0 +1,185 @@
+"""LinearRegression and Ridge, in one batch or as a stream."""
+
+import dataclasses
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from fastreg import options
+from fastreg.algebra.factors import as_factored
+from fastreg.algebra.moments import Moments, summarise
+from fastreg.estimators.base import LinearRegressor, Regressor, is_column
+from fastreg.estimators.encoding import Encoding
+from fastreg.inputs import Names, as_data
+from fastreg.kernels.jit import Array
+from fastreg.results.base import public
+from fastreg.results.summary import Summary
+from fastreg.solvers.least_squares import (
+    as_objective,
+    ols_record,
+    ridge_record,
+    solve_ridge,
+    solve_source,
+)
+from fastreg.solvers.sources import Source, as_source
+
+_MOST_KEPT_COLUMNS = 512  # Past this, the moments of a `fit` would bloat the stored model.
+_RESUMABLE_INFLATION = 1e6
+RIDGE_SOLVERS = ("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
+
+
+class SummaryMixin(Regressor):
+    def summary(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        cov_type: str = "classical",
+        level: float = 0.95,
+    ) -> Summary:
+        """Standard errors, tests and intervals, given the data that was fitted.
+
+        `cov_type` is "classical", or "HC0" to "HC3" for errors of unequal variance.
+        """
+        X = self._rows(X)
+        found = self.result_.summary(X, y, sample_weight, cov_type=cov_type, level=level)
+        return dataclasses.replace(found, encoding=self.encoding_)  # type: ignore[no-any-return]
+
+
+class _Streaming(LinearRegressor):
+    """`moments_` holds, as plain values, what `partial_fit` needs of the rows so far."""
+
+    moments_: dict[str, Any] | None
+
+    def _fit_source(self, source: Source, names: Names, encoding: Encoding | None, y: Any) -> Self:
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, encoding = self._encode(X)
+        return self._fit_source(*as_source(X, y, sample_weight, self.fit_intercept), encoding, y)
+
+    def _stored(self, moments: Moments | None) -> dict[str, Any] | None:
+        if moments is None or (moments.p > _MOST_KEPT_COLUMNS and not moments.factored):
+            return None
+        return {**moments._asdict(), "centred": self.fit_intercept}
+
+    def _seen(self, most_inflation: float) -> Moments | None:
+        if self.moments_ is None:
+            return None
+        moments = Moments(*(self.moments_[name] for name in Moments._fields))
+        return moments if moments.factored else as_factored(moments, most_inflation)
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add rows. Any chunking gives the fit to all the rows so far, in constant memory."""
+        centred = options.flag("fit_intercept", self.fit_intercept)
+        if "result_" not in self.__dict__:
+            X, encoding = self._encode(X)
+            data = as_data(X, y, sample_weight)
+            return self._fit_source(
+                summarise(data, centred, factored=True), data.names, encoding, y
+            )
+        seen, names = self._seen(_RESUMABLE_INFLATION), self.result_.feature_names
+        if seen is None or self.moments_ is None or self.moments_["centred"] != centred:
+            raise ValueError(
+                "partial_fit cannot continue this fit exactly: its X was wide or ill-conditioned, or "
+                "fit_intercept has changed. Give every chunk to partial_fit of a new estimator"
+            )
+        data = as_data(self._rows(X), y, sample_weight, allow_zero=True, expected=names)
+        if data.y.shape[1] != seen.k:
+            raise ValueError(f"y has {data.y.shape[1]} targets, but earlier calls had {seen.k}")
+        return self._fit_source(
+            seen.merged(summarise(data, centred, factored=True)), names, self.encoding_, y
+        )
+
+
+@public
+class LinearRegression(_Streaming, SummaryMixin):
+    """Least squares, as `fastreg.ols`. `copy_X`, `tol` and `n_jobs` have no effect."""
+
+    def __init__(
+        self,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        tol: float = 1e-6,
+        n_jobs: int | None = None,
+        positive: bool = False,
+    ) -> None:
+        self.fit_intercept = fit_intercept
+        self.copy_X = copy_X
+        self.tol = tol
+        self.n_jobs = n_jobs
+        self.positive = positive
+
+    def _is_penalised(self) -> bool:
+        return False
+
+    def _fit_source(self, source: Source, names: Names, encoding: Encoding | None, y: Any) -> Self:
+        objective = as_objective(self.fit_intercept, False, self.positive)
+        solution = solve_source(source, objective)
+        fit = ols_record(solution, names, objective)
+        shaped = (
+            {"coef_": fit.coef[None], "intercept_": np.array([fit.intercept])}
+            if is_column(y)
+            else {}
+        )
+        return self._keep_fit(
+            fit, encoding, rank_=fit.rank, moments_=self._stored(solution.moments), **shaped
+        )
+
+    @property
+    def singular_(self) -> Array:
+        """The singular values of the centred X, worked out on request."""
+        check_is_fitted(self, "result_")
+        if (seen := self._seen(1e300)) is None:
+            raise AttributeError(
+                f"singular_ needs X with no more columns than rows, and at most {_MOST_KEPT_COLUMNS}"
+            )
+        return np.linalg.svdvals(seen.lower[: seen.p, : seen.p])
+
+
+@public
+class Ridge(_Streaming):
+    """Ridge regression, as `fastreg.ridge`.
+
+    `copy_X`, `max_iter`, `tol`, `solver` and `random_state` have no effect.
+    """
+
+    def __init__(
+        self,
+        alpha: Any = 1.0,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        max_iter: int | None = None,
+        tol: float = 1e-4,
+        solver: str = "auto",
+        positive: bool = False,
+        random_state: Any = None,
+        standardize: bool = False,
+    ) -> None:
+        self.alpha = alpha
+        self.fit_intercept = fit_intercept
+        self.copy_X = copy_X
+        self.max_iter = max_iter
+        self.tol = tol
+        self.solver = solver
+        self.positive = positive
+        self.random_state = random_state
+        self.standardize = standardize
+
+    def _is_penalised(self) -> bool:
+        return bool(np.any(self.alpha))
+
+    def _fit_source(self, source: Source, names: Names, encoding: Encoding | None, y: Any) -> Self:
+        options.choice("solver", self.solver, RIDGE_SOLVERS)
+        objective = as_objective(self.fit_intercept, self.standardize, self.positive)
+        solution = solve_ridge(source, objective, self.alpha)
+        fit = ridge_record(solution, names)
+        intercept = np.array([fit.intercept]) if is_column(y) else fit.intercept
+        moments = self._stored(solution.moments)
+        return self._keep_fit(
+            fit, encoding, intercept_=intercept, n_iter_=1, solver_="auto", moments_=moments
+        )

@@ -1,0 +1,53 @@
+"""Polynomial regression as an estimator."""
+
+from typing import Any, Self
+
+from fastreg.estimators.base import LinearRegressor
+from fastreg.estimators.least_squares import SummaryMixin
+from fastreg.results.base import public
+from fastreg.solvers.polynomial import polynomial
+
+_SETTINGS = tuple(name for name in polynomial.__kwdefaults__ or () if name != "sample_weight")
+
+
+@public
+class PolynomialRegression(LinearRegressor, SummaryMixin):
+    """As `fastreg.polynomial`. `coef_` is for the raw terms that `term_names_` lists."""
+
+    _takes_sparse = False
+
+    def __init__(
+        self,
+        degree: int = 2,
+        *,
+        interaction_only: bool = False,
+        fit_intercept: bool = True,
+        penalty: str | None = None,
+        alpha: float | None = None,
+        l1_ratio: float = 0.5,
+        standardize: bool = False,
+        tol: float = 1e-4,
+        max_iter: int = 1000,
+    ) -> None:
+        self.degree = degree
+        self.interaction_only = interaction_only
+        self.fit_intercept = fit_intercept
+        self.penalty = penalty
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.standardize = standardize
+        self.tol = tol
+        self.max_iter = max_iter
+
+    def _is_penalised(self) -> bool:
+        return self.penalty is not None and self.alpha != 0
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, encoding = self._encode(X)
+        settings = {name: self.__dict__[name] for name in _SETTINGS}
+        fit = polynomial(X, y, self.degree, sample_weight=sample_weight, **settings)
+        return self._keep_fit(fit, encoding, rank_=fit.rank, n_iter_=fit.n_iter)
+
+    def predict(self, X: Any) -> Any:
+        X = self._rows(X)
+        return self.result_.predict(X)

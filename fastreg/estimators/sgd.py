@@ -1,0 +1,151 @@
+"""Gradient descent as an estimator."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from fastreg import options
+from fastreg.estimators.base import LinearRegressor
+from fastreg.estimators.encoding import Encoding
+from fastreg.inputs import as_data
+from fastreg.kernels.chain import STEPS
+from fastreg.results.base import public
+from fastreg.results.linear import SGDFit
+from fastreg.solvers.sgd import as_settings, sgd, sgd_step
+
+_SETTINGS = tuple(as_settings.__kwdefaults__ or ())
+
+
+@public
+class SGDRegressor(LinearRegressor):
+    """As `fastreg.sgd`, at one `eta0` and `alpha`.
+
+    `history_` has the losses of each epoch. After early stopping the model holds the weights of
+    the best epoch, whose index in the history is `best_epoch_`.
+    """
+
+    def __init__(
+        self,
+        loss: str = "squared_error",
+        *,
+        penalty: str | None = "l2",
+        alpha: float = 1e-4,
+        l1_ratio: float = 0.15,
+        fit_intercept: bool = True,
+        max_iter: int = 1000,
+        tol: float | None = 1e-3,
+        shuffle: bool = True,
+        verbose: int = 0,
+        epsilon: float = 0.1,
+        random_state: Any = None,
+        learning_rate: Any = "invscaling",
+        eta0: float | str = "auto",
+        power_t: float = 0.25,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 5,
+        warm_start: bool = False,
+        average: bool | int = False,
+        batch_size: int | str = 1,
+        t0: float = 5.0,
+        t1: float = 50.0,
+        replace: bool = False,
+        keep_coefs: bool = False,
+    ) -> None:
+        self.loss = loss
+        self.penalty = penalty
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.fit_intercept = fit_intercept
+        self.max_iter = max_iter
+        self.tol = tol
+        self.shuffle = shuffle
+        self.verbose = verbose
+        self.epsilon = epsilon
+        self.random_state = random_state
+        self.learning_rate = learning_rate
+        self.eta0 = eta0
+        self.power_t = power_t
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.warm_start = warm_start
+        self.average = average
+        self.batch_size = batch_size
+        self.t0 = t0
+        self.t1 = t1
+        self.replace = replace
+        self.keep_coefs = keep_coefs
+
+    def _is_penalised(self) -> bool:
+        return bool(self.penalty and self.alpha)
+
+    def _settings(self) -> dict[str, Any]:
+        if hasattr(self.eta0, "__len__") > isinstance(self.eta0, str) or hasattr(
+            self.alpha, "__len__"
+        ):
+            raise TypeError("eta0 and alpha must be single values here: fastreg.sgd searches lists")
+        own = self.__dict__
+        return {name: own[name] for name in _SETTINGS}
+
+    def _keep_descent(self, fit: SGDFit, encoding: Encoding | None) -> Self:
+        return self._keep_fit(
+            fit,
+            encoding,
+            intercept_=np.array(fit.intercept, ndmin=1),
+            n_iter_=fit.n_iter,
+            t_=fit.state["states"].item(0, STEPS) + 1,
+            history_=fit.history,
+            best_epoch_=fit.best_epoch,
+        )
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        coef_init: Any = None,
+        intercept_init: Any = None,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Fit. Given `X_val` and `y_val`, stop early on them."""
+        X, encoding = self._encode(X)
+        if options.flag("warm_start", self.warm_start) and "coef_" in self.__dict__:
+            coef_init = self.coef_ if coef_init is None else coef_init
+            intercept_init = self.intercept_ if intercept_init is None else intercept_init
+        fit = sgd(
+            X,
+            y,
+            sample_weight=sample_weight,
+            random_state=self.random_state,
+            early_stopping=self.early_stopping,
+            validation_fraction=self.validation_fraction,
+            X_val=X_val if encoding is None or X_val is None else encoding.transform(X_val),
+            y_val=y_val,
+            sample_weight_val=sample_weight_val,
+            coef_init=coef_init,
+            intercept_init=intercept_init,
+            keep_coefs=self.keep_coefs,
+            verbose=bool(self.verbose),
+            **self._settings(),
+        )
+        return self._keep_descent(fit, encoding)
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Run one epoch on these rows, carrying on from the last call to `fit` or `partial_fit`."""
+        if self.early_stopping:
+            raise ValueError("early_stopping should be False with partial_fit")
+        settings, previous = as_settings(**self._settings()), self.__dict__.get("result_")
+        if previous is None:
+            X, encoding = self._encode(X)
+            data = as_data(X, y, sample_weight)
+        else:
+            X, encoding, names = self._rows(X), self.encoding_, previous.feature_names
+            data = as_data(X, y, sample_weight, allow_zero=True, expected=names)
+            if len(data.weights) and not data.weights.any():
+                data.require_finite()
+                return self
+        return self._keep_descent(sgd_step(data, previous, settings, self.random_state), encoding)
