@@ -10,11 +10,12 @@ from fastreg.inputs import Data, as_scipy
 from fastreg.kernels import chain as c
 from fastreg.kernels import sgd as kernels
 from fastreg.kernels import threads
+from fastreg.kernels.batches import run_large_batches
 from fastreg.kernels.chain import Rules
+from fastreg.kernels.epochs import IN_ORDER, REPLACED, Lap, draw_order
 from fastreg.kernels.jit import Array
-from fastreg.kernels.sgd import IN_ORDER, Lap
 from fastreg.kernels.simd import LANES
-from fastreg.kernels.storage import Compressed
+from fastreg.kernels.storage import Compressed, aligned_zeros
 from fastreg.options import require_room
 
 _LARGE_BATCH = 2**15  # Entries in a batch that is summed in shares.
@@ -98,7 +99,9 @@ class Chains:
         states[:] = _FIRST_STATE
         states[:, : c.INTERCEPT] = settings if k == 1 else np.repeat(settings, k, axis=0)
         shifts = rules.automatic and rules.fit_intercept and type(data.X) is Compressed
-        self = cls(data, plan, np.zeros(shape), states, _far_levels(data.X) if shifts else None)
+        self = cls(
+            data, plan, aligned_zeros(shape), states, _far_levels(data.X) if shifts else None
+        )
         if start is not None:
             start = np.tile(start, (len(settings), 1))
             start[:, p] *= rules.fit_intercept
@@ -123,7 +126,9 @@ class Chains:
             )
         if plan.rules.automatic != (vectors.shape[1] == c.VECTORS):
             raise ValueError("eta0 cannot change to or from 'auto' within a stream: call fit")
-        padded = np.zeros((*vectors.shape[:2], p + -p % LANES))  # LANES varies with the processor.
+        padded = aligned_zeros(
+            (*vectors.shape[:2], p + -p % LANES)
+        )  # LANES varies with the processor.
         padded[:, :, :p] = vectors
         if settings[0] != stored["setting"]:
             states[:, : c.INTERCEPT] = settings[0]
@@ -158,7 +163,7 @@ class Chains:
         X, rules, sampling = self._shifted.X, self._rules, self._plan.sampling
         length = len(pool) or len(self._data.y)
         # A full batch has no noise to smooth, and no use for a shuffle.
-        self._is_exact = not rules.batch and sampling != kernels.REPLACED
+        self._is_exact = not rules.batch and sampling != REPLACED
         if not rules.batch or rules.batch > length:
             self._rules = rules._replace(batch=length)
         if self._is_exact or length == 1:
@@ -170,7 +175,7 @@ class Chains:
         if sampling != IN_ORDER:
             self._orders = np.empty((1 if one_epoch else 2, length), np.uint32)
             for span in threads.spans(length, 100):
-                kernels.draw_order(
+                draw_order(
                     pool, self._orders[0], self._lap._replace(start=span.start, stop=span.stop)
                 )
 
@@ -190,10 +195,10 @@ class Chains:
         shares = threads.task_count(
             work, int(rules.batch * self._row_size / self._vectors.shape[2]) // 4
         )
-        parts = np.empty((shares, self._vectors.shape[2] + 16))
+        parts = aligned_zeros((shares, self._vectors.shape[2] + 16))
         for i in np.flatnonzero(self.states[:, c.STATUS] == c.RUNNING):
             data = X, y[:, i % self.n_targets :], weights
-            kernels.run_large_batches.sized(work)(
+            run_large_batches.sized(work)(
                 *data, order, rates, lap, rules, self._vectors[i], self.states[i], parts
             )
         return 1
@@ -208,7 +213,7 @@ class Chains:
         if epoch:
             lap = lap._replace(epoch=epoch, learning=False)
             if self._has_large_batches() and lap.sampling != IN_ORDER:
-                kernels.draw_order(self._pool, self._orders[0], lap)
+                draw_order(self._pool, self._orders[0], lap)
         # A schedule's rates are held for a call, so it gets shorter ones.
         work = max(batch * self._row_work * len(self.states), 3e4 if self._plan.schedule else 0)
         spans = threads.spans(-(-lap.length // batch), work)

@@ -56,16 +56,20 @@ def correlate(X: Design, vectors: Array, origin: Array | None = None) -> Array:
     """vectors·X, for dense or CSC X. See `correlate_dense` for `origin`."""
     n, p = shape_of(X)
     if type(X) is Compressed:
-        across = np.zeros((n, -(-len(vectors) // LANES) * LANES if len(vectors) > 1 else 1))
+        across = np.zeros(
+            (n, len(vectors) + -len(vectors) % (2 * LANES) if len(vectors) > 1 else 1)
+        )
         across[:, : len(vectors)] = vectors.T
         sums, work = np.empty((len(vectors), p)), len(X.values) * SPARSE_READ
         kernels.correlate_sparse.sized(work)(X, across, sums, threads.task_count(work, p))
         return sums
-    work = n * p * (READ + len(vectors))
-    n_parts = threads.task_count(work, min(n // 1024, 16 * kernels.STRIP // p))
-    parts = np.zeros((n_parts, len(vectors) + (origin is not None), p))
-    shift = np.empty(0) if origin is None else origin
-    kernels.correlate_dense.sized(work)(X, shift, np.ascontiguousarray(vectors), parts)
+    count = len(vectors)
+    work = n * p * (READ + count)
+    n_parts = threads.task_count(work, min(n // 256, 16 * kernels.STRIP // p))
+    padded, parts = np.zeros((count + 2, n)), np.zeros((n_parts, count + 2, p))
+    padded[:count] = vectors
+    kernels.correlate_dense.sized(work)(X, np.empty(0) if origin is None else origin, padded, parts)
+    parts = parts[:, : count + (origin is not None)]
     return parts.sum(axis=0) if n_parts > 1 else parts[0]  # type: ignore[no-any-return]
 
 

@@ -32,7 +32,8 @@ from fastreg.kernels.working_set import (
 )
 
 _BATCH = 8  # Alphas certified in one pass.
-_SCOUT_FRACTION = 24
+_LEAST_GROWTH = 96
+_SCOUT_FRACTION = 16
 
 
 class Penalty(NamedTuple):
@@ -91,19 +92,29 @@ def geometries(
 def _scout(data: Data, penalty: Penalty, alpha: float) -> Array:
     """Guess the support from a fit to evenly spaced rows. A wrong guess costs only another pass."""
     X, y, weights, _ = data
-    step = slice(None, None, _SCOUT_FRACTION)
+    (n, p), step = data.shape, slice(None, None, _SCOUT_FRACTION)
     if type(X) is Terms or (len(weights) and not weights[step].any()):
-        return np.arange(data.shape[1])
+        return np.arange(p)
     try:
-        sample = DenseColumns(Data(X[step], y[step], weights[step].copy(), None), penalty.centred)
+        moments = summarise(Data(X[step], y[step], weights[step].copy(), None), penalty.centred)
     except ValueError:
         data.refuse_values()
-    descent = Descent(sample, penalty._replace(tol=1e-4, max_iter=100))
-    solved = descent.path(np.array([alpha]))
-    support = solved.columns[solved.coefs[0] != 0]
-    scores = descent.scores(sample.gradients(solved.coefs), outside=False)[0]
-    likely = np.argsort(-scores)[: len(support) * 5 // 4 + 8]
-    return np.union1d(support, likely)
+    sample = GramRows(moments)
+    coef = (
+        Descent(sample, penalty._replace(tol=1e-4, max_iter=100)).path(np.array([alpha])).dense(p)
+    )
+    rss = (
+        sample.y_square - (coef * (sample.cross + sample.gradients(coef[:, sample.working]))).sum()
+    )
+    noise = math.sqrt(max(rss, 0.0) / moments.count)
+    spread = 1.0 if penalty.standardize else math.sqrt(np.median(sample.squares) / sample.weight)
+    if alpha * penalty.l1_ratio < 2.5 * spread * noise * math.sqrt(
+        moments.count / sample.weight / n
+    ):
+        return np.arange(p)  # Noise alone will bring many columns in.
+    # The sample's own noise brings in more than the full data will, but with small coefficients.
+    sizes = np.abs(coef[0]) * np.sqrt(sample.squares)
+    return np.sort(np.argsort(-sizes)[: np.count_nonzero(sizes > noise) + 6])
 
 
 class Descent:
@@ -160,7 +171,7 @@ class Descent:
         if self._set is None or use_gram != (type(self._set) is GramSet):
             if use_gram:
                 self._members = grown(self._members, (2, size))
-                self._factor = grown(self._factor, (size, size))
+                self._factor = grown(self._factor, (size, size), len(geometry.means))
                 gradient = self._table[CROSS].copy()
                 self._set = GramSet(
                     geometry.gram(), gradient, self._factor, self._members, self._ledger
@@ -206,7 +217,7 @@ class Descent:
             if not on_gram and sweeps >= problem.max_sweeps:
                 self._column_work = 1e300  # Sweeps are not getting there, so Newton steps must.
 
-    def scores(self, gradients: Array, outside: bool = True) -> Array:
+    def _scores(self, gradients: Array, outside: bool = True) -> Array:
         """The l1 strength at which each column would enter, overwriting rows of gradients."""
         rules, working = self._rules, self._geometry.working
         if self._penalty.bounds:
@@ -230,7 +241,7 @@ class Descent:
             self._descend(1e100, 1e-9 * geometry.y_square)
             gradient = geometry.gradients(self._table[COEF:CROSS, :size].copy())
             self._gradient = gradient[0].copy()
-        largest = self.scores(gradient, outside=False).max() / geometry.weight
+        largest = self._scores(gradient, outside=False).max() / geometry.weight
         return float(largest / self._penalty.l1_ratio)
 
     def _grow(self, scores: Array, threshold: float, most: int) -> None:
@@ -248,14 +259,17 @@ class Descent:
         l1 = alphas * (geometry.weight * penalty.l1_ratio)
         coefs = np.zeros((count, self._table.shape[1]))
         gaps, sweeps = np.empty(count), np.zeros(count, np.int64)
-        done, retrying = 0, False
+        # A set that was chosen for this alpha gets its chance before it grows.
+        done, retrying = 0, count == 1 and len(geometry.at_hand()) > 0
         while done < count:
             screening = len(geometry.working) < p
             batch = range(done, min(done + _BATCH, count) if screening else count)
             if screening and not retrying:
                 support = np.count_nonzero(self._table[COEF])
-                scores = self.scores(self._gradient[None].copy())[0]
-                self._grow(scores, l1[batch[-1]] * THRESH, max(MINGROW, int(support * GROW)))
+                scores = self._scores(self._gradient[None].copy())[0]
+                self._grow(
+                    scores, l1[batch[-1]], max(_LEAST_GROWTH // len(batch), 32, support // 2)
+                )
             size = len(geometry.working)
             coefs = grown(coefs, (count, size))
             terms = np.empty((len(batch), 5))
@@ -269,7 +283,7 @@ class Descent:
             if size < p:
                 gradients = geometry.gradients(coefs[done : batch.stop, :size].copy())
                 self._gradient = gradients[-1].copy()
-                scores = self.scores(gradients) / np.maximum(l1[done : batch.stop, None], 1e-150)
+                scores = self._scores(gradients) / np.maximum(l1[done : batch.stop, None], 1e-150)
                 worst = scores.max(axis=1)
                 scale = np.minimum(scale, 1 / np.maximum(worst, 1.0))
             gaps[done : batch.stop] = a * (1 - scale) ** 2 + b - c * scale
@@ -281,7 +295,9 @@ class Descent:
                 self._table[COEF, :size], self._set = coefs[done + settled, :size], None
                 support = np.count_nonzero(self._table[COEF])
                 self._grow(
-                    scores[settled:].max(axis=0), RETRY, max(2 * MINGROW, size // 2, 2 * support)
+                    scores[settled:].max(axis=0),
+                    0.99,
+                    max(_LEAST_GROWTH, size // 4, support * 2 // 3),
                 )
             done += settled
         working = geometry.working
@@ -290,6 +306,3 @@ class Descent:
         intercepts = geometry.y_mean - (coefs * means).sum(axis=1)
         gaps = gaps.clip(0.0) / geometry.weight
         return Solved(working, coefs, intercepts, gaps, sweeps, allowed / geometry.weight)
-
-
-THRESH, MINGROW, GROW, RETRY = 1.0, 48, 0.7, 0.92

@@ -14,18 +14,20 @@ from fastreg.kernels import columns as kernels
 from fastreg.kernels import threads
 from fastreg.kernels.descent import DenseSet, SparseSet
 from fastreg.kernels.jit import Array
-from fastreg.kernels.storage import EVERY
+from fastreg.kernels.storage import EVERY, aligned_zeros
 
 _MOST_SPARSE_GRAM = 4000
 _WHOLE_SET = 400
 
 
-def grown(array: Array, shape: tuple[int, ...]) -> Array:
+def grown(array: Array, shape: tuple[int, ...], most: int = 2**62) -> Array:
     """The array if it is at least this big, and otherwise a zero-padded copy with room to spare."""
     if all(have >= need for have, need in zip(array.shape, shape, strict=True)):
         return array
     sides = zip(array.shape, shape, strict=True)
-    bigger = np.zeros([have if have >= need else 2 * need | 8 for have, need in sides], array.dtype)
+    # Sides are odd multiples of a cache line, so rows stay aligned and share no cache sets.
+    sizes = [have if have >= need else min(3 * need, most + 11) & -8 | 8 for have, need in sides]
+    bigger = aligned_zeros(sizes, array.dtype)
     bigger[tuple(map(slice, array.shape))] = array
     return bigger
 
@@ -139,7 +141,7 @@ class _Residuals(Geometry):
     def gram(self) -> Array:
         size = len(self.working)
         if self._in_gram < size:
-            self._gram = grown(self._gram, (size, size))
+            self._gram = grown(self._gram, (size, size), len(self.means))
             self._extend_gram(self._in_gram, size)
             self._in_gram = size
         return self._gram
@@ -178,7 +180,7 @@ class DenseColumns(_Residuals):
     def admit(self, columns: Array) -> None:
         first, n = len(self.working), len(self._y)
         super().admit(columns)
-        self._copies = grown(self._copies, (len(self.working) + 4, n))
+        self._copies = grown(self._copies, (len(self.working) + 4, n), len(self.means))
         centres = np.ascontiguousarray(self._centres[:, columns])
         copy = kernels.copy_centred.sized(40 * n * len(columns))
         copy(self._X, columns, centres, self._roots, self._copies[first:])

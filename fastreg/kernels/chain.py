@@ -9,7 +9,7 @@ import math
 from typing import NamedTuple
 
 from fastreg.kernels.jit import Array, helper, inline
-from fastreg.kernels.simd import LANES, add_scaled, dot, fma, if_less, load, store
+from fastreg.kernels.simd import LANES, add_scaled, dot, fma, if_less, load, splat, sqrt, store
 
 (
     COEF,
@@ -106,23 +106,29 @@ def loss_and_slope(rules: Rules, error: float) -> tuple[float, float]:
     return excess * excess, math.copysign(2 * excess, error)
 
 
-@inline
-def step_size(rules: Rules, state: Array, p: int, given: float) -> float:
-    steps: float = state[STEPS]
-    rate: float = state[RATE]
+@helper
+def step_sizes(rules: Rules, state: Array, p: int, given: Array, out: Array, count: int) -> None:
+    """The schedule's next `count` rates. `out` has room for whole vectors."""
+    rate, pace, first = state[RATE], 1.0, state[STEPS]
     if rules.automatic:
         # Standardised rows have a squared norm of about p, which sets both rate and time scale.
-        rate *= state[BOOST] * rules.batch / (p + 1)
-        steps *= 0.25 / (p + 1)
-    if rules.schedule == INVSCALING:
-        if rules.power_t == 0.25:
-            return rate / math.sqrt(math.sqrt(steps + 1.0))
-        return rate / math.pow(steps + 1.0, rules.power_t)
-    if rules.schedule == OPTIMAL:
-        return 1.0 / (1.0 / rate + state[DECAY] * steps)  # type: ignore[no-any-return]
-    if rules.schedule == ANNEALING:
-        return rules.t0 / (steps + rules.t1)
-    return given if rules.schedule == GIVEN else rate
+        rate, pace = rate * state[BOOST] * rules.batch / (p + 1), 0.25 / (p + 1)
+    for k in range(count):
+        out[k] = given[k] if rules.schedule == GIVEN else (first + k) * pace
+    if rules.schedule == INVSCALING and rules.power_t != 0.25:
+        for k in range(count):
+            out[k] = rate / math.pow(out[k] + 1.0, rules.power_t)
+        return
+    for k in range(0, 0 if rules.schedule == GIVEN else count, LANES):
+        steps = load(out, k)
+        if rules.schedule == INVSCALING:
+            store(out, k, rate / sqrt(sqrt(steps + 1.0)))
+        elif rules.schedule == OPTIMAL:
+            store(out, k, 1.0 / (1.0 / rate + state[DECAY] * steps))
+        elif rules.schedule == ANNEALING:
+            store(out, k, rules.t0 / (steps + rules.t1))
+        else:
+            store(out, k, splat(rate))
 
 
 @inline
@@ -134,12 +140,12 @@ def truncated(w: float, owed: float, paid: float) -> float:
 
 
 @helper
-def fold_scale(vectors: Array, state: Array) -> None:
+def fold_scale(vectors: Array, state: Array, scale: float) -> None:
     """Multiply the scale into the coefficients, before it gets small enough to cost digits."""
     add_scaled(vectors[SUMMED], state[SCALE_SUM], vectors[COEF], vectors.shape[1])
     for j in range(vectors.shape[1]):
-        vectors[COEF, j] *= state[SCALE]
-    state[SCALE], state[SCALE_SUM] = 1.0, 0.0
+        vectors[COEF, j] *= scale
+    state[SCALE_SUM] = 0.0
 
 
 @helper
@@ -175,7 +181,7 @@ def settle(rules: Rules, vectors: Array, state: Array) -> None:
     state[TRAVEL] += state[BANKED] / state[BOOST]
     state[DRIFT] = state[BANKED] = 0.0
     state[SETTLED_AT] = state[STEPS]
-    state[NEXT_SETTLE] = state[ROWS] + min(state[ROWS], max(16, width >> 4))
+    state[NEXT_SETTLE] = state[ROWS] + min(state[ROWS], max(16, min(64, 2 * width), width >> 4))
 
 
 @helper

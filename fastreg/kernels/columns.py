@@ -4,16 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.kernels.jit import Array, Borrowed, allocating, kernel, prange, serial
+from fastreg.kernels.jit import Array, Borrowed, allocating, helper, kernel, prange, serial
 from fastreg.kernels.products import NOTHING_AHEAD, PANEL, add_products
 from fastreg.kernels.simd import (
     LANES,
     add_scaled,
-    copy,
-    fill,
+    address_of,
     fma,
     load,
-    padded,
+    prefetch,
     splat,
     store,
     total,
@@ -23,59 +22,100 @@ from fastreg.kernels.storage import (
     Compressed,
     Design,
     fill_block,
-    fill_dense,
     new_block,
     share,
 )
 
-STRIP = 192  # Columns a task.
+STRIP = 1024  # Columns a task.
 
 
-@allocating
-def _correlate_task(
-    X: Array, origin: Array, vectors: Array, span: tuple[int, int], sums: Array, first: int
-) -> None:
-    width, n_vectors = min(STRIP, X.shape[1] - first), len(vectors)
-    strip, every = X[:, first : first + width], np.empty(0, np.int64)
-    block, against = new_block(width, BLOCK), new_block(n_vectors, BLOCK)
-    products = np.zeros((len(against), len(block)))
-    for start in range(span[0], span[1], BLOCK):
-        count = min(BLOCK, span[1] - start)
-        fill_dense(strip, every, start, count, block)
-        for t in range(n_vectors):
-            copy(against[t], vectors[t, start:], count)
-            fill(against[t, count:], 0.0, padded(count) - count)
-        for j in range(width if len(origin) else 0):
-            even = splat(0.0)
-            for i in range(0, count, LANES):
-                shifted = load(block, (j, i)) - origin[first + j]
-                store(block, (j, i), shifted)
-                even = fma(shifted * shifted, load(against, (0, i)), even)
-            sums[n_vectors, first + j] += total(even)
-        add_products(against, block, products, (0, n_vectors, width, count), False, NOTHING_AHEAD)
-    for t in range(n_vectors):
-        for j in range(width):
-            sums[t, first + j] += products[t, j]
+@helper
+def _down_columns(X: Array, origin: Array, vectors: Array, span: Any, sums: Array) -> None:
+    """`correlate_dense` for X with adjacent rows, over whole vectors of them."""
+    columns, (start, stop) = X.T, span
+    if len(origin) == 0:
+        for top in range(start, stop, 1024):
+            extent = 0, len(vectors) - 2, X.shape[1], min(1024, stop - top)
+            add_products(vectors[:, top:], columns[:, top:], sums, extent, False, NOTHING_AHEAD)
+        return
+    for j in range(X.shape[1]):
+        first = cross = second = splat(0.0)
+        for i in range(start, stop, LANES):
+            x = load(columns, (j, i)) - origin[j]
+            weighted = x * load(vectors, (0, i))
+            first, second = first + weighted, fma(weighted, x, second)
+            cross = fma(x, load(vectors, (1, i)), cross)
+        sums[0, j], sums[1, j], sums[2, j] = total(first), total(cross), total(second)
+
+
+@helper
+def _along_rows(X: Array, origin: Array, vectors: Array, span: Any, sums: Array) -> None:
+    """`correlate_dense` for X with adjacent columns, eight rows at a time."""
+    count, width = len(vectors) - 2, X.shape[1]
+    for i in range(span[0], span[1], 8):
+        for j in range(0, width if len(origin) else 0, LANES):
+            first, cross, second = load(sums, (0, j)), load(sums, (1, j)), load(sums, (2, j))
+            for k in range(8):
+                x = load(X, (i + k, j)) - load(origin, j)
+                weighted = x * vectors[0, np.uint64(i + k)]
+                first, second = first + weighted, fma(weighted, x, second)
+                cross = fma(x, vectors[1, np.uint64(i + k)], cross)
+            store(sums, (0, j), first)
+            store(sums, (1, j), cross)
+            store(sums, (2, j), second)
+        # Pieces of the rows stay in cache for every vector, while the next rows are fetched.
+        for left in range(0, 0 if len(origin) else width, 256):
+            for t in range(count):
+                v = vectors[t, i:]
+                a, b, c, d, e, f, g, h = v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7]
+                for j in range(left, min(left + 256, width), LANES):
+                    prefetch(address_of(X, (i + 8 + t, j)))
+                    low = fma(a, load(X, (i, j)), fma(b, load(X, (i + 1, j)), load(sums, (t, j))))
+                    low = fma(c, load(X, (i + 2, j)), fma(d, load(X, (i + 3, j)), low))
+                    high = fma(e, load(X, (i + 4, j)), f * load(X, (i + 5, j)))
+                    high = fma(g, load(X, (i + 6, j)), fma(h, load(X, (i + 7, j)), high))
+                    store(sums, (t, j), low + high)
+
+
+@helper
+def _correlate(X: Array, origin: Array, vectors: Array, span: Any, sums: Array) -> None:
+    start, stop = span
+    fast_rows, fast_columns = start + ((stop - start) & -8), X.shape[1] & -8
+    if X.strides[0] == X.itemsize:
+        _down_columns(X[:, :fast_columns], origin, vectors, (start, fast_rows), sums)
+    elif X.strides[1] == X.itemsize:
+        _along_rows(X[:, :fast_columns], origin, vectors, (start, fast_rows), sums)
+    else:
+        fast_rows = start
+    for i in range(start if fast_columns < X.shape[1] else fast_rows, stop):
+        for j in range(fast_columns if i < fast_rows else 0, X.shape[1]):
+            x = X[i, j] - origin[j] if len(origin) else np.float64(X[i, j])
+            for t in range(len(vectors) - 2):
+                sums[t, j] += x * vectors[t, i]
+            if len(origin):
+                sums[2, j] += x * x * vectors[0, i]
 
 
 @kernel
 def correlate_dense(X: Borrowed, origin: Array, vectors: Array, parts: Array) -> None:
-    """Add vectors·X to each of `parts`, from an equal share of the rows.
+    """Fill each of the zeroed `parts` with vectors·X, from an equal share of the rows.
 
-    Given an `origin`, subtract it from X first, and add vectors[0]·X² in one more row.
+    Both have two spare rows of zeros. Given an `origin`, subtract it from X first; then there are
+    two vectors, and a third row gets vectors[0]·X².
     """
     strips = (X.shape[1] + STRIP - 1) // STRIP
     for task in prange(len(parts) * strips):
         part, strip = divmod(np.int64(task), strips)
+        first, last = strip * STRIP, (strip + 1) * STRIP
         span = share(len(X), part, len(parts))
-        _correlate_task(X, origin, vectors, span, parts[part], strip * STRIP)
+        _correlate(X[:, first:last], origin[first:last], vectors, span, parts[part, :, first:last])
 
 
 @allocating
 def _correlate_sparse_task(
     X: Compressed, vectors: Array, span: tuple[int, int], sums: Array
 ) -> None:
-    lanes = np.empty(LANES)
+    lanes = np.empty(2 * LANES)
     for j in range(span[0], span[1]):
         values = X.values[X.starts[j] : X.starts[j + 1]]
         rows = X.indices[X.starts[j] : X.starts[j + 1]]
@@ -85,12 +125,14 @@ def _correlate_sparse_task(
                 result = fma(values[k], vectors[rows[k], 0], result)
             sums[0, j] = result
             continue
-        for first in range(0, len(sums), LANES):
-            partial = splat(0.0)
+        for first in range(0, len(sums), 2 * LANES):
+            low = high = splat(0.0)
             for k in range(len(rows)):
-                partial = fma(values[k], load(vectors, (rows[k], first)), partial)
-            store(lanes, 0, partial)
-            for t in range(first, min(first + LANES, len(sums))):
+                low = fma(values[k], load(vectors, (rows[k], first)), low)
+                high = fma(values[k], load(vectors, (rows[k], first + LANES)), high)
+            store(lanes, 0, low)
+            store(lanes, LANES, high)
+            for t in range(first, min(first + 2 * LANES, len(sums))):
                 sums[t, j] = lanes[t - first]
 
 

@@ -8,8 +8,10 @@ The factor is of a matrix no smaller than the Hessian, so a step never raises th
 import math
 from typing import Any
 
+import numpy as np
+
 from fastreg.kernels.jit import Array, helper, inline
-from fastreg.kernels.simd import copy, fill
+from fastreg.kernels.simd import copy, fill, fma
 from fastreg.kernels.triangular import complete_row, solve_both
 from fastreg.kernels.working_set import (
     COEF,
@@ -46,7 +48,7 @@ def _is_stale(S: Any, problem: Problem) -> bool:
 @helper
 def can_afford_newton(S: Any, table: Array, problem: Problem, banked: int) -> bool:
     """Bank the cost of a sweep, and say whether a Newton step is now affordable."""
-    S.ledger[CREDIT] += 2 * banked
+    S.ledger[CREDIT] += 6 * banked
     free = changes = 0
     stale = _is_stale(S, problem)
     for j in range(problem.size):
@@ -57,22 +59,39 @@ def can_afford_newton(S: Any, table: Array, problem: Problem, banked: int) -> bo
     return free > 0 and cost <= max(S.ledger[CREDIT], 0.0) + _ALWAYS  # type: ignore[no-any-return]
 
 
+@inline
+def _rotate(factor: Array, i: int, column: int, turn: tuple[float, float], carried: float) -> float:
+    """Move an entry of row i + 1 up and left through a rotation, and return the new carry."""
+    entry = factor[np.uint64(i + 1), np.uint64(column + 1)]
+    factor[np.uint64(i), np.uint64(column)] = fma(turn[0], carried, turn[1] * entry)
+    return fma(-turn[1], carried, turn[0] * entry)  # type: ignore[no-any-return]
+
+
 @helper
 def _drop(S: Any, row: int, count: int, cosines: Array, sines: Array) -> None:
     """Delete a row of the factor, and rotate those below back to triangular form."""
     factor = S.factor
     S.members[PRESENT, S.members[ORDER, row]] = 0
-    for i in range(row, count - 1):
-        old, new = factor[i + 1], factor[i]
-        copy(new, old, row)
-        carried = old[row]
-        for k in range(i - row):
-            entry = old[row + k + 1]
-            new[row + k] = cosines[k] * carried + sines[k] * entry
-            carried = cosines[k] * entry - sines[k] * carried
-        new[i] = length = math.sqrt(carried * carried + old[i + 1] * old[i + 1])
-        cosines[i - row], sines[i - row] = carried / length, old[i + 1] / length
-        S.members[ORDER, i] = S.members[ORDER, i + 1]
+    for top in range(row, count - 1, 3):
+        # Each row is one long chain of dependent rotations, so three go through together.
+        shared = top if top + 3 < count else row
+        a = b = c = factor[top + 1, row]
+        if shared > row:
+            b, c = factor[top + 2, row], factor[top + 3, row]
+        for k in range(row, shared):
+            turn = cosines[np.uint64(k)], sines[np.uint64(k)]
+            a = _rotate(factor, top, k, turn, a)
+            b = _rotate(factor, top + 1, k, turn, b)
+            c = _rotate(factor, top + 2, k, turn, c)
+        for i in range(top, min(top + 3, count - 1)):
+            carried = (a, b, c)[i - top] if shared > row else factor[i + 1, row]
+            copy(factor[i], factor[i + 1], row)
+            for k in range(shared, i):
+                carried = _rotate(factor, i, k, (cosines[k], sines[k]), carried)
+            last = factor[i + 1, i + 1]
+            factor[i, i] = length = math.sqrt(carried * carried + last * last)
+            cosines[i], sines[i] = carried / length, last / length
+            S.members[ORDER, i] = S.members[ORDER, i + 1]
 
 
 @helper
@@ -106,7 +125,7 @@ def propose_newton(S: Any, table: Array, problem: Problem) -> int:
         for row in range(count - 1, -1, -1):
             if not _is_free(table, order[row], w[order[row]]):
                 _drop(S, row, count, step, table[HISTORY])
-                cost += (count - row) * (row + 6 * (count - row))
+                cost += (count - row) * (row + 3 * (count - row))
                 count -= 1
         for j in range(problem.size if first else 0):
             if _is_free(table, j, w[j]) and S.matrix[j, j] > 0.0:

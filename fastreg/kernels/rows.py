@@ -15,11 +15,8 @@ from fastreg.kernels.chain import (
     DRIFT,
     FIRST,
     GAIN,
-    L1_OWED,
     MASS,
     PAID,
-    SCALE,
-    SCALE_SUM,
     SQUARES,
     SUM,
     SUMMED,
@@ -85,8 +82,10 @@ def fetch(X: Design, i: int, later: int) -> None:
     """Start loading row i, and whatever will be needed to find row `later`."""
     start, p = address_of(X, (i, 0)), X.shape[1]
     if X.strides[1] == X.itemsize:
-        for line in range(start & -64, start + min(p * X.itemsize, 4096), 64):
-            prefetch(line)
+        length = min(p * X.itemsize, 4096)
+        for offset in range(0, length, 64):
+            prefetch(start + offset)
+        prefetch(start + length - 1)
     else:
         for j in range(p):
             prefetch(start + j * X.strides[1])
@@ -105,13 +104,9 @@ def _fetch_sparse(X: Compressed, i: int, later: int) -> None:
 @by_storage
 def plain_dot(R: Array, r: int, vectors: Array) -> Any:
     """The row times COEF."""
-    width = R.shape[1]
-    even, odd = load(R, (r, 0)) * load(vectors, (COEF, 0)), splat(0.0)
-    for j in range(LANES, width - LANES, 2 * LANES):
-        odd = fma(load(R, (r, j)), load(vectors, (COEF, j)), odd)
-        even = fma(load(R, (r, j + LANES)), load(vectors, (COEF, j + LANES)), even)
-    if not width & LANES:
-        odd = fma(load(R, (r, width - LANES)), load(vectors, (COEF, width - LANES)), odd)
+    even = odd = splat(0.0)
+    for j in range(0, R.shape[1], LANES):
+        even, odd = odd, fma(load(vectors, (COEF, j)), load(R, (r, j)), even)
     return total(even + odd)
 
 
@@ -133,22 +128,37 @@ def _plain_sparse_add(R: Compressed, r: int, step: float, target: Array) -> None
         target[R.indices[k]] = fma(step, R.values[k], target[R.indices[k]])
 
 
+L1Terms = tuple[float, float, float, float]
+"""A chain's SCALE, its inverse, L1_OWED and SCALE_SUM."""
+
+
+@inline
+def _paying(coef: Any, j: int, vectors: Array, terms: L1Terms) -> Any:
+    """A vector of coefficients from column j, truncated, with the payment recorded."""
+    (scale, inverse, owed, _), paid = terms, load(vectors, (PAID, j))
+    new = truncated(coef, owed * inverse, paid * inverse)
+    store(vectors, (PAID, j), fma(scale, new - coef, paid))
+    return new
+
+
+@inline
+def _replace(old: Any, new: Any, j: int, vectors: Array, past: float) -> None:
+    store(vectors, (COEF, j), new)
+    if past:
+        store(vectors, (SUMMED, j), fma(past, old - new, load(vectors, (SUMMED, j))))
+
+
 @by_storage
-def pay_l1(R: Array, r: int, vectors: Array, state: Array, repeat: bool) -> None:
-    """Truncate the coefficients that the row touches. Dense rows need no `repeat` in a batch."""
-    scale, inverse, owed, past = state[SCALE], 1 / state[SCALE], state[L1_OWED], state[SCALE_SUM]
-    for j in range(0, 0 if repeat else R.shape[1], LANES):
-        old, paid = load(vectors, (COEF, j)), load(vectors, (PAID, j))
-        new = truncated(old, owed * inverse, paid * inverse)
-        store(vectors, (COEF, j), new)
-        store(vectors, (PAID, j), fma(scale, new - old, paid))
-        if past:
-            store(vectors, (SUMMED, j), fma(past, old - new, load(vectors, (SUMMED, j))))
+def pay_l1(R: Array, r: int, vectors: Array, terms: L1Terms) -> None:
+    """Truncate the coefficients that the row touches."""
+    for j in range(0, R.shape[1], LANES):
+        old = load(vectors, (COEF, j))
+        _replace(old, _paying(old, j, vectors, terms), j, vectors, terms[3])
 
 
 @pay_l1.of(Compressed)
-def _pay_sparse_l1(R: Compressed, r: int, vectors: Array, state: Array, repeat: bool) -> None:
-    scale, inverse, owed, past = state[SCALE], 1 / state[SCALE], state[L1_OWED], state[SCALE_SUM]
+def _pay_sparse_l1(R: Compressed, r: int, vectors: Array, terms: L1Terms) -> None:
+    scale, inverse, owed, past = terms
     for k in entries(R, r):
         j = R.indices[k]
         old = vectors[COEF, j]
@@ -156,6 +166,32 @@ def _pay_sparse_l1(R: Compressed, r: int, vectors: Array, state: Array, repeat: 
         vectors[PAID, j] += scale * (new - old)
         if past:
             vectors[SUMMED, j] += past * (old - new)
+
+
+@by_storage
+def plain_step(R: Array, r: int, then: int, step: float, vectors: Array, terms: L1Terms) -> Any:
+    """Add step·row to COEF and pay any L1 penalty. Return `plain_dot` of row `then`."""
+    even = odd = splat(0.0)
+    for j in range(0, R.shape[1], LANES):
+        old = load(vectors, (COEF, j))
+        new = fma(step, load(R, (r, j)), old)
+        if terms[2]:
+            new = _paying(new, j, vectors, terms)
+        _replace(old, new, j, vectors, terms[3])
+        even, odd = odd, fma(new, load(R, (then, j)), even)
+    return total(even + odd)
+
+
+@plain_step.of(Compressed)
+def _plain_sparse_step(
+    R: Compressed, r: int, then: int, step: float, vectors: Array, terms: L1Terms
+) -> Any:
+    plain_add(R, r, step, vectors[COEF])
+    if terms[3]:
+        plain_add(R, r, -terms[3] * step, vectors[SUMMED])
+    if terms[2]:
+        pay_l1(R, r, vectors, terms)
+    return plain_dot(R, then, vectors) if then >= 0 else 0.0
 
 
 @by_storage
@@ -198,6 +234,30 @@ def _centred_sparse_add(R: Compressed, r: int, step: float, vectors: Array, targ
         j = R.indices[k]
         target[j] = fma(step * R.values[k], gain[j], target[j])
     return -step
+
+
+@by_storage
+def centred_step(R: Array, r: int, then: int, step: float, overlap: float, chain: Any) -> Any:
+    """`centred_add` to COEF, followed by `centred_dot` of row `then`."""
+    vectors = chain[0]
+    product = norm = splat(0.0)
+    for j in range(0, R.shape[1], LANES):
+        centre, gain = load(vectors, (CENTRE, j)), load(vectors, (GAIN, j))
+        coef = fma(step, (load(R, (r, j)) - centre) * gain, load(vectors, (COEF, j)))
+        store(vectors, (COEF, j), coef)
+        z = load(R, (then, j)) - centre
+        product, norm = fma(z, coef, product), fma(z * gain, z, norm)
+    return total(product), total(norm), 0.0
+
+
+@centred_step.of(Compressed)
+def _centred_sparse_step(
+    R: Compressed, r: int, then: int, step: float, overlap: float, chain: Any
+) -> Any:
+    vectors, state = chain
+    state[DRIFT] += centred_add(R, r, step, vectors, vectors[COEF])
+    state[CENTRE_DOT] += step * overlap
+    return centred_dot(R, then, vectors, state, COEF) if then >= 0 else (0.0, 0.0, 0.0)
 
 
 @by_storage

@@ -5,6 +5,8 @@ observations: it stays in cache, and every loop over it has unit stride. Most ke
 blocks, so each is written once for dense, sparse and polynomial designs.
 """
 
+import math
+from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -64,6 +66,14 @@ def row_range(X: Design, rows: slice) -> Design:
     if type(X) is Terms:
         return X._replace(base=X.base[rows])
     return X[rows]
+
+
+def aligned_zeros(shape: Sequence[int], dtype: Any = np.float64) -> Array:
+    """Zeros that start on a cache line. A vector stored across two lines stalls its next load."""
+    size = math.prod(shape)
+    memory = np.zeros(size + 8, dtype)
+    skip = (-memory.ctypes.data & 63) >> 3
+    return memory[skip : skip + size].reshape(shape)
 
 
 @allocating

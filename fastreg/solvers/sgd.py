@@ -20,8 +20,8 @@ from fastreg.inputs import (
 )
 from fastreg.kernels import chain as c
 from fastreg.kernels.chain import Rules
+from fastreg.kernels.epochs import IN_ORDER, REPLACED, SHUFFLED
 from fastreg.kernels.jit import Array
-from fastreg.kernels.sgd import IN_ORDER, REPLACED, SHUFFLED
 from fastreg.kernels.storage import shape_of
 from fastreg.results.linear import History, SGDFit, per_target
 

@@ -1,0 +1,1 @@
+"""Workloads, their NumPy baselines, and three ways to time them."""

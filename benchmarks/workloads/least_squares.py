@@ -1,0 +1,115 @@
+"""Least squares, ridge, polynomials and stagewise."""
+
+from functools import partial
+
+import numpy as np
+
+import fastreg
+
+from .. import baselines, datasets
+from .case import Case, add, close, sklearn_model
+
+
+def stationary(X, y, alpha=0.0):
+    """A check that a fit's gradient vanishes."""
+
+    def verify(fit):
+        residuals = y - X @ fit.coef - fit.intercept
+        assert np.abs(residuals @ X - alpha * fit.coef).max() < 1e-8 * np.abs(y @ X).max()
+
+    return verify
+
+
+def tall(n, p, order, alpha, size):
+    X, y = datasets.gaussian(size(n), min(p, size(n) // 4), order=order)
+    ours = partial(fastreg.ridge, X, y, alpha) if alpha else partial(fastreg.ols, X, y)
+    model = sklearn_model("Ridge" if alpha else "LinearRegression")
+    peers = {
+        "numpy": partial(baselines.normal_equations, X, y),
+        "sklearn": partial(model.fit, X, y),
+    }
+    return Case(ours, stationary(X, y, alpha), peers)
+
+
+def narrow(size):
+    X, y = datasets.gaussian(size(2_000_000), 8)
+    flat = X.ravel()
+    return Case(partial(fastreg.ols, X, y), stationary(X, y), {"read": lambda: flat @ flat})
+
+
+def ill_conditioned(size):
+    X, y = datasets.ill_conditioned(size(200_000), 50, 1e9)
+    ours = partial(fastreg.ols, X, y, fit_intercept=False)
+    peer = partial(np.linalg.lstsq, X, y, 1e-15)
+    return Case(ours, lambda fit: close(fit.coef, peer()[0], 1e-4), {"numpy": peer})
+
+
+def wide_ridge(size):
+    X, y = datasets.gaussian(size(1000), size(20_000))
+    peers = {"sklearn": partial(sklearn_model("Ridge").fit, X, y)}
+    return Case(partial(fastreg.ridge, X, y, 1.0), stationary(X, y, 1.0), peers)
+
+
+def ridge_cv(size):
+    X, y = datasets.gaussian(size(1_000_000), 50)
+    alphas = np.geomspace(1e-2, 1e5, 50)
+    peer = partial(sklearn_model("RidgeCV", alphas=alphas).fit, X, y)
+    ours = partial(fastreg.RidgeCV(alphas).fit, X, y)
+    return Case(
+        ours, lambda model: stationary(X, y, model.alpha_)(model.result_), {"sklearn": peer}
+    )
+
+
+def cubic(size):
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import PolynomialFeatures
+
+    X, y = datasets.curved(size(200_000), 6)
+    terms = PolynomialFeatures(3, include_bias=False)
+    peer = partial(make_pipeline(terms, sklearn_model("LinearRegression")).fit, X, y)
+    return Case(
+        partial(fastreg.polynomial, X, y, 3),
+        stationary(terms.fit_transform(X), y),
+        {"sklearn": peer},
+    )
+
+
+def summary(size):
+    X, y = datasets.gaussian(size(1_000_000), 50)
+    design = np.column_stack([np.ones(len(X)), X])
+
+    def peer():
+        from statsmodels.api import OLS
+
+        return OLS(y, design).fit().bse
+
+    def verify(found):
+        close(
+            found.standard_errors,
+            found.residual_std * np.linalg.inv(design.T @ design).diagonal() ** 0.5,
+        )
+
+    return Case(lambda: fastreg.ols(X, y).summary(X, y), verify, {"statsmodels": peer})
+
+
+def stagewise(size):
+    (X, y), steps = datasets.gaussian(size(2000), 100), size(100_000)
+    ours = partial(
+        fastreg.stagewise, X, y, step=1e-4, n_steps=steps, standardize=False, fit_intercept=False
+    )
+    peer = partial(baselines.stagewise, X, y, 1e-4, steps)
+    expected = peer()
+    return Case(ours, lambda fit: close(fit.coef, expected), {"numpy": peer})
+
+
+for order in "CF":
+    add(f"ols 1M×50 {order}", partial(tall, 1_000_000, 50, order, 0.0), True, numpy=2.3, sklearn=30)
+    add(f"ridge 1M×50 {order}", partial(tall, 1_000_000, 50, order, 1.0), numpy=2.3, sklearn=5)
+add("ols 2M×8", narrow, read=1 / 3)
+add("ols 50k×500", partial(tall, 50_000, 500, "C", 0.0), True, numpy=0.9)
+add("ols 200k×50, condition 1e9", ill_conditioned, True, numpy=2)
+add("ridge 1k×20k", wide_ridge, sklearn=1.5)
+add("RidgeCV 1M×50, 50 alphas", ridge_cv, sklearn=25)
+add("polynomial 200k×6, degree 3", cubic, sklearn=20)
+add("ols and summary 1M×50", summary, statsmodels=20)
+add("stagewise 2k×100, 100k steps", stagewise, True, numpy=20)

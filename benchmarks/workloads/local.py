@@ -1,0 +1,96 @@
+"""Local regression and lowess."""
+
+import time
+from functools import partial
+
+import numpy as np
+
+import fastreg
+
+from .. import baselines, datasets
+from .case import Case, add, close
+
+
+def agrees(X, y, bandwidth, kernel="gaussian"):
+    """A check of a few predictions at the training rows against the oracle."""
+    rows = np.linspace(0, len(X) - 1, 4).astype(int)
+    expected = [baselines.local_operator(X, X[i], bandwidth, kernel)[0] @ y for i in rows]
+    return lambda found: close(found[rows], expected)
+
+
+def all_pairs(X, y, bandwidth):
+    def statsmodels():
+        """Its cost is the same for each query, so a fiftieth of them are timed."""
+        from statsmodels.nonparametric.kernel_regression import KernelReg
+
+        model, queries = KernelReg(y, X, "c" * X.shape[1], bw=[bandwidth] * X.shape[1]), X[::50]
+        start = time.perf_counter()
+        model.fit(queries)
+        return {"seconds": (time.perf_counter() - start) * len(X) / len(queries), "result": None}
+
+    peers = {
+        "numpy": partial(baselines.blocked_lwlr, X, y, X, bandwidth),
+        "statsmodels": statsmodels,
+    }
+    return Case(partial(fastreg.lwlr, X, y, X, bandwidth), agrees(X, y, bandwidth), peers)
+
+
+def scaling(p, kernel, bandwidth_for, size):
+    """Ours on 1M rows, beside ten times the same call on 100k."""
+    (X, y), tenth = datasets.curved(size(1_000_000), p), size(1_000_000) // 10
+    ours = partial(fastreg.lwlr, X, y, X, bandwidth_for(len(X)), kernel)
+    smaller = partial(fastreg.lwlr, X[:tenth], y[:tenth], X[:tenth], bandwidth_for(tenth), kernel)
+    return Case(ours, agrees(X, y, bandwidth_for(len(X)), kernel), {"tenth": smaller})
+
+
+def radius_of_200(n):
+    return np.sqrt(16 * 200 / np.pi / n)
+
+
+def lowess(n, size):
+    X, y = datasets.curved(size(n), 1)
+    x = X[:, 0]
+
+    def peer():
+        from fastlowess import Lowess
+
+        return Lowess(fraction=0.1, iterations=3, delta=0.0).fit(x, y)
+
+    def verify(found):
+        assert np.abs(found - np.sin(2 * x)).mean() < 0.05 + 3 / np.sqrt(len(x))
+
+    return Case(partial(fastreg.lowess, x, y, 0.1), verify, {"fastlowess": peer})
+
+
+def automatic(size):
+    X, y = datasets.curved(size(1000), 2)
+
+    def peer():
+        from statsmodels.nonparametric.kernel_regression import KernelReg
+
+        return KernelReg(y, X, "cc")
+
+    def verify(fit):
+        assert fit.loo_errors.min() < y.var() / 2
+
+    return Case(partial(fastreg.local_fit, X, y), verify, {"statsmodels": peer})
+
+
+add(
+    "lwlr 20k×4",
+    lambda size: all_pairs(*datasets.gaussian(size(20_000), 4), 1.0),
+    True,
+    numpy=4,
+    statsmodels=80,
+)
+add("lwlr abalone", lambda size: all_pairs(*datasets.real("abalone"), 1.0), numpy=3)
+add("lwlr 1M×1, Gaussian", partial(scaling, 1, "gaussian", lambda n: 0.05), tenth=1 / 13)
+add("lwlr 1M×2, tricube", partial(scaling, 2, "tricube", radius_of_200), tenth=1 / 15)
+add(
+    "lwlr 1M×2, narrow Gaussian",
+    partial(scaling, 2, "gaussian", lambda n: radius_of_200(n) / 3),
+    tenth=1 / 15,
+)
+add("lowess 10k", partial(lowess, 10_000), fastlowess=5)
+add("lowess 100k", partial(lowess, 100_000), fastlowess=20)
+add("automatic bandwidth 1k×2", automatic, statsmodels=50)

@@ -1,0 +1,265 @@
+"""Pictures. Each function takes a record or a fitted estimator, and returns the axes it drew on.
+
+Needs the `plot` extra. Names are drawn as typed, and never read as formulas.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from scipy.special import ndtri
+
+from fastreg.algebra.moments import summarise
+from fastreg.inputs import as_data, as_targets, require_one_target
+from fastreg.kernels.jit import Array
+from fastreg.results.curves import BiasVariance, LearningCurve
+from fastreg.results.linear import History, LeastSquaresFit, StagewiseFit
+from fastreg.results.local import LocalFit
+
+Axes = Any
+_MOST_NAMED = 10  # Lines of a path that get a colour and a name.
+_LITERAL = {"parse_math": False, "usetex": False}
+
+
+def _axes(ax: Axes, xlabel: str, ylabel: str) -> Axes:
+    ax = plt.subplots(layout="constrained")[1] if ax is None else ax
+    ax.set_xlabel(xlabel, **_LITERAL)
+    ax.set_ylabel(ylabel, **_LITERAL)
+    return ax
+
+
+def _legend(ax: Axes, lines: list[Any], names: list[str], **placement: Any) -> None:
+    # Set afterwards, since matplotlib drops a label that starts with an underscore.
+    legend = ax.legend(lines, ["name"] * len(lines), **placement)
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set(text=name, **_LITERAL)
+
+
+def _record(model: Any) -> Any:
+    if hasattr(model, "get_params"):
+        from sklearn.utils.validation import check_is_fitted
+
+        check_is_fitted(model)
+    return getattr(model, "result_", model)
+
+
+def _scatter(ax: Axes, x: Array, y: Array) -> None:
+    opacity = float(np.clip(300 / len(x), 0.03, 0.6))
+    ax.scatter(x, y, s=12, color="0.3", alpha=opacity, linewidths=0, rasterized=len(x) > 5000)
+
+
+def _name_of(values: Any, default: str) -> str:
+    name = getattr(values, "name", None)
+    return default if name in (None, "") else str(name)
+
+
+def fit(
+    model: Any, X: Any, y: Any, *, sample_weight: Any = None, level: float = 0.95, ax: Axes = None
+) -> Axes:
+    """The fitted curve over its one-column training data.
+
+    Least squares and local regression also get a confidence band for the mean.
+    """
+    data, result = as_data(X, y, None, sparse=None), _record(model)
+    require_one_target(data.y, "plot.fit")
+    if data.shape[1] != 1:
+        raise ValueError(
+            f"plot.fit needs one column, and X has {data.shape[1]}: try plot.residuals"
+        )
+    x = data.X[:, 0]
+    grid = np.linspace(x.min(), x.max(), 400)
+    ax = _axes(ax, str(data.names[0]) if data.names else _name_of(X, "x"), _name_of(y, "y"))
+    _scatter(ax, x, data.y[:, 0])
+    band = None
+    if isinstance(result, LocalFit):
+        curve, errors = result.predict(grid, return_std=True)
+        band = curve[:, None] + errors[:, None] * ndtri([(1 - level) / 2, (1 + level) / 2])
+    else:
+        curve = np.ravel(model.predict(grid[:, None]))
+    if (
+        isinstance(result, LeastSquaresFit)
+        and result.is_unconstrained
+        and (result.rank or 0) + 1 < len(x)
+    ):
+        band = result.summary(X, y, sample_weight, level=level).intervals(grid).confidence
+    (line,) = ax.plot(grid, curve, label="fit")
+    if band is not None:
+        ax.fill_between(
+            grid, *band.T, color=line.get_color(), alpha=0.2, label=f"{level:.0%} confidence"
+        )
+    ax.legend()
+    return ax
+
+
+def residuals(model: Any, X: Any, y: Any, *, ax: Axes = None) -> Axes:
+    """Residuals against predictions."""
+    predicted = np.asarray(model.predict(X))
+    observed = as_targets(y, len(predicted))
+    ax = _axes(ax, "prediction", "residual")
+    _scatter(ax, predicted.ravel(), observed.ravel() - predicted.ravel())
+    ax.axhline(0.0, color="C3", linewidth=1)
+    return ax
+
+
+def learning_curve(curve: LearningCurve, *, ax: Axes = None) -> Axes:
+    """Mean errors over the folds, shaded from the least to the greatest."""
+    ax = _axes(ax, "training rows", "RMSE")
+    for name, errors in (("training", curve.train_rmse), ("validation", curve.validation_rmse)):
+        (line,) = ax.plot(curve.train_sizes, errors.mean(axis=1), label=name)
+        spread = errors.min(axis=1), errors.max(axis=1)
+        ax.fill_between(curve.train_sizes, *spread, color=line.get_color(), alpha=0.15, linewidth=0)
+    # A few rows can give huge errors, which would flatten the rest.
+    ax.set_ylim(0, min(ax.get_ylim()[1], 4 * curve.validation_rmse[-1].mean()) or None)
+    ax.legend()
+    return ax
+
+
+def path(model: Any, *, ax: Axes = None) -> Axes:
+    """Coefficients along a ridge, lasso or elastic-net `Path`, or along a stagewise fit.
+
+    The ten that end largest are named, and the rest are grey.
+    """
+    result = _record(model)
+    if isinstance(result, StagewiseFit):
+        every = max(1, result.n_iter // 1000)
+        coefs = np.column_stack([np.zeros(result.n_features), result.path(every)])
+        x, ax = (
+            np.minimum(every * np.arange(coefs.shape[1]), result.n_iter),
+            _axes(ax, "step", "coefficient"),
+        )
+    elif getattr(result, "coefs", np.empty(0)).ndim == 2:
+        x, coefs, ax = result.alphas, result.coefs, _axes(ax, "alpha", "coefficient")
+        ax.set_xscale("log")
+        ax.xaxis.set_inverted(True)
+    else:
+        raise TypeError("plot.path needs the Path of one target, or a stagewise fit")
+    order = [j for j in np.argsort(-np.abs(coefs[:, -1]), kind="stable") if coefs[j].any()]
+    if order[_MOST_NAMED:]:
+        ax.plot(x, coefs[order[_MOST_NAMED:]].T, color="0.8", linewidth=0.6)
+    if named := order[:_MOST_NAMED]:
+        names = result.term_names
+        placement = {
+            "loc": "center left",
+            "bbox_to_anchor": (1, 0.5),
+            "frameon": False,
+            "fontsize": "small",
+        }
+        _legend(ax, ax.plot(x, coefs[named].T), [names[j] for j in named], **placement)
+    return ax
+
+
+def cv_curve(model: Any, *, ax: Axes = None) -> Axes:
+    """The cross-validation curve of `LassoCV`, `ElasticNetCV`, `RidgeCV` or a bandwidth search.
+
+    It is shaded by one standard error. For the first two, both choices of alpha are marked.
+    """
+    result = _record(model)
+    if (
+        isinstance(result, LocalFit)
+        and result.bandwidths is not None
+        and result.bandwidth is not None
+    ):
+        x, scores, marks = (
+            result.bandwidths[:, 0],
+            np.c_[result.loo_errors],
+            {"chosen": result.bandwidth[0]},
+        )
+        first = "" if len(result.bandwidth) == 1 else " of the first column"
+        ax = _axes(ax, f"bandwidth{first}", "leave-one-out MSE")
+    elif hasattr(model, "mse_path_"):
+        x, scores = model.alphas_, model.mse_path_
+        if scores.ndim == 3:
+            mix = list(model.l1_ratio).index(model.l1_ratio_)
+            x, scores = x[mix] if x.ndim == 2 else x, scores[mix]
+        marks = {"least error": model.alpha_min_, "one standard error": model.alpha_1se_}
+        ax = _axes(ax, "alpha", "cross-validated MSE")
+    elif getattr(model, "cv_scores_", np.empty(0)).ndim == 2:
+        x, scores, marks = np.ravel(model.alphas), model.cv_scores_, {"chosen": model.alpha_}
+        ax = _axes(ax, "alpha", "cross-validated score")
+    else:
+        raise TypeError("plot.cv_curve needs a model that cross-validated one alpha or bandwidth")
+    order = np.argsort(x)
+    x, scores = x[order], scores[order][:, ~np.isnan(scores).all(axis=0)]
+    mean, folds = scores.mean(axis=1), scores.shape[1]
+    ax.plot(x, mean, ".-", markersize=3)
+    if folds > 1:
+        error = scores.std(axis=1, ddof=1) / np.sqrt(folds)
+        ax.fill_between(x, mean - error, mean + error, alpha=0.2, linewidth=0)
+    for (name, value), style in zip(marks.items(), ("--", ":"), strict=False):
+        ax.axvline(value, color="C3", linestyle=style, label=f"{name}: {value:.3g}")
+    ax.set_xscale("log")
+    ax.legend()
+    return ax
+
+
+def history(model: Any, *, ax: Axes = None) -> Axes:
+    """The losses of gradient descent by epoch, with the best epoch marked."""
+    result, ax = _record(model), _axes(ax, "epoch", "mean loss")
+    losses = {"training": result.history.train_loss, "validation": result.history.validation_loss}
+    for colour, (name, loss) in enumerate(losses.items()):
+        if loss is not None:
+            ax.plot(np.arange(1, len(loss) + 1), loss, color=f"C{colour}")[0].set_label(name)
+    for best in () if result.best_epoch is None else np.ravel(result.best_epoch):
+        ax.axvline(best + 1, color="C3", linestyle="--", label=f"best: epoch {best + 1}")
+    ax.legend()
+    return ax
+
+
+def _trail(model: Any) -> Array:
+    kept: History = _record(model).history
+    if kept.coef is None or kept.intercept is None or kept.coef.ndim != 2:
+        raise ValueError("plot.descent needs fits of one target, made with keep_coefs=True")
+    return np.column_stack([kept.coef, kept.intercept])
+
+
+def descent(models: Any, X: Any, y: Any, *, ax: Axes = None) -> Axes:
+    """Paths of gradient descent, epoch by epoch, over the contours of the squared error.
+
+    `models` is a fit, or a dict of labelled fits. The plane is that of the first two coefficients,
+    or for one column the intercept and slope. Other coefficients stay where the first fit ends.
+    """
+    models = models if isinstance(models, Mapping) else {"descent": models}
+    trails, first = [_trail(model) for model in models.values()], next(iter(models.values()))
+    encoding, result = getattr(first, "encoding_", None), _record(first)
+    data = as_data(
+        X if encoding is None else encoding.transform(X), y, None, expected=result.feature_names
+    )
+    plane, names = ([0, 1] if result.n_features > 1 else [1, 0]), [*result.term_names, "intercept"]
+    ax = _axes(ax, names[plane[0]], names[plane[1]])
+    visited = np.vstack(trails)[:, plane]
+    margin = 0.2 * np.ptp(visited, axis=0) + 1e-9
+    grid = np.meshgrid(
+        *np.linspace(visited.min(axis=0) - margin, visited.max(axis=0) + margin, 80).T
+    )
+    points = np.tile(trails[0][-1], (grid[0].size, 1))
+    points[:, plane] = np.reshape(grid, (2, -1)).T
+    errors = (
+        summarise(data, True).squared_errors(points[:, :-1], points[:, -1]).reshape(grid[0].shape)
+    )
+    ax.contour(*grid, np.sqrt(errors - errors.min()), 15, colors="0.8", linewidths=0.7)
+    lines = [ax.plot(*trail[:, plane].T, ".-", markersize=4, linewidth=1)[0] for trail in trails]
+    _legend(ax, lines, list(map(str, models)))
+    return ax
+
+
+def bias_variance(parts: BiasVariance, *, ax: Axes = None) -> Axes:
+    """The parts of the error: as bars, or as lines along the parameter's range."""
+    shown = {"bias²": parts.bias_squared, "variance": parts.variance, "noise": parts.noise}
+    if np.isnan(parts.noise).any():
+        shown = {"bias² + noise": parts.bias_squared, "variance": parts.variance}
+    ax = _axes(ax, parts.param_name or "part of the error", "squared error")
+    if parts.param_range is None:
+        ax.bar(list(shown), list(shown.values()))
+        return ax
+    positions = range(len(parts.param_range))
+    for name, values in {**shown, "total": parts.error}.items():
+        ax.plot(positions, values, ".-", label=name)
+    labels = [
+        f"{value:.3g}" if isinstance(value, float) else str(value) for value in parts.param_range
+    ]
+    step = len(labels) // 12 + 1
+    ax.set_xticks(positions[::step], labels[::step], **_LITERAL)
+    ax.set_yscale("log")
+    ax.legend()
+    return ax

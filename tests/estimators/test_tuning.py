@@ -1,0 +1,130 @@
+import numpy as np
+import pytest
+import scipy.sparse
+from sklearn import linear_model, model_selection
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import fastreg
+from benchmarks import baselines, datasets
+from tests.helpers import assert_close, flat, peak_bytes, problem
+
+SPLITTERS = [
+    4,
+    model_selection.KFold(3, shuffle=True, random_state=0),
+    model_selection.ShuffleSplit(3, test_size=0.3, random_state=0),
+    model_selection.TimeSeriesSplit(2),
+]
+
+
+@pytest.mark.parametrize("cv", SPLITTERS, ids=lambda cv: type(cv).__name__)
+@pytest.mark.parametrize(
+    ("shape", "storage"),
+    [((150, 8), np.asarray), ((45, 160), np.asarray), ((90, 20), scipy.sparse.csc_array)],
+)
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_elastic_net_cv_chooses_as_scikit_learn_does(cv, shape, storage, fit_intercept):
+    X, y, weights = problem(*shape)
+    settings = {
+        "l1_ratio": [0.3, 1.0],
+        "alphas": 8,
+        "eps": 1e-2,
+        "cv": cv,
+        "fit_intercept": fit_intercept,
+        "tol": 1e-11,
+        "max_iter": 10**5,
+    }
+    expected = linear_model.ElasticNetCV(**settings).fit(X, y, weights + 1)
+    model = fastreg.ElasticNetCV(**settings).fit(storage(X), y, weights + 1)
+    assert (model.alpha_, model.l1_ratio_) == pytest.approx((expected.alpha_, expected.l1_ratio_))
+    assert_close(model.mse_path_, expected.mse_path_, 1e-5)
+    assert_close(flat(model), flat(expected), 1e-5)
+
+
+@pytest.mark.parametrize("shape", [(150, 8), (40, 60)])
+def test_scaling_inside_folds_and_the_one_standard_error_rule(shape):
+    X, y, _ = problem(*shape)
+    X[: shape[0] // 5, 0] *= 30
+    X[shape[0] // 5 :, 7] = 1.0  # Constant within one training fold.
+    model = fastreg.LassoCV(alphas=12, eps=1e-2, standardize=True, rule="1se", tol=1e-12).fit(X, y)
+    pipeline = make_pipeline(StandardScaler(), linear_model.Lasso(tol=1e-12, max_iter=10**5))
+    search = {
+        "param_name": "lasso__alpha",
+        "param_range": model.alphas_,
+        "scoring": "neg_mean_squared_error",
+    }
+    errors = -model_selection.validation_curve(pipeline, X, y, **search)[1]
+    assert_close(model.mse_path_, errors, 1e-6)
+    best = errors[errors.mean(axis=1).argmin()]
+    assert (
+        model.alpha_
+        == model.alphas_[errors.mean(axis=1) <= best.mean() + best.std(ddof=1) / 5**0.5].max()
+    )
+    assert model.alpha_ == model.alpha_1se_ > model.alpha_min_
+
+
+def test_groups_reach_the_splitter_and_x_is_not_copied():
+    X, y = datasets.gaussian(60_000, 100)
+    model = fastreg.LassoCV(cv=model_selection.LeaveOneGroupOut())
+    assert peak_bytes(lambda: model.fit(X, y, groups=np.arange(60_000) % 3)) < X.nbytes / 4
+    assert model.mse_path_.shape == (100, 3)
+
+
+@pytest.mark.parametrize("shape", [(40, 5), (14, 30), (12, 11)])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_leave_one_out_is_exact(shape, fit_intercept):
+    X, y, weights = problem(*shape)
+    alphas, errors = [1e-4, 1.0, 100.0], np.empty((len(y), 3))
+    for i, a in np.ndindex(errors.shape):
+        fit = baselines.least_squares(
+            X, y, alphas[a], weights * (np.arange(len(y)) != i), fit_intercept
+        )
+        errors[i, a] = weights[i] * (y[i] - X[i] @ fit[:-1] - fit[-1]) ** 2
+    model = fastreg.RidgeCV(alphas, fit_intercept=fit_intercept, store_cv_results=True).fit(
+        X, y, weights
+    )
+    assert_close(model.cv_results_, errors, 1e-7)
+    assert model.alpha_ == alphas[errors.sum(axis=0).argmin()]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"alpha_per_target": True, "store_cv_results": True},
+        {"scoring": "neg_mean_absolute_error"},
+        {"cv": 4},
+        {"cv": SPLITTERS[2], "scoring": "neg_mean_squared_error", "fit_intercept": False},
+        {"cv": 3, "scoring": "neg_median_absolute_error"},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("shape", [(80, 6), (30, 50)])
+def test_ridge_cv_matches_scikit_learn(settings, shape, rng):
+    X, y, weights = problem(*shape)
+    Y, alphas = np.column_stack([y, rng.standard_normal(len(y))]), np.geomspace(0.01, 1000, 9)
+    expected = linear_model.RidgeCV(alphas, **settings).fit(X, Y, weights + 1)
+    model = fastreg.RidgeCV(alphas, **settings).fit(X, Y, weights + 1)
+    for name in {"alpha_", "best_score_", "coef_", "cv_results_"} & set(vars(expected)):
+        assert_close(getattr(model, name), getattr(expected, name), 1e-7)
+
+
+@pytest.mark.parametrize(
+    ("model", "alpha"), [(fastreg.LinearRegression, 0.0), (fastreg.Ridge, 1.0)]
+)
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("first_call", ["fit", "partial_fit"])
+def test_partial_fit_gives_the_batch_answer(model, alpha, fit_intercept, first_call):
+    X, y, weights = problem(700, 5)
+    weights[30:32] = 0
+    stream = getattr(model(fit_intercept=fit_intercept), first_call)(X[:30], y[:30], weights[:30])
+    for rows in np.split(np.arange(30, 700), [2, 3, 400]):
+        stream.partial_fit(X[rows], y[rows], weights[rows])
+    assert_close(flat(stream), baselines.least_squares(X, y, alpha, weights, fit_intercept), 1e-12)
+
+
+def test_partial_fit_is_as_accurate_as_qr():
+    X, _ = datasets.ill_conditioned(600, 6, 1e9)
+    stream = fastreg.LinearRegression()
+    for rows in np.split(X, [1, 2, 4, 300]):
+        stream.partial_fit(rows, rows.sum(axis=1))
+    assert_close(stream.coef_, np.ones(6), 1e-6)

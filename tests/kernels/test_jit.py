@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+import scipy.sparse
+
+import fastreg
+from benchmarks import datasets
+from fastreg.kernels import threads
+from fastreg.kernels.jit import serial
+from fastreg.kernels.predict import predict_rows
+from fastreg.kernels.simd import LANES, exp2, load, store
+from tests.helpers import assert_close
+
+CALLS = {
+    "ols": lambda X, y: fastreg.ols(X, y).predict(X),
+    "refined": lambda X, y: fastreg.ols(X[:, [0, 0, 1, 2]], y).coef,
+    "wide lasso": lambda X, y: fastreg.lasso_path(X.reshape(200, -1), y[:200], alphas=9).coefs,
+    "sparse lasso": lambda X, y: fastreg.lasso(scipy.sparse.csc_array(X), y, 0.1).coef,
+    "sgd": lambda X, y: fastreg.sgd(X, X[:, :3], max_iter=2, tol=None, random_state=0).coef,
+    "batches": lambda X, y: (
+        fastreg.sgd(X, y, batch_size=9000, max_iter=2, tol=None, random_state=0).coef
+    ),
+    "lwlr": lambda X, y: fastreg.lwlr(X[:, :2], y, X[:300, :2], 0.5),
+    "lowess": lambda X, y: fastreg.lowess(X[:9000, 0], y[:9000]),
+    "groups": lambda X, y: fastreg.fit_groups(X, y, np.arange(len(y)) % 500).coef,
+    "rolling": lambda X, y: fastreg.fit_rolling(X[:, :3], y, 60).coef[60:],
+}
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_twins_agree_to_the_bit(call):
+    X, y = datasets.gaussian(40_000, 12)
+    with threads.threaded_from(np.inf):
+        expected = call(X, y)
+    with threads.threaded_from(0):
+        assert np.array_equal(call(X, y), expected)
+
+
+@pytest.mark.parametrize("name", ["ols", "refined", "wide lasso", "sgd", "groups", "rolling"])
+def test_short_calls_give_the_same_answer(name, monkeypatch):
+    X, y = datasets.gaussian(6000, 12)
+    expected = CALLS[name](X, y)
+    monkeypatch.setattr(threads, "CALL_WORK", 2e5)
+    assert_close(CALLS[name](X, y), expected, 1e-6)
+
+
+def test_one_compiled_version_serves_every_layout():
+    X = np.ones((20, 4))
+    fit = fastreg.ols(X, X[:, 0])
+    fit.predict(X)
+    compiled = len(predict_rows.serial.signatures)
+    for view in (np.asfortranarray(X), X[::2], np.broadcast_to(1.0, (3, 4))):
+        assert (fit.predict(view) == 1).all()
+    assert len(predict_rows.serial.signatures) == compiled
+
+
+def test_exp2():
+    def powers(x):
+        for i in range(0, len(x), LANES):
+            store(x, i, exp2(load(x, i)))
+
+    x = np.linspace(-700, 700, 80_000)
+    found = x.copy()
+    serial(powers)(found)
+    np.testing.assert_allclose(found, np.exp2(x), 5e-16)

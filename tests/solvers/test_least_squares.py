@@ -1,0 +1,158 @@
+import mpmath
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose
+from scipy.optimize import lsq_linear
+
+import fastreg
+from benchmarks import baselines, datasets
+from tests.helpers import assert_close, flat, peak_bytes, problem
+
+SHAPES = [(1, 1), (2, 3), (9, 1), (40, 7), (249, 4), (3000, 13), (30, 80), (900, 620)]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("alpha", [0.0, 2.5])
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_matches_svd(shape, alpha, weighted, fit_intercept):
+    X, y, weights = problem(*shape)
+    weights = weights if weighted else None
+    if fit_intercept and np.count_nonzero(weights if weighted else y) == 1:
+        expected = np.append(np.zeros(shape[1]), y[-1])
+    else:
+        expected = baselines.least_squares(X, y, alpha, weights, fit_intercept)
+    for design in (X, scipy.sparse.csr_array(X))[: 1 + (shape[1] < 100)]:
+        fit = fastreg.ridge(design, y, alpha, sample_weight=weights, fit_intercept=fit_intercept)
+        assert_close(flat(fit), expected)
+
+
+@pytest.mark.parametrize("shape", [(60, 5), (20, 50), (6000, 5)])
+def test_targets_are_fitted_apart(shape):
+    X, y, _ = problem(*shape)
+    Y, alphas = np.column_stack([y, X[:, 0] ** 2]), [1.0, 30.0]
+    fit = fastreg.ridge(X, Y, alphas)
+    for t, alpha in enumerate(alphas):
+        expected = baselines.least_squares(X, Y[:, t], alpha)
+        assert_close(fit.predict(X)[:, t], X @ expected[:-1] + expected[-1])
+
+
+@pytest.mark.parametrize("n", [12, 200, 20_000])
+def test_dependent_columns_get_the_least_norm(n):
+    X, y, weights = problem(n, 4)
+    X = np.column_stack([X, 3 * X[:, 0], X[:, 1] - X[:, 2], np.full(n, 0.1), np.zeros(n)])
+    fit = fastreg.ols(X, y, sample_weight=weights + 1)
+    assert fit.rank == 4
+    assert not fit.coef[-2:].any()
+    assert_close(flat(fit), baselines.least_squares(X, y, 0.0, weights + 1))
+
+
+@pytest.mark.parametrize("shape", [(100, 6), (9000, 6)])
+def test_scaling_a_column_only_scales_its_coefficient(shape):
+    X, y, _ = problem(*shape)
+    X[:, 5] = X[:, 4]
+    scales = np.array([1e-12, 1e7, 1.0, 1e30, 1e9, 1e9])
+    fit = fastreg.ols(X * scales, y)
+    assert fit.rank == 5
+    assert_close(fit.coef * scales, baselines.least_squares(X, y)[:-1])
+
+
+def test_wide_data_with_wild_scales_still_interpolates():
+    X, y, _ = problem(15, 40)
+    X[:, :3] *= [1e14, 1e9, 1e-9]
+    fit = fastreg.ols(X, y)
+    assert fit.rank == 14
+    assert_close(fit.predict(X), y)
+
+
+def test_wide_ridge_is_refined_from_single_precision():
+    X, y, weights = problem(450, 3000)
+    X = np.random.default_rng(1).standard_normal(X.shape) + 5
+    assert_close(
+        flat(fastreg.ridge(X, y, 3.0, sample_weight=weights)),
+        baselines.least_squares(X, y, 3.0, weights),
+        1e-12,
+    )
+
+
+@pytest.mark.parametrize("condition", [1e3, 1e6, 1e11])
+def test_ill_conditioned_fit_is_exact(condition):
+    X, y = datasets.ill_conditioned(150, 6, condition)
+    with mpmath.workdps(60):
+        design = mpmath.matrix(np.column_stack([X, np.ones(len(X))]).tolist())
+        exact = mpmath.lu_solve(design.T * design, design.T * mpmath.matrix(y.tolist()))
+    assert_allclose(
+        flat(fastreg.ols(np.tile(X, (40, 1)), np.tile(y, 40))),
+        np.array(exact.tolist(), float).ravel(),
+        1e-12,
+    )
+
+
+def test_float32_with_millions_of_rows(rng):
+    X = (rng.standard_normal((2_000_000, 2)) + 100).astype(np.float32)
+    y = (X @ [1.0, -3.0] + 2).astype(np.float32)
+    assert_close(
+        flat(fastreg.ols(X, y)), baselines.least_squares(X.astype(float), y.astype(float)), 1e-8
+    )
+
+
+@pytest.mark.parametrize("alpha", [0.0, 40.0])
+def test_positive(alpha):
+    X, y, _ = problem(80, 8)
+    Z, t, _, _ = baselines.centre(X, y)
+    expected = lsq_linear(
+        np.vstack([Z, alpha**0.5 * np.eye(8)]), np.append(t, np.zeros(8)), (0, np.inf), "bvls"
+    ).x
+    assert 0 < np.count_nonzero(expected) < 8
+    assert_close(fastreg.ridge(X, y, alpha, positive=True).coef, expected)
+
+
+@pytest.mark.parametrize("shape", [(80, 6), (20, 60)])
+def test_standardize_and_the_path(shape):
+    X, y, weights = problem(*shape)
+    X[:, 0] *= 1e8
+    scale = np.sqrt(np.cov(X.T, aweights=weights, ddof=0).diagonal())
+    path = fastreg.ridge_path(X, y, alphas=[0.1, 50.0], sample_weight=weights, standardize=True)
+    raw = fastreg.ridge_path(X, y, alphas=[0.1, 50.0], sample_weight=weights)
+    for i, alpha in enumerate([50.0, 0.1]):
+        expected = baselines.least_squares(X / scale, y, alpha, weights)
+        single = fastreg.ridge(X, y, alpha, sample_weight=weights, standardize=True)
+        for fit in (single, path.at(i)):
+            assert_close(flat(fit) * np.append(scale, 1), expected)
+        assert_close(
+            raw.predict(X)[:, i], fastreg.ridge(X, y, alpha, sample_weight=weights).predict(X)
+        )
+
+
+def test_default_ridge_path_runs_from_zero_to_least_squares():
+    X, y, _ = problem(80, 6)
+    coefs, exact = fastreg.ridge_path(X, y).coefs, baselines.least_squares(X, y)[:-1]
+    assert np.linalg.norm(coefs[:, 0]) < 1e-3 * np.linalg.norm(exact)
+    assert_close(coefs[:, -1], exact, 2e-3)
+
+
+@pytest.mark.parametrize("alpha", [0.0, 1.0])
+def test_large_sparse(alpha, rng):
+    X, y = datasets.sparse(4000, 800, 0.01)
+    X = scipy.sparse.hstack([X, X[:, :2], 1e9 + rng.standard_normal((4000, 1))])
+    weights = rng.uniform(0, 2, 4000)
+    fit = fastreg.ridge(X, y, alpha, sample_weight=weights)
+    assert_close(
+        fit.coef,
+        baselines.least_squares(X.toarray() - np.eye(803)[-1] * 1e9, y, alpha, weights)[:-1],
+        1e-8,
+    )
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        fastreg.ols,
+        lambda X, y: fastreg.lasso(X, y, 0.01),
+        lambda X, y: fastreg.polynomial(X[:, :4], y, 3),
+    ],
+)
+def test_tall_fits_do_not_copy(fit):
+    X, y = datasets.gaussian(200_000, 50)
+    assert peak_bytes(lambda: fit(X, y)) < X.nbytes / 10

@@ -1,0 +1,98 @@
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+
+import fastreg
+from benchmarks import baselines
+from tests.helpers import assert_close, flat, problem
+
+KEYS = {
+    "dense integers": lambda codes: codes - 3,
+    "sparse integers": lambda codes: codes * 10**15,
+    "floats": lambda codes: codes / 2,
+    "strings": lambda codes: [f"g{code}" for code in codes],
+    "categories": lambda codes: pd.Series(codes.astype(str), dtype="category"),
+    "dates": lambda codes: codes.astype("datetime64[D]"),
+    "tuples": lambda codes: [(code // 2, str(code % 2)) for code in codes.tolist()],
+    "frame": lambda codes: pd.DataFrame({"a": codes // 2, "b": (codes % 2).astype(str)}),
+}
+
+
+@pytest.mark.parametrize("kind", KEYS)
+def test_groups_match_statsmodels(kind, rng):
+    X, y, weights = problem(900, 3)
+    codes = rng.choice(4, 900, p=[0.03, 0.6, 0.3, 0.07])
+    fits = fastreg.fit_groups(X, y, KEYS[kind](codes), sample_weight=weights + 1)
+    predicted = fits.predict(X, KEYS[kind](codes))
+    for g in range(4):
+        own = codes == g
+        expected = sm.WLS(y[own], sm.add_constant(X[own], prepend=False), weights[own] + 1).fit()
+        assert_close(np.append(fits.coef[g], fits.intercept[g]), expected.params)
+        assert_close(
+            np.append(fits.standard_errors[g], fits.intercept_standard_errors[g]), expected.bse
+        )
+        assert_close(predicted[own], expected.fittedvalues)
+    assert list(fits.status) == ["ok"] * 4
+
+
+@pytest.mark.parametrize(
+    ("penalty", "model"),
+    [("l2", fastreg.ridge), ("l1", fastreg.lasso), ("elasticnet", fastreg.elastic_net)],
+)
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_penalised_groups(penalty, model, fit_intercept):
+    X, y, _ = problem(30_100, 30)
+    codes = np.minimum(np.arange(30_100) // 20, 5)  # The last group is too large for the kernel.
+    fits = fastreg.fit_groups(
+        X, y, codes, penalty=penalty, alpha=0.3, fit_intercept=fit_intercept, tol=1e-12
+    )
+    for g in range(6):
+        tight = {} if penalty == "l2" else {"tol": 1e-12}
+        expected = model(X[codes == g], y[codes == g], 0.3, fit_intercept=fit_intercept, **tight)
+        assert_close(np.append(fits.coef[g], fits.intercept[g]), flat(expected), 1e-6)
+
+
+def test_a_bad_group_spoils_no_other():
+    X, y, _ = problem(102, 3)
+    codes, weights = np.arange(102) // 20, np.ones(102)
+    X[codes == 1, 1], X[codes == 2, 0], weights[codes == 3] = X[codes == 1, 0], 4.0, 0.0
+    fits = fastreg.fit_groups(X, y, codes, sample_weight=weights)
+    assert list(fits.status) == ["ok", "singular", "singular", "no_weight", "ok", "too_few_rows"]
+    for g in (0, 1, 2, 4, 5):
+        assert_close(fits.coef[g], baselines.least_squares(X[codes == g], y[codes == g])[:-1])
+    assert np.isnan(fits.coef[3]).all()
+    with pytest.raises(ValueError, match="holds 9"):
+        fits.predict(X[:1], [9])
+    with pytest.raises(ValueError, match="missing key at row 1"):
+        fastreg.fit_groups(X[:2], y[:2], ["a", None])
+
+
+@pytest.mark.parametrize("window", [9, 100, 1300, None])
+@pytest.mark.parametrize("alpha", [0.0, 2.0])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("blur", [1.0, 1e-4, 0.0])
+def test_rolling_matches_each_window(window, alpha, fit_intercept, blur):
+    X, y, weights = problem(3000 if blur else 1400, 3)
+    X[:, 2] = X[:, 1] + blur * X[:, 2]
+    fits = fastreg.fit_rolling(
+        X, y, window, alpha=alpha, fit_intercept=fit_intercept, sample_weight=weights + 1
+    )
+    first = (window or 3 + fit_intercept) - 1
+    assert np.isnan(fits.coef[:first]).all()
+    for i in [first, *range(first + 1, len(y), 97), len(y) - 1]:
+        rows = slice(i + 1 - (window or i + 1), i + 1)
+        expected = baselines.least_squares(
+            X[rows], y[rows], alpha, weights[rows] + 1, fit_intercept
+        )
+        assert_close(np.append(fits.coef[i], fits.intercept[i]), expected, 1e-7)
+
+
+@pytest.mark.parametrize("window", [50, 1500])
+def test_an_outlier_leaves_no_trace(window):
+    X, y, _ = problem(5000, 3)
+    clean = fastreg.fit_rolling(X, y, window)
+    X[1700], y[1700] = 1e15, -1e18
+    assert_close(
+        fastreg.fit_rolling(X, y, window).coef[1700 + window :], clean.coef[1700 + window :], 1e-13
+    )

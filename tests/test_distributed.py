@@ -1,0 +1,88 @@
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+from sklearn.base import clone
+from sklearn.model_selection import KFold
+
+import fastreg
+from benchmarks import datasets
+from tests.helpers import assert_close, flat, problem
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _cluster():
+    settings = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+    }
+    with LocalCluster(**settings) as cluster, Client(cluster):
+        yield
+
+
+MODELS = [
+    fastreg.LinearRegression(),
+    fastreg.Ridge(2.0, fit_intercept=False, standardize=True),
+    fastreg.ElasticNet(0.1, tol=1e-12),
+    fastreg.LassoCV(alphas=10, tol=1e-12),
+    fastreg.RidgeCV(cv=KFold(3, shuffle=True, random_state=0)),
+]
+
+
+@pytest.mark.parametrize("model", MODELS, ids=lambda model: type(model).__name__)
+@pytest.mark.parametrize("framed", [False, True])
+def test_gives_the_answer_in_memory(model, framed):
+    X, y, weights = problem(503, 4)
+    weights[:60] = 0
+    expected = clone(model).fit(X, y, weights)
+    if framed:
+        table = dd.from_pandas(
+            pd.DataFrame(X, columns=list("abcd")).assign(y=y, w=weights), npartitions=10
+        )
+        lazy = table[list("abcd")], table["y"], table["w"]
+    else:
+        lazy = da.from_array(X, chunks=(50, 3)), da.from_array(y, chunks=77), weights
+    found = clone(model).fit(*lazy)
+    assert_close(flat(found), flat(expected))
+    predicted = found.predict(lazy[0])
+    assert isinstance(predicted, da.Array)
+    assert_close(predicted.compute(), expected.predict(X))
+
+
+def test_paths_and_ill_conditioned_data():
+    X, y, _ = problem(300, 4)
+    for path in (fastreg.lasso_path, fastreg.ridge_path):
+        assert_close(path(da.from_array(X, 70), y, alphas=5).coefs, path(X, y, alphas=5).coefs)
+    X, _ = datasets.ill_conditioned(300, 5, 1e8)
+    assert_close(fastreg.ols(da.from_array(X, 70), X.sum(axis=1)).coef, np.ones(5), 1e-6)
+
+
+def test_each_chunk_is_read_once(tmp_path):
+    def load(block):
+        with open(tmp_path / "reads", "a") as log:
+            log.write("x")
+        return block
+
+    X, y, _ = problem(400, 3)
+    rows = da.from_array(np.column_stack([X, y]), (50, 4)).map_blocks(load, meta=X[:0])
+    fastreg.LassoCV().fit(rows[:, :3], rows[:, 3])
+    assert (tmp_path / "reads").read_text() == "x" * 8
+
+
+def test_refusals():
+    X, y, _ = problem(100, 2)
+    for model in (
+        fastreg.SGDRegressor(),
+        fastreg.LocalRegression(),
+        fastreg.RidgeCV(),
+        fastreg.PolynomialRegression(),
+    ):
+        with pytest.raises(TypeError, match="in memory"):
+            model.fit(da.from_array(X), y)
+    X[57, 1] = np.nan
+    with pytest.raises(ValueError, match="chunk 1: X contains NaN at row 7, column 1"):
+        fastreg.ols(da.from_array(X, 50), y)
