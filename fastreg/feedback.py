@@ -29,13 +29,18 @@ def warn_unconverged(message: str) -> None:
     warn(message, Categories.convergence)
 
 
+Advance = Callable[[int], object]
+_SILENT = contextlib.nullcontext(bool)
+
+
 @contextlib.contextmanager
-def progress(verbose: object, total: int, unit: str) -> Iterator[Callable[[int], object]]:
-    """Yield a function that advances a progress bar, which shows only if `verbose`."""
-    if not verbose:
-        yield bool
-        return
+def _bar(total: int, unit: str) -> Iterator[Advance]:
     from tqdm.auto import tqdm
 
     with tqdm(total=total, unit=unit) as bar:
         yield bar.update
+
+
+def progress(verbose: object, total: int, unit: str) -> contextlib.AbstractContextManager[Advance]:
+    """Yields a function that advances a progress bar, which shows only if `verbose`."""
+    return _bar(total, unit) if verbose else _SILENT

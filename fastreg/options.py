@@ -70,7 +70,7 @@ def several(
         raise TypeError(f"{name} must be a number or a list of numbers, not {values!r}") from None
     if array.ndim != 1 or not len(array):
         raise ValueError(f"{name} must be a number or a flat, non-empty list of numbers")
-    for extreme in (array.min(), array.max()):
+    for extreme in array.tolist() if len(array) < 8 else (array.min(), array.max()):
         number(name, extreme, low, high, above=above)
     if length is None or len(array) == length:
         return array
@@ -83,12 +83,9 @@ PENALTIES = (None, "l2", "l1", "elasticnet")
 
 
 def optional_penalty(penalty: Any, alpha: Any, l1_ratio: Any) -> tuple[str | None, float, float]:
-    """The name, alpha and L1 ratio of a penalty that a model has only on request."""
+    """The name, alpha and L1 ratio of a penalty that a model has only on request: ridge by default."""
     penalty = choice("penalty", penalty, PENALTIES)
-    if penalty is None and alpha:
-        raise ValueError(
-            "alpha needs a penalty: set penalty to 'l2' (ridge), 'l1' (lasso) or 'elasticnet'"
-        )
+    penalty = "l2" if penalty is None and alpha is not None else penalty
     alpha = float(penalty is not None) if alpha is None else number("alpha", alpha)
     if penalty == "elasticnet":
         return penalty, alpha, number("l1_ratio", l1_ratio, 0.0, 1.0)

@@ -172,7 +172,7 @@ def test_nan_is_found_on_every_route(name, shape, storage):
         (fastreg.sgd, "batch_size", 0),
         (fastreg.sgd, "learning_rate", lambda t: -1.0),
         (fastreg.polynomial, "degree", 1.5),
-        (fastreg.polynomial, "alpha", 1.0),
+        (fastreg.polynomial, "penalty", "L2"),
         (fastreg.stagewise, "step", 0),
         (fastreg.local_fit, "bandwidth", 0),
         (fastreg.local_fit, "kernel", "gauss"),

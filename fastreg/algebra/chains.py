@@ -15,6 +15,7 @@ from fastreg.kernels.chain import Rules
 from fastreg.kernels.epochs import IN_ORDER, REPLACED, Lap, draw_order
 from fastreg.kernels.jit import Array
 from fastreg.kernels.simd import LANES
+from fastreg.kernels.steps import AutomaticRows, Batches, TextbookRows
 from fastreg.kernels.storage import Compressed, aligned_zeros
 from fastreg.options import require_room
 
@@ -188,7 +189,7 @@ class Chains:
         if not self._has_large_batches():
             side_by_side = len(self.states) > 1 or len(self._orders) > 1
             run = kernels.run_chains.sized((lap.stop - lap.start) * self._row_work * side_by_side)
-            chains = rules, self._vectors, self.states
+            chains = self._style(), rules, self._vectors, self.states
             return run(X, y, weights, self._pool, self._orders, rates, lap, *chains, losses)
         order = self._pool if lap.sampling == IN_ORDER else self._orders[0]
         work = 10 * rules.batch * self._row_work  # Regions in a row start fast, so less will do.
@@ -202,6 +203,17 @@ class Chains:
                 *data, order, rates, lap, rules, self._vectors[i], self.states[i], parts
             )
         return 1
+
+    def _style(self) -> Any:
+        if self._plan.rules.batch != 1:
+            return Batches(self._rules.batch)
+        # Short runs of dense rows stay in the first-level cache.
+        staged = (
+            9
+            if type(self._data.X) is Compressed
+            else max(3, min(33, 1024 // self._vectors.shape[2]))
+        )
+        return AutomaticRows(staged) if self._rules.automatic else TextbookRows(staged)
 
     def _has_large_batches(self) -> bool:
         entries = self._rules.batch * self._row_size

@@ -76,7 +76,7 @@ def correlate(X: Design, vectors: Array, origin: Array | None = None) -> Array:
 def describe(data: Data, centred: bool) -> Columns:
     """Describe dense, CSC or polynomial columns, and refuse any that is not finite."""
     X, (n, p) = data.X, data.shape
-    if type(X) is Terms:
+    if type(X) is Terms or (type(X) is not Compressed and p <= 16):  # Moments need no vector of n.
         moments = summarise(data, centred)
         squares = moments.squares[:p] * varying(moments.squares, moments.means, moments.weight)[:p]
         return Columns(moments.summary[:TOTALS, :p], squares, moments.weight, moments.lower[p, :p])

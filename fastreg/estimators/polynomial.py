@@ -40,7 +40,7 @@ class PolynomialRegression(LinearRegressor, SummaryMixin):
         self.max_iter = max_iter
 
     def _is_penalised(self) -> bool:
-        return self.penalty is not None and self.alpha != 0
+        return self.penalty is not None if self.alpha is None else self.alpha != 0
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, encoding = self._encode(X)

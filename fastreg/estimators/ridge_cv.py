@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.metrics import check_scoring
+from sklearn.metrics import get_scorer
 
 from fastreg import options
 from fastreg.algebra.least_squares import Objective
@@ -65,7 +65,7 @@ class RidgeCV(LinearRegressor):
 
     def _score(self, y: Array, predicted: Array, weights: Array) -> Array:
         """Score predictions, targets × alphas × rows, for each target or for all together."""
-        scorer = check_scoring(_Predictions(), self.scoring)
+        scorer = get_scorer(self.scoring or "r2")
         extra = {"sample_weight": weights} if len(weights) else {}
         each = (
             range(len(predicted)) if self.alpha_per_target or len(predicted) == 1 else [slice(None)]
@@ -87,13 +87,9 @@ class RidgeCV(LinearRegressor):
             raise ValueError("leave-one-out needs 2 rows of positive weight, and has 1 sample")
         options.require_room(keeps * n * k * len(alphas), "the result for each row and alpha")
         spectrum = decompose(data, objective)
-        scores, kept = np.zeros((k, len(alphas))), np.empty((k, len(alphas), n * keeps))
         with progress(self.verbose, n, "row") as advance:
-            for span, residuals in leave_one_out(data, spectrum, alphas, objective.centred):
-                scores -= np.einsum("tai,tai->ta", residuals, residuals) / n
-                if keeps:
-                    kept[:, :, span] = residuals
-                advance(residuals.shape[2])
+            sums, kept = leave_one_out(data, spectrum, alphas, objective.centred, keeps, advance)
+        scores = sums / -n
         if self.scoring is None:
             kept **= 2
         else:
@@ -156,8 +152,8 @@ class RidgeCV(LinearRegressor):
         if path is None:
             scores = self._fold_scores(folds, objective, alphas)
 
-        scores = scores if separately else scores.mean(axis=0, keepdims=True)
-        means = scores.mean(axis=2)
+        scores = scores if separately or len(scores) == 1 else scores.mean(axis=0, keepdims=True)
+        means = scores.sum(axis=2) / scores.shape[2]
         best = means.argmax(axis=1)
         alpha = per_target(alphas[best])
         if path is None:

@@ -5,8 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.kernels import working_set as ws
-from fastreg.kernels.descent import GramSet, minimise
 from fastreg.kernels.jit import Array, Borrowed, allocating, helper, kernel, prange, serial
 from fastreg.kernels.moments import (
     COUNT,
@@ -20,8 +18,9 @@ from fastreg.kernels.moments import (
     clear,
     in_range,
 )
-from fastreg.kernels.normal import ONE_PASS, factorise, intercept_of, storage_noise
-from fastreg.kernels.simd import copy, dot, fill
+from fastreg.kernels.normal import ONE_PASS, factorise, intercept_of
+from fastreg.kernels.simd import copy, dot
+from fastreg.kernels.small_lasso import descend_on_summary, new_descent
 from fastreg.kernels.storage import BLOCK, Design, new_block, tiled
 from fastreg.kernels.triangular import solve_lower, solve_upper
 
@@ -126,37 +125,13 @@ def fit_ridge_groups(
         _ridge_task((X, y, weights), groups, range(cuts[task], cuts[task + 1]), alpha)
 
 
-@helper
-def _solve_elastic_net(fit: Array, summary: Array, S: GramSet, table: Array, rules: Any) -> int:
-    (alpha, l1_ratio, tol, max_iter), p = rules, len(fit) - 1
-    for j in range(p):
-        live = summary[MATRIX + j, j] > storage_noise(summary, j)
-        for k in range(j + 1):
-            S.matrix[j, k] = S.matrix[k, j] = summary[MATRIX + j, k] * live
-        table[ws.COEF, j], table[ws.SQUARE, j] = 0.0, S.matrix[j, j]
-        table[ws.CROSS, j] = S.gradient[j] = summary[MATRIX + p, j] * live
-        table[ws.L1, j], table[ws.L2, j] = l1_ratio > 0.0, 1.0
-        table[ws.LOWER, j], table[ws.UPPER, j] = -math.inf, math.inf
-    fill(S.ledger, -1.0, len(S.ledger))  # A factor held at a negative l2 is stale.
-    strength, y_square = alpha * summary[TOTALS, WEIGHT], summary[MATRIX + p, p]
-    l1, l2, allowed = strength * l1_ratio, strength * (1.0 - l1_ratio), max(tol, 1e-14) * y_square
-    problem = ws.Problem(p, l1, l2, y_square, allowed, 0.0, max_iter, 1)
-    _, _, scale, a, b, c = minimise(S, table, problem, 0, math.inf, table)
-    copy(fit, table[ws.COEF], p)
-    fit[p] = intercept_of(summary, fit, p)
-    return OK if a * (1.0 - scale) ** 2 + b - c * scale <= allowed else UNCONVERGED
-
-
 @allocating
 def _elastic_net_task(data: Any, groups: Groups, turns: range, rules: Any) -> None:
-    p = data[0].shape[1]
-    (summary, block), table = _workspace(p), np.zeros((ws.TABLE_ROWS, p))
-    members = np.zeros((2, p), np.int64)
-    S = GramSet(np.empty((p, p)), np.empty(p), np.empty((p, p)), members, np.empty(3))
+    (summary, block), space = _workspace(data[0].shape[1]), new_descent(data[0].shape[1])
     for g in turns:
         status = _summarise(data, groups, g, summary, block)
-        if status == OK:
-            status = _solve_elastic_net(groups.fits[g], summary, S, table, rules)
+        if status == OK and not descend_on_summary(summary, rules, space, groups.fits[g])[0]:
+            status = UNCONVERGED
         groups.status[g] = status
 
 

@@ -3,7 +3,8 @@
 import numpy as np
 
 from fastreg.kernels.jit import Array, allocating, by_storage, helper, kernel, prange
-from fastreg.kernels.simd import LANES, add_scaled, fill, fma, load, splat, total, whole
+from fastreg.kernels.products import mix_rows
+from fastreg.kernels.simd import LANES, fill, fma, load, splat, store, total, whole
 from fastreg.kernels.storage import BLOCK, Compressed, Design, Terms, fill_block, new_block, share
 
 
@@ -42,11 +43,34 @@ def _each_row(X: Design, coef: Array, intercept: Array, span: tuple[int, int], o
     return True
 
 
+@helper
+def _down_columns(
+    columns: Array, coef: Array, intercept: float, span: tuple[int, int], out: Array
+) -> None:
+    """Predict whole vectors of rows from adjacent ones, reading four columns at a time."""
+    last = len(coef) - 1
+    for start in range(span[0], span[1], 2048):
+        stop = min(start + 2048, span[1])
+        fill(out[start:], intercept, stop - start)
+        for j in range(0, len(coef), 4):
+            # Past the end, the last column is read again with a coefficient of zero.
+            k, m, n = min(j + 1, last), min(j + 2, last), min(j + 3, last)
+            a, b, c, d = coef[j], coef[k] * (k > j), coef[m] * (m > k), coef[n] * (n > m)
+            for i in range(start, stop, LANES):
+                low = fma(a, load(columns, (j, i)), fma(b, load(columns, (k, i)), load(out, i)))
+                store(out, i, fma(c, load(columns, (m, i)), fma(d, load(columns, (n, i)), low)))
+
+
 @by_storage
 def _by_rows(X: Array, coef: Array, intercept: Array, span: tuple[int, int], out: Array) -> bool:
-    """Predict row by row if the storage suits that, and say whether it did."""
-    suits = len(X) < 16 or (X.strides[1] == X.itemsize and len(coef) == 1)
-    return suits and _each_row(X, coef, intercept, span, out)
+    """Predict straight from X if its storage suits that, and say whether it did."""
+    start, stop = span
+    if len(X) >= 16 and len(coef) > 1:
+        return False
+    if len(X) >= 16 and X.strides[0] == X.itemsize:
+        start += whole(stop - start)
+        _down_columns(X.T, coef[0], intercept[0], (span[0], start), out[0])
+    return _each_row(X, coef, intercept, (start, stop), out)
 
 
 @_by_rows.of(Compressed)
@@ -67,15 +91,16 @@ def _predict_task(
 ) -> int:
     if not _by_rows(X, coef, intercept, span, out):
         p, every = coef.shape[1], np.empty(0, np.int64)
-        block = new_block(p, min(BLOCK, span[1] - span[0]))
+        length = min(BLOCK, span[1] - span[0]) + 8
+        block, mixed = new_block(p, length), new_block(len(coef) + 1, length)
         for start in range(span[0], span[1], BLOCK):
             count = min(BLOCK, span[1] - start)
             fill_block(X, every, start, count, block)
+            mix_rows(coef, block, mixed, count)
             for t in range(len(coef)):
-                target = out[t, start:]
-                fill(target, intercept[t], count)
-                for j in range(p):
-                    add_scaled(target, coef[t, j], block[j], count)
+                target, constant = out[t, start:], intercept[t]
+                for i in range(count):
+                    target[i] = mixed[t, i] + constant
     first, failures = out[0, span[0] : span[1]], 0
     for i in range(len(first)):
         failures += not abs(first[i]) < np.inf

@@ -1,7 +1,7 @@
 """Products of blocks, in register tiles: the inner loop of every Gram matrix."""
 
 from fastreg.kernels.jit import Array, helper
-from fastreg.kernels.simd import LANES, add_totals, address_of, fma, load, prefetch, splat
+from fastreg.kernels.simd import LANES, add_totals, address_of, fma, load, prefetch, splat, store
 
 Ahead = tuple[int, int, int, int]
 """Runs of memory to prefetch: the first address, the stride and length in bytes, and how many."""
@@ -52,3 +52,23 @@ def add_products(
             add_totals(out, (i, j), a0, a1, a2, a3)
             add_totals(out, (i + 1, j), b0, b1, b2, b3)
             add_totals(out, (i + 2, j), c0, c1, c2, c3)
+
+
+@helper
+def mix_rows(matrix: Array, block: Array, out: Array, length: int) -> None:
+    """out = matrix·block. The rows of `out` round up to four, and the length to two vectors."""
+    last = len(matrix) - 1
+    for i in range(0, len(matrix), 4):
+        first, second = matrix[i], matrix[min(i + 1, last)]
+        third, fourth = matrix[min(i + 2, last)], matrix[min(i + 3, last)]
+        for k in range(0, length, 2 * LANES):
+            a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = splat(0.0)
+            for j in range(matrix.shape[1]):
+                u, v = load(block, (j, k)), load(block, (j, k + LANES))
+                a0, a1 = fma(first[j], u, a0), fma(first[j], v, a1)
+                b0, b1 = fma(second[j], u, b0), fma(second[j], v, b1)
+                c0, c1 = fma(third[j], u, c0), fma(third[j], v, c1)
+                d0, d1 = fma(fourth[j], u, d0), fma(fourth[j], v, d1)
+            for row, low, high in ((i, a0, a1), (i + 1, b0, b1), (i + 2, c0, c1), (i + 3, d0, d1)):
+                store(out, (row, k), low)
+                store(out, (row, k + LANES), high)

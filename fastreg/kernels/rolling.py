@@ -114,7 +114,7 @@ def _fit_chunk(data: Any, windows: Windows, chunk: int, spaces: Any) -> None:
     prefix, single, whole, core = own[0], own[1], own[2], suffixes[0]
     size, p, factored = windows.chunk, data[0].shape[1], windows.factored
     first, last = chunk * size, min((chunk + 1) * size, len(data[1]))
-    core_start = min(max(first + size - windows.length, 0), first)
+    core_start = min(max(last - windows.length, 0), first)
     boundary = min((core_start + size - 1) // size * size, first)
     clear(core)
     clear(prefix)

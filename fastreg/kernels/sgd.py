@@ -5,6 +5,7 @@ shares of a large batch. Nothing is ever updated by two threads.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,7 @@ def run_chains(
     orders: Array,
     rates: Array,
     lap: Lap,
+    style: Any,
     rules: Rules,
     vectors: Array,
     states: Array,
@@ -45,7 +47,7 @@ def run_chains(
             elif states[i, c.STATUS] == c.RUNNING:
                 order = pool if lap.sampling == IN_ORDER else orders[epoch % len(orders)]
                 data, now = (X, y[:, i % y.shape[1]], weights), (rates, lap.learning and not repeat)
-                run_chain(data, order, lap, rules, (vectors[i], states[i]), now)
+                run_chain(style, data, order, lap, rules, (vectors[i], states[i]), now)
                 if lap.reviewing:
                     losses[repeat, i] = c.review(rules, vectors[i], states[i], np.nan)
         running = False

@@ -1,11 +1,11 @@
 """The steps of gradient descent, on rows and on batches small enough to stage whole."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastreg.kernels import chain as c
 from fastreg.kernels.chain import Rules
 from fastreg.kernels.epochs import Lap, fetch_ahead, new_run, stage_run
-from fastreg.kernels.jit import Array, allocating, helper, inline
+from fastreg.kernels.jit import Array, allocating, by_storage, inline
 from fastreg.kernels.rows import (
     Rows,
     centred_add,
@@ -21,6 +21,19 @@ from fastreg.kernels.rows import (
 from fastreg.kernels.simd import fma
 from fastreg.kernels.storage import width_of
 from fastreg.kernels.upkeep import learn, probe_curvature, tend
+
+
+# The style of step is a type, so that a run compiles only its own. Each says how many rows to stage.
+class Batches(NamedTuple):
+    staged: int
+
+
+class TextbookRows(NamedTuple):
+    staged: int
+
+
+class AutomaticRows(NamedTuple):
+    staged: int
 
 
 @inline
@@ -92,7 +105,7 @@ def _account(rules: Rules, state: Array, errors: Array, weights: Array, count: i
     state[c.ERROR_MASS] += count
 
 
-@helper
+@inline
 def _batch_step(
     R: Rows, run: Any, size: int, rules: Rules, chain: Any, now: Any, ahead: Any
 ) -> None:
@@ -134,8 +147,10 @@ def _batch_step(
     end_step(rules, state)
 
 
-@helper
-def _textbook_steps(R: Rows, run: Any, count: int, rules: Rules, chain: Any, ahead: Any) -> None:
+@by_storage
+def _row_steps(
+    style: TextbookRows, R: Rows, run: Any, count: int, rules: Rules, chain: Any, ahead: Any
+) -> None:
     """A step for each staged row, at the rates in the run."""
     (slots, targets, weights, rates, errors), (vectors, state) = run, chain
     data, order, following, stop = ahead
@@ -173,9 +188,11 @@ def _textbook_steps(R: Rows, run: Any, count: int, rules: Rules, chain: Any, ahe
     state[c.STEPS] += 0 if averaging else count
 
 
-@helper
-def _automatic_steps(R: Rows, run: Any, count: int, rules: Rules, chain: Any, ahead: Any) -> None:
-    """As `_textbook_steps`. The penalty waits for `settle`."""
+@_row_steps.of(AutomaticRows)
+def _automatic_steps(
+    style: AutomaticRows, R: Rows, run: Any, count: int, rules: Rules, chain: Any, ahead: Any
+) -> None:
+    """The penalty waits for `settle`."""
     (slots, targets, weights, rates, errors), (vectors, state) = run, chain
     data, order, following, stop = ahead
     intercept, banked, rows, mass = (
@@ -204,7 +221,7 @@ def _automatic_steps(R: Rows, run: Any, count: int, rules: Rules, chain: Any, ah
     state[c.STEPS] += count
 
 
-@helper
+@inline
 def _run_batches(
     data: Any, order: Array, lap: Lap, rules: Rules, chain: Any, now: Any, staging: Any
 ) -> None:
@@ -217,9 +234,9 @@ def _run_batches(
         _batch_step(R, run, size, rules, chain, (p, rates[taken:], learning), ahead)
 
 
-@helper
+@inline
 def _run_rows(
-    data: Any, order: Array, lap: Lap, rules: Rules, chain: Any, now: Any, staging: Any
+    style: Any, data: Any, order: Array, lap: Lap, rules: Rules, chain: Any, now: Any, staging: Any
 ) -> None:
     """`_run_batches` for single rows, where the bookkeeping of a batch would be most of the work.
 
@@ -240,20 +257,36 @@ def _run_rows(
             learn(R, slots[k], targets[k], weights[k], rules, chain)
         c.step_sizes(rules, state, p, rates[start - lap.start :], factors, count)
         ahead = data, order, start + (len(slots) if is_dense(R) else 4), lap.stop
-        if rules.automatic:
-            _automatic_steps(R, run, count, rules, chain, ahead)
-        else:
-            _textbook_steps(R, run, count, rules, chain, ahead)
+        _row_steps(style, R, run, count, rules, chain, ahead)
         _account(rules, state, errors, weights, count)
         start += count
 
 
+@by_storage
+def _run(
+    style: Batches,
+    data: Any,
+    order: Array,
+    lap: Lap,
+    rules: Rules,
+    chain: Any,
+    now: Any,
+    staging: Any,
+) -> None:
+    _run_batches(data, order, lap, rules, chain, now, staging)
+
+
+@_run.of(TextbookRows)
+@_run.of(AutomaticRows)
+def _run_singly(
+    style: Any, data: Any, order: Array, lap: Lap, rules: Rules, chain: Any, now: Any, staging: Any
+) -> None:
+    _run_rows(style, data, order, lap, rules, chain, now, staging)
+
+
 @allocating
-def run_chain(data: Any, order: Array, lap: Lap, rules: Rules, chain: Any, now: Any) -> None:
+def run_chain(
+    style: Any, data: Any, order: Array, lap: Lap, rules: Rules, chain: Any, now: Any
+) -> None:
     width = chain[0].shape[1]
-    if rules.batch > 1:
-        _run_batches(data, order, lap, rules, chain, now, new_run(data[0], rules.batch, width))
-    else:
-        # Short runs keep the buffer in the first-level cache.
-        length = max(2, min(16, 1024 // width)) if is_dense(data[0]) else 8
-        _run_rows(data, order, lap, rules, chain, now, new_run(data[0], length + 1, width))
+    _run(style, data, order, lap, rules, chain, now, new_run(data[0], style.staged, width))

@@ -6,12 +6,14 @@ import numpy as np
 
 from fastreg import options
 from fastreg.algebra.elastic_net import Descent, Penalty, Solved, geometries
-from fastreg.algebra.least_squares import Objective
+from fastreg.algebra.least_squares import SMALL, Objective
 from fastreg.algebra.moments import Moments
 from fastreg.feedback import warn_unconverged
-from fastreg.inputs import Names, as_numbers, by_rows
+from fastreg.inputs import Data, Names, as_numbers, by_rows
 from fastreg.kernels.doubled import HIGH
 from fastreg.kernels.jit import Array
+from fastreg.kernels.moments import summary_shape
+from fastreg.kernels.small_lasso import fit_small_elastic_net
 from fastreg.kernels.storage import Compressed
 from fastreg.results.linear import ElasticNetFit, Path, per_target
 from fastreg.solvers.least_squares import as_grid, solve_source
@@ -97,6 +99,22 @@ def _solve_smooth(source: Source, penalty: Penalty, alpha: float) -> Array | Non
     return solve_source(source, objective).pairs[:, HIGH]
 
 
+def _fit_small(data: Data, penalty: Penalty, alpha: float) -> ElasticNetFit | None:
+    """The plain model on small, dense data in one kernel call; None for anything else."""
+    X, y, weights, names = data
+    plain = not (penalty.standardize or penalty.bounds) and penalty.factors is None
+    if not (plain and alpha * penalty.l1_ratio and type(X) is np.ndarray and y.shape[1] == 1):
+        return None
+    if X.size > SMALL or X.shape[1] > 64:
+        return None
+    summary, fit = np.zeros(summary_shape(X.shape[1] + 1)), np.empty(X.shape[1] + 1)
+    rules = alpha, penalty.l1_ratio, penalty.tol, penalty.max_iter
+    converged, gap, sweeps = fit_small_elastic_net(
+        X, y, weights, penalty.centred, rules, summary, fit
+    )
+    return ElasticNetFit(fit[:-1], fit.item(-1), names, gap, sweeps) if converged else None
+
+
 def fit_elastic_net(
     source: Source, names: Names, penalty: Penalty, alpha: Any, coef_init: Any = None
 ) -> ElasticNetFit:
@@ -109,6 +127,8 @@ def fit_elastic_net(
                 f"coef_init must hold {k} × {p} finite numbers, not shape {starts.shape}"
             )
         starts = starts.reshape(k, p)
+    elif isinstance(source, Data) and (small := _fit_small(source, penalty, alpha)):
+        return small
     if (exact := _solve_smooth(source, penalty, alpha)) is not None:
         fields = exact[:, :-1].copy(), exact[:, -1].copy(), np.zeros(k), np.ones(k, int)
     else:

@@ -52,7 +52,7 @@ def polynomial(
 
     The answer is that of `ols` on the terms of `PolynomialFeatures` or, with `penalty` "l2", "l1"
     or "elasticnet", that of `ridge`, `lasso` or `elastic_net`, whose options then apply.
-    `alpha` then defaults to 1.
+    `alpha` then defaults to 1; given alone, it means ridge.
     """
     penalty, alpha, l1_ratio = options.optional_penalty(penalty, alpha, l1_ratio)
     data = as_data(X, y, sample_weight, sparse=None)

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from fastreg import options
+from fastreg.algebra.least_squares import Objective
 from fastreg.algebra.moments import summarise
+from fastreg.algebra.spectrum import decompose, leave_one_out
 from fastreg.inputs import as_data
 from fastreg.kernels import threads
 from fastreg.solvers.elastic_net import elastic_net_path, lasso
@@ -26,13 +28,16 @@ def _least_squares(X: Any, y: Any) -> None:
     ols(X[:, [0, 0, 1]], y)
     ridge(X[:20], y[:20])
     ridge_path(X, y, alphas=2).predict(X)
-    moments = summarise(as_data(X, y, None), True)
+    data = as_data(X, y, None)
+    leave_one_out(data, decompose(data, Objective(True)), np.ones(1), True, False)
+    moments = summarise(data, True)
     moments.merged(moments).cross()
 
 
 def _elastic_net(X: Any, y: Any) -> None:
     lasso(X, y, 0.1).predict(X)
     lasso(X[:20], y[:20], 0.1)
+    lasso(X[:20], y[:20], 0.1, standardize=True)
     wide = np.random.default_rng(0).standard_normal((8, 1200))
     elastic_net_path(wide, y[:8], alphas=[1e-3], l1_ratio=1e-3, tol=0.1)
 
@@ -43,8 +48,10 @@ def _polynomial(X: Any, y: Any) -> None:
 
 
 def _sgd(X: Any, y: Any) -> None:
-    for batch_size in (1, "full"):
-        sgd(X, y, batch_size=batch_size, max_iter=2, tol=None, X_val=X, y_val=y).predict(X)
+    for batch_size in (1, 2, "full"):
+        for eta0 in ("auto", 1e-3):
+            settings = {"batch_size": batch_size, "eta0": eta0, "max_iter": 2, "tol": None}
+            sgd(X, y, X_val=X, y_val=y, **settings).predict(X)
 
 
 def _stagewise(X: Any, y: Any) -> None:

@@ -99,7 +99,7 @@ def test_float32_with_millions_of_rows(rng):
 
 @pytest.mark.parametrize("alpha", [0.0, 40.0])
 def test_positive(alpha):
-    X, y, _ = problem(80, 8)
+    X, y = datasets.gaussian(80, 8, 0.5)
     Z, t, _, _ = baselines.centre(X, y)
     expected = lsq_linear(
         np.vstack([Z, alpha**0.5 * np.eye(8)]), np.append(t, np.zeros(8)), (0, np.inf), "bvls"

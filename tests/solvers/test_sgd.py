@@ -171,7 +171,9 @@ def test_penalised_weighted_objective(eta0):
 
 def test_early_stopping_keeps_the_best_epoch():
     X, y = datasets.gaussian(260, 50, nonzeros=3)
-    fit = fastreg.sgd(X[:60], y[:60], X_val=X[60:], y_val=y[60:], keep_coefs=True, random_state=0)
+    fit = fastreg.sgd(
+        X[:60], y[:60], X_val=X[60:], y_val=y[60:], keep_coefs=True, tol=0, random_state=0
+    )
     history = fit.history
     losses = (
         np.square(X[60:] @ history.coef[1:].T + history.intercept[1:] - y[60:, None]).mean(axis=0)
