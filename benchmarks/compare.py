@@ -37,7 +37,7 @@ def median_seconds(call, first=None):
 
 
 def time_peer(calls, accepts):
-    """The time of the first call whose answer is accepted; None if none is, or it is not installed."""
+    """The time of the first call that is accepted; None if none is, or it is not installed."""
     time.sleep(PAUSE)
     with contextlib.suppress(ImportError), warnings.catch_warnings(action="ignore"):
         for call in calls if isinstance(calls, list) else [calls]:

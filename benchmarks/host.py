@@ -58,6 +58,10 @@ def start_up():
             )
 
 
+def _speed_ups(name, times):
+    return f"| {name} | {' | '.join(f'{times[0] / t:.1f}' for t in times[1:])} |"
+
+
 def threads():
     import numba
 
@@ -72,7 +76,7 @@ def threads():
         for count in counts:
             numba.set_num_threads(count)
             times.append(time_ours(case))
-        print(f"| {name} | {' | '.join(f'{times[0] / t:.1f}' for t in times[1:])} |", flush=True)
+        print(_speed_ups(name, times), flush=True)
     X, y = gaussian(20_000, 30)
     times = []
     for count in counts:
@@ -82,9 +86,7 @@ def threads():
                     lambda pool=pool: list(pool.map(fastreg.ols, [X] * 64, [y] * 64)), 0.0
                 )
             )
-    print(
-        f"| ols 20k×30, from Python threads | {' | '.join(f'{times[0] / t:.1f}' for t in times[1:])} |"
-    )
+    print(_speed_ups("ols 20k×30, from Python threads", times))
 
 
 if __name__ == "__main__":

@@ -46,7 +46,5 @@ class StartUp:
         )
 
     def timeraw_first_call_cold_cache(self):
-        return (
-            FIRST_CALL,
-            "import os, tempfile; cache = tempfile.TemporaryDirectory(); os.environ['NUMBA_CACHE_DIR'] = cache.name",
-        )
+        setup = "import os, tempfile; cache = tempfile.TemporaryDirectory()"
+        return FIRST_CALL, f"{setup}; os.environ['NUMBA_CACHE_DIR'] = cache.name"

@@ -1,4 +1,4 @@
-"""The workloads under pytest-benchmark: ``pytest benchmarks``. FASTREG_BENCH_SMALL=1 shrinks them."""
+"""The workloads under pytest-benchmark. FASTREG_BENCH_SMALL=1 shrinks them."""
 
 from .datasets import MissingData
 from .suites import SMALL

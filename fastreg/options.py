@@ -36,6 +36,7 @@ def integer(name: str, value: Any, low: int = 1, high: int = 2**62) -> int:
         isinstance(value, bool) or not isinstance(value, numbers.Integral)
     ):
         raise TypeError(f"{name} must be an integer, not {value!r}")
+    value = int(value)
     if not low <= value <= high:
         bound = f"at least {low}" if value < low else f"at most {high}"
         raise ValueError(f"{name} must be {bound}, not {value}")
@@ -83,7 +84,7 @@ PENALTIES = (None, "l2", "l1", "elasticnet")
 
 
 def optional_penalty(penalty: Any, alpha: Any, l1_ratio: Any) -> tuple[str | None, float, float]:
-    """The name, alpha and L1 ratio of a penalty that a model has only on request: ridge by default."""
+    """The name, alpha and L1 ratio of an optional penalty. An alpha alone means ridge."""
     penalty = choice("penalty", penalty, PENALTIES)
     penalty = "l2" if penalty is None and alpha is not None else penalty
     alpha = float(penalty is not None) if alpha is None else number("alpha", alpha)

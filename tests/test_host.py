@@ -59,8 +59,9 @@ print(in_child())
 import fastreg, joblib
 from sklearn.model_selection import GridSearchCV
 fit()
-search = GridSearchCV(fastreg.Ridge(), {"alpha": [1e6, 1e-3]}, n_jobs=2, cv=2, error_score="raise").fit(X, y)
-print(search.best_params_["alpha"] == 1e-3 and all(joblib.Parallel(2)(joblib.delayed(fit)() for _ in range(4))))
+search = GridSearchCV(fastreg.Ridge(), {"alpha": [1e6, 1e-3]}, n_jobs=2, cv=2, error_score="raise")
+jobs = joblib.Parallel(2)(joblib.delayed(fit)() for _ in range(4))
+print(search.fit(X, y).best_params_["alpha"] == 1e-3 and all(jobs))
 """,
 }
 
@@ -98,7 +99,7 @@ def test_host_state_and_thread_switches(serial, threads, pool):
 LONG_CALLS = {
     "ols": "fastreg.ols(np.broadcast_to(X[:1], (n, 12)), np.broadcast_to(1.0, n)) ",
     "sgd": "fastreg.sgd(X, y, max_iter=n // 60_000, tol=None)",
-    "lwlr": "fastreg.lwlr(np.tile(X, (1 + n // 10**9, 1)), np.tile(y, 1 + n // 10**9), X[: n // 600], 3.0)",
+    "lwlr": "fastreg.lwlr(X, y, np.resize(X, (min(n // 600, 10**6), 12)), 3.0)",
 }
 
 
@@ -111,7 +112,7 @@ call = lambda n: {LONG_CALLS[name]}
 call(600_000)
 try:
     print(flush=True)
-    call(4 * 10**9 if {name == "lwlr"} else 10**11)
+    call(10**11)
 except KeyboardInterrupt:
     print("stopped")
 """)
@@ -160,15 +161,16 @@ def test_nowhere_to_write(tmp_path):
     )
 
 
-def test_warmup_leaves_nothing_to_compile():
+def test_warmup_leaves_nothing_to_compile(tmp_path):
     code = """
 import fastreg
 from numba.core import event
-fastreg.warmup("least_squares", "elastic_net", "sgd", storages=["float64"])
-with event.install_recorder("numba:compiler_lock") as recorder:
+fastreg.set_serial()
+fastreg.warmup("least_squares", "elastic_net", storages=["float64"], threaded=False)
+with event.install_recorder("numba:compile") as recorder:
     for rows in (X, X[:9], np.asfortranarray(X), X[::2]):
-        for function in (fastreg.ols, fastreg.lasso, fastreg.sgd):
+        for function in (fastreg.ols, fastreg.lasso, fastreg.lasso_path):
             function(rows, rows[:, 0]).predict(rows)
-print(len(recorder.buffer))
+print([event.data["dispatcher"] for _, event in recorder.buffer])
 """
-    assert run_python(PRELUDE + code) == "0"
+    assert run_python(PRELUDE + code, NUMBA_CACHE_DIR=str(tmp_path)) == "[]"

@@ -39,9 +39,14 @@ def test_prostate_tables():
         found, pd.read_csv(reference("esl/table3_2_published.csv")).iloc[:, 1:], atol=0.00501
     )
     table = pd.read_csv(reference("esl/table3_3_published.csv"))
-    again = (X[train] - X[train].mean(axis=0)) / X[train].std(axis=0, ddof=1)
-    assert_allclose(fastreg.lasso(again, y[train], 0.2092).coef, table["lasso"][1:9], atol=1e-3)
-    assert_allclose(fastreg.ridge(X[train], y[train], 24).coef, table["ridge"][1:9], atol=2e-3)
+    assert_allclose(
+        fastreg.lasso(X[train], y[train], 0.2092, standardize=True).coef,
+        table["lasso"][1:9],
+        atol=1e-3,
+    )
+    assert_allclose(
+        fastreg.ridge(X[train], y[train], 24, standardize=True).coef, table["ridge"][1:9], atol=2e-3
+    )
 
 
 def test_ex0_and_lego():

@@ -11,7 +11,7 @@ class Case:
     """A call of ours and its rivals, on data that is already made.
 
     `verify(ours)` asserts that our answer is right, and `accepts(theirs)` says whether a peer's is.
-    A peer is a call, or a list of calls at falling tolerances, of which the first accepted is timed.
+    A peer is a call, or a list of calls at falling tolerances, the first accepted being timed.
     """
 
     ours: Callable

@@ -1,4 +1,4 @@
-"""Each estimator beside its scikit-learn namesake, on shapes and storage that nothing was tuned on."""
+"""Each estimator beside its scikit-learn namesake, over many shapes and kinds of storage."""
 
 from functools import partial
 

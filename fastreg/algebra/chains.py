@@ -22,6 +22,7 @@ from fastreg.options import require_room
 _LARGE_BATCH = 2**15  # Entries in a batch that is summed in shares.
 _NO_RATES, _NO_ROWS, _NO_ORDERS = np.empty(0), np.empty(0, np.uint32), np.empty((1, 0), np.uint32)
 _NO_LOSSES = np.empty((0, 0))
+_TWO_AUTOMATIC, _TWO_TEXTBOOK = AutomaticRows(2), TextbookRows(2)
 _FIRST_STATE = np.zeros(c.SCALARS)
 _FIRST_STATE[[c.SCALE, c.BOOST, c.BEST]] = 1.0, 1.0, np.inf
 
@@ -60,7 +61,7 @@ def _scheduled_rates(schedule: Callable[[Any], Any], first: int, count: int) -> 
 
 
 def _far_levels(X: Compressed) -> Array | None:
-    """The level of each sparse column, such as a timestamp, too far from zero to centre implicitly."""
+    """The levels of sparse columns, such as timestamps, too far out to centre implicitly."""
     first = slice(X.starts[0], X.starts[1])
     candidates = X.indices[first][np.abs(X.values[first]) > 1e4]
     if not len(candidates):
@@ -69,6 +70,32 @@ def _far_levels(X: Compressed) -> Array | None:
     levels = np.zeros(X.n_columns)
     levels[candidates] = head[0] * (np.abs(head[0]) > 1e4 * np.ptp(head, axis=0))
     return levels if levels.any() else None
+
+
+def step_once(
+    data: Data, plan: Plan, setting: Any, stored: dict[str, Any]
+) -> tuple[Array, Any] | None:
+    """Continue a stream by one row in one kernel call: the result of that, and the new state.
+
+    Returns None for anything unusual, divergence included, which `Chains` then deals with.
+    """
+    rules, old = plan.rules, stored["vectors"]
+    chains, rows, p = old.shape
+    is_plain = (
+        data.y.size == chains == rules.batch == 1 and plan.schedule is stored["levels"] is None
+    )
+    if not is_plain or setting != stored["setting"] or rules.automatic != (rows == c.VECTORS):
+        return None
+    vectors, states, out = (
+        np.zeros((1, rows, p + -p % LANES)),
+        stored["states"].copy(),
+        np.empty((1, p + 2)),
+    )
+    vectors[:, :, :p] = old
+    style = _TWO_AUTOMATIC if rules.automatic else _TWO_TEXTBOOK
+    if kernels.step_once(data.X, data.y, data.weights, style, rules, vectors, states, out) > 100:
+        return None
+    return out[0], {**stored, "vectors": vectors[:, :, :p], "states": states}
 
 
 class Chains:

@@ -38,7 +38,8 @@ class Wide(NamedTuple):
         # In these units nothing overflows float32.
         unit = np.sqrt((self.columns.squares * self.gains**2).max() / self.columns.weight) or 1.0
         width = min(p, max(4 * n, 2**20 // n))
-        buffer, products = np.empty_like(X[:, :width], dtype), np.zeros((n, n))
+        buffer: Array = np.empty_like(X[:, :width], dtype)
+        products = np.zeros((n, n))
         for start in range(0, p, width):
             span = slice(start, min(start + width, p))
             panel = buffer[:, : span.stop - start]

@@ -37,7 +37,7 @@ _SCOUT_FRACTION = 16
 
 
 class Penalty(NamedTuple):
-    """Everything about an elastic-net fit but the data and alpha. Arrays have one entry a column."""
+    """All of an elastic-net fit but the data and alpha. Arrays have an entry for each column."""
 
     centred: bool
     l1_ratio: float
@@ -231,7 +231,7 @@ class Descent:
     @functools.cached_property
     def _gains(self) -> Array:
         l1 = self._rules[L1]
-        return np.divide(self._rules[SQUARE] > 0, l1, out=np.zeros(len(l1)), where=l1 > 0)
+        return np.divide(self._rules[SQUARE] > 0, l1, out=np.zeros(len(l1)), where=l1 > 0)  # type: ignore[no-any-return]
 
     def largest_alpha(self) -> float:
         """The least alpha at which the penalty holds every coefficient that it can at zero."""
@@ -265,7 +265,7 @@ class Descent:
             screening = len(geometry.working) < p
             batch = range(done, min(done + _BATCH, count) if screening else count)
             if screening and not retrying:
-                support = np.count_nonzero(self._table[COEF])
+                support = int(np.count_nonzero(self._table[COEF]))
                 scores = self._scores(self._gradient[None].copy())[0]
                 self._grow(
                     scores, l1[batch[-1]], max(_LEAST_GROWTH // len(batch), 32, support // 2)
@@ -293,7 +293,7 @@ class Descent:
             if retrying:
                 settled = int(failed.argmax())
                 self._table[COEF, :size], self._set = coefs[done + settled, :size], None
-                support = np.count_nonzero(self._table[COEF])
+                support = int(np.count_nonzero(self._table[COEF]))
                 self._grow(
                     scores[settled:].max(axis=0),
                     0.99,

@@ -75,6 +75,9 @@ class GramRows(Geometry):
     """
 
     rows_per_pass = 512
+    _centred: bool
+    _rows: Array
+    _slots: Array  # Where each column's row is, or -1.
 
     def __init__(self, moments: Moments, target: int = 0) -> None:
         self._data: Data | None = None
@@ -248,4 +251,4 @@ class SparseColumns(_Residuals):
     def _fitted(self, coefs: Array) -> Array:
         fitted = np.zeros((len(coefs), len(self._y)))
         kernels.combine_sparse(self.columns(), coefs, fitted)
-        return fitted - np.outer((coefs * self.means[self.working]).sum(axis=1), self._roots)
+        return fitted - np.outer((coefs * self.means[self.working]).sum(axis=1), self._roots)  # type: ignore[no-any-return]

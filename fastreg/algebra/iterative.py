@@ -22,7 +22,7 @@ def shifted(X: Design, shifts: Array, layout: str) -> Design:
 
 
 def describe_sparse(data: Data, centred: bool) -> tuple[Data, Columns, Array]:
-    """Describe CSC data, first shifting any column that sits too far from zero to centre implicitly.
+    """Describe CSC data, first shifting any column too far from zero to centre implicitly.
 
     Such a column has an entry in nearly every row already. Returns the shifts too.
     """

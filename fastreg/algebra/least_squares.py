@@ -56,10 +56,14 @@ class Objective(NamedTuple):
         columns = describe(by_columns(data), self.centred)
         return self.scaled(columns.squares, columns.weight)
 
+    @property
+    def couples_columns(self) -> bool:
+        return self.metric is not None and self.metric.ndim == 2
+
     def pull(self, coef: Array) -> Array:
         """Half the penalty's gradient, for each row of coefficients."""
-        if self.metric is not None and self.metric.ndim == 2:
-            return self.alpha * (coef @ self.metric.T) @ self.metric
+        if self.metric is not None and self.couples_columns:
+            return self.alpha * (coef @ self.metric.T) @ self.metric  # type: ignore[no-any-return]
         return self.alpha * coef * (1.0 if self.metric is None else self.metric**2)
 
 
@@ -166,7 +170,7 @@ def solve_normal(
 ) -> Solution | None:
     """Solve by Cholesky from cross-products, refining on any data. None if that is not accurate."""
     p = moments.p
-    if objective.positive or (objective.alpha and np.ndim(objective.metric) == 2):
+    if objective.positive or (objective.alpha and objective.couples_columns):
         return None
     ridge = objective.pull(np.ones(p)) if objective.alpha else np.zeros(p)
     factor, inflation, rank = factors.cholesky(moments, ridge)

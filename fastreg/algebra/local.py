@@ -220,7 +220,7 @@ def noise_variance(fitted: Fitted, targets: Array, weights: Array) -> Array:
     leverage, variance = fitted.errors[used, LEVERAGE], fitted.errors[used, VARIANCE]
     freedom = (1 - weights[used] * (2 * leverage - variance)).sum()
     squares = weights[used] @ np.square(fitted.values - targets)[used]
-    return squares / freedom if freedom > 1e-9 else np.full(len(squares), np.nan)  # type: ignore[no-any-return]
+    return squares / freedom if freedom > 1e-9 else np.full(len(squares), np.nan)
 
 
 class Window(NamedTuple):

@@ -39,7 +39,7 @@ class Moments(NamedTuple):
     @property
     def means(self) -> Array:
         width = self.p + self.k
-        return self.summary[ORIGIN, :width] + self.summary[OFFSET, :width]  # type: ignore[no-any-return]
+        return self.summary[ORIGIN, :width] + self.summary[OFFSET, :width]
 
     @property
     def lower(self) -> Array:

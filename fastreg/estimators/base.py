@@ -23,7 +23,7 @@ feedback.Categories.convergence = ConvergenceWarning
 
 
 def shape_of(values: Any) -> tuple[Any, ...]:
-    return values.shape if hasattr(values, "shape") else as_numbers("X or y", values).shape  # type: ignore[no-any-return]
+    return values.shape if hasattr(values, "shape") else as_numbers("X or y", values).shape
 
 
 def is_column(y: Any) -> bool:

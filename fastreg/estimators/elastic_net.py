@@ -47,7 +47,10 @@ class _Descending(LinearRegressor):
 
 @public
 class ElasticNet(_Descending):
-    """As `fastreg.elastic_net`. `precompute`, `copy_X`, `selection` and `random_state` have no effect."""
+    """As `fastreg.elastic_net`.
+
+    `precompute`, `copy_X`, `selection` and `random_state` have no effect.
+    """
 
     def __init__(
         self,

@@ -83,8 +83,8 @@ class _Streaming(LinearRegressor):
         seen, names = self._seen(_RESUMABLE_INFLATION), self.result_.feature_names
         if seen is None or self.moments_ is None or self.moments_["centred"] != centred:
             raise ValueError(
-                "partial_fit cannot continue this fit exactly: its X was wide or ill-conditioned, or "
-                "fit_intercept has changed. Give every chunk to partial_fit of a new estimator"
+                "partial_fit cannot continue this fit exactly: its X was wide or ill-conditioned, "
+                "or fit_intercept has changed. Give every chunk to partial_fit of a new estimator"
             )
         data = as_data(self._rows(X), y, sample_weight, allow_zero=True, expected=names)
         if data.y.shape[1] != seen.k:
@@ -135,7 +135,7 @@ class LinearRegression(_Streaming, SummaryMixin):
         check_is_fitted(self, "result_")
         if (seen := self._seen(1e300)) is None:
             raise AttributeError(
-                f"singular_ needs X with no more columns than rows, and at most {_MOST_KEPT_COLUMNS}"
+                f"singular_ needs tall X, with at most {_MOST_KEPT_COLUMNS} columns"
             )
         return np.linalg.svdvals(seen.lower[: seen.p, : seen.p])
 

@@ -104,7 +104,7 @@ class RidgeCV(LinearRegressor):
             if self.scoring != "neg_mean_squared_error":
                 return r_squared(test, coefs, intercepts)
             errors = [test.squared_errors(coefs[t], intercepts[t], t) for t in range(test.k)]
-            return -np.array(errors) / test.weight
+            return -np.array(errors) / test.weight  # type: ignore[no-any-return]
         rows = as_scipy(whole.X, "csr")[test] if type(whole.X) is Compressed else whole.X[test]
         predicted = Fit(coefs.reshape(-1, coefs.shape[2]), intercepts.ravel(), None).predict(rows)
         weights = whole.weights[test] if len(whole.weights) else whole.weights
@@ -131,7 +131,8 @@ class RidgeCV(LinearRegressor):
         if is_lazy(X):
             if self.cv is None or self.scoring not in _MOMENT_SCORES:
                 raise TypeError(
-                    f"with Dask, RidgeCV needs a k-fold cv and scoring in {_MOMENT_SCORES}; otherwise X must be in memory"
+                    f"with Dask, RidgeCV needs a k-fold cv and scoring in {_MOMENT_SCORES}; "
+                    "otherwise X must be in memory"
                 )
             from fastreg.distributed import names_of
 

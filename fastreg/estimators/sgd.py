@@ -1,19 +1,33 @@
 """Gradient descent as an estimator."""
 
+import functools
+import operator
 from typing import Any, Self
 
 import numpy as np
 
 from fastreg import options
 from fastreg.estimators.base import LinearRegressor
-from fastreg.estimators.encoding import Encoding
 from fastreg.inputs import as_data
 from fastreg.kernels.chain import STEPS
 from fastreg.results.base import public
 from fastreg.results.linear import SGDFit
-from fastreg.solvers.sgd import as_settings, sgd, sgd_step
+from fastreg.solvers.sgd import Settings, as_settings, sgd, sgd_step
 
 _SETTINGS = tuple(as_settings.__kwdefaults__ or ())
+
+_read_settings = operator.itemgetter(*_SETTINGS)
+
+
+@functools.lru_cache(64, typed=True)
+def _check_settings(endless: bool, *values: Any) -> Settings:
+    """Cached, because checking costs more than a step on one row."""
+    given = dict(zip(_SETTINGS, values, strict=True))
+    # Chunks are not epochs over the same rows, so their losses must not cut the rate.
+    settings = as_settings(**given | ({"tol": None} if endless else {}))
+    if settings.is_search:
+        raise TypeError("eta0 and alpha must be single values")
+    return settings
 
 
 @public
@@ -80,24 +94,27 @@ class SGDRegressor(LinearRegressor):
     def _is_penalised(self) -> bool:
         return bool(self.penalty and self.alpha)
 
-    def _settings(self) -> dict[str, Any]:
-        if hasattr(self.eta0, "__len__") > isinstance(self.eta0, str) or hasattr(
-            self.alpha, "__len__"
-        ):
-            raise TypeError("eta0 and alpha must be single values here: fastreg.sgd searches lists")
-        own = self.__dict__
-        return {name: own[name] for name in _SETTINGS}
+    def _checked(self, endless: bool = False) -> Settings:
+        values = endless, *_read_settings(self.__dict__)
+        try:
+            return _check_settings(*values)
+        except TypeError:
+            if np.ndim(self.eta0) or np.ndim(self.alpha):
+                raise TypeError(
+                    "eta0 and alpha must be single values: sgd() searches lists"
+                ) from None
+            return _check_settings.__wrapped__(*values)
 
-    def _keep_descent(self, fit: SGDFit, encoding: Encoding | None) -> Self:
-        return self._keep_fit(
-            fit,
-            encoding,
-            intercept_=np.array(fit.intercept, ndmin=1),
-            n_iter_=fit.n_iter,
-            t_=fit.state["states"].item(0, STEPS) + 1,
-            history_=fit.history,
-            best_epoch_=fit.best_epoch,
-        )
+    @staticmethod
+    def _attributes(fit: SGDFit) -> dict[str, Any]:
+        return {
+            "coef_": fit.coef,
+            "intercept_": np.array(fit.intercept, ndmin=1),
+            "n_iter_": fit.n_iter,
+            "t_": fit.state["states"].item(0, STEPS) + 1,
+            "history_": fit.history,
+            "best_epoch_": fit.best_epoch,
+        }
 
     def fit(
         self,
@@ -112,6 +129,7 @@ class SGDRegressor(LinearRegressor):
         sample_weight_val: Any = None,
     ) -> Self:
         """Fit. Given `X_val` and `y_val`, stop early on them."""
+        self._checked()
         X, encoding = self._encode(X)
         if options.flag("warm_start", self.warm_start) and "coef_" in self.__dict__:
             coef_init = self.coef_ if coef_init is None else coef_init
@@ -130,22 +148,23 @@ class SGDRegressor(LinearRegressor):
             intercept_init=intercept_init,
             keep_coefs=self.keep_coefs,
             verbose=bool(self.verbose),
-            **self._settings(),
+            **dict(zip(_SETTINGS, _read_settings(self.__dict__), strict=True)),
         )
-        return self._keep_descent(fit, encoding)
+        return self._keep_fit(fit, encoding, **self._attributes(fit))
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Run one epoch on these rows, carrying on from the last call to `fit` or `partial_fit`."""
         if self.early_stopping:
             raise ValueError("early_stopping should be False with partial_fit")
-        settings, previous = as_settings(**self._settings()), self.__dict__.get("result_")
+        settings, previous = self._checked(endless=True), self.__dict__.get("result_")
         if previous is None:
             X, encoding = self._encode(X)
-            data = as_data(X, y, sample_weight)
-        else:
-            X, encoding, names = self._rows(X), self.encoding_, previous.feature_names
-            data = as_data(X, y, sample_weight, allow_zero=True, expected=names)
-            if len(data.weights) and not data.weights.any():
-                data.require_finite()
-                return self
-        return self._keep_descent(sgd_step(data, previous, settings, self.random_state), encoding)
+            fit = sgd_step(as_data(X, y, sample_weight), None, settings, self.random_state)
+            return self._keep_fit(fit, encoding, **self._attributes(fit))
+        data = as_data(self._rows(X), y, sample_weight, "csr", True, previous.feature_names)
+        if len(data.weights) and not data.weights.any():
+            data.require_finite()
+            return self
+        fit = sgd_step(data, previous, settings, self.random_state)
+        self.__dict__.update(self._attributes(fit), result_=fit)
+        return self

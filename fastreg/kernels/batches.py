@@ -7,7 +7,7 @@ import numpy as np
 from fastreg.kernels import chain as c
 from fastreg.kernels.chain import Rules
 from fastreg.kernels.epochs import Lap, fetch_ahead, new_run, stage_run
-from fastreg.kernels.jit import Array, Borrowed, allocating, helper, kernel, prange
+from fastreg.kernels.jit import Array, Borrowed, allocating, helper, kernel, prange, signed
 from fastreg.kernels.rows import (
     centred_add,
     pay_l1,
@@ -132,7 +132,7 @@ def run_large_batches(
         span = start, start + size
         _prepare_batch((X, y[:, 0], weights), order, span, rules, (vectors, state), lap.learning)
         for task in prange(len(parts)):
-            first, last = share(size, np.int64(task), len(parts))
+            first, last = share(size, signed(task), len(parts))
             mine = start + first, start + last
             _sum_share((X, y[:, 0], weights), order, mine, rules, (vectors, state), parts[task])
         c.step_sizes(

@@ -51,6 +51,8 @@ TEXTBOOK_VECTORS = CENTRE
     NEXT_SETTLE,
     NEXT_REFRESH,
     SMOOTHED_INTERCEPT,
+    COOLED_AT,  # The step at which the rate was last cut.
+    SLIGHTED,  # The squared errors of rows whose steps were cut short, by how much.
     CURVATURE,
     BOOST,  # Makes up for a loss whose slope is capped.
     ERROR_SUM,
@@ -67,7 +69,7 @@ TEXTBOOK_VECTORS = CENTRE
     TRAVEL,  # The step sizes since the last improvement, summed.
     EPOCHS,
     STATUS,
-) = range(36)
+) = range(38)
 SCALARS = 48  # With padding, so that two chains share no cache line.
 
 RUNNING, CONVERGED, DIVERGED = range(3)
@@ -158,7 +160,7 @@ def settle(rules: Rules, vectors: Array, state: Array) -> None:
     strength, drift = state[BANKED] * state[ALPHA], state[DRIFT]
     l1, l2 = strength * rules.l1_ratio, strength * (1.0 - rules.l1_ratio)
     steps = state[STEPS] - state[SETTLED_AT]
-    blend = min(1.0, 4.0 * steps / max(state[STEPS], 1.0))
+    blend = min(1.0, 4.0 * steps / max(state[STEPS] - state[COOLED_AT], 1.0))
     for j in range(0, width, LANES):
         g = load(gain, j)
         w = fma(drift * g, load(centre, j), load(coef, j))
@@ -198,6 +200,8 @@ def refresh(rules: Rules, vectors: Array, state: Array) -> None:
         mean = level * present if rules.fit_intercept else 0.0
         variance = (vectors[SQUARES, j] - offset * vectors[SUM, j]) / total
         variance += level * present * (level - mean)
+        if not variance < 1e300:
+            state[LOSS_SUM] = math.nan  # Which the driver reports.
         gain = 1.0 / (variance + l2) if variance > 1e-30 * mean * mean + 1e-290 else 0.0
         if 16.0 * gain < vectors[GAIN, j]:
             # The column is far wider than it seemed, so what was learnt of it is mostly noise.
@@ -237,11 +241,11 @@ def review(rules: Rules, vectors: Array, state: Array, validation: float) -> flo
     `validation` is the held-out loss, or NaN to judge by the training objective.
     """
     loss: float = state[LOSS_SUM] / state[LOSS_MASS]
-    state[LOSS_SUM] = state[LOSS_MASS] = 0.0
+    slighted = state[SLIGHTED] / state[LOSS_MASS]
+    state[LOSS_SUM] = state[LOSS_MASS] = state[SLIGHTED] = 0.0
     state[EPOCHS] += 1
-    if not loss < math.inf:
-        state[STATUS] = DIVERGED
-    if rules.tol < 0.0 or state[STATUS] != RUNNING:
+    state[STATUS] = RUNNING if loss < math.inf else DIVERGED
+    if rules.tol < 0.0 or state[STATUS] == DIVERGED:
         return loss
     validating, score, least_gain = validation == validation, validation, rules.tol
     if not validating:
@@ -261,12 +265,15 @@ def review(rules: Rules, vectors: Array, state: Array, validation: float) -> flo
         state[STALLED] = state[TRAVEL] = 0.0
         return loss
     state[STALLED] += 1
-    waiting = patient and state[TRAVEL] < 40.0 and state[STALLED] < rules.max_iter / 8
-    if state[STALLED] >= rules.patience and not waiting:
-        if rules.schedule == ADAPTIVE and state[RATE] > (0.01 if rules.automatic else 1e-6):
-            state[RATE], state[STALLED] = state[RATE] / 5, 0.0
-        else:
-            state[STATUS] = CONVERGED
+    short = state[TRAVEL] < 40.0 and state[STALLED] < rules.max_iter / 8 and not state[COOLED_AT]
+    if state[STALLED] < rules.patience or (patient and short):
+        return loss
+    # Cutting short the steps of outlying rows biases the fit, until the rate is too low to need it.
+    biased = patient and slighted > rules.tol * y_spread(state, True) ** 2
+    if (biased or rules.schedule == ADAPTIVE) and state[RATE] > (2e-3 if rules.automatic else 1e-6):
+        state[RATE], state[STALLED], state[COOLED_AT] = state[RATE] / 5, 0.0, state[STEPS]
+    else:
+        state[STATUS] = CONVERGED
     return loss
 
 

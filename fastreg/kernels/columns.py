@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.kernels.jit import Array, Borrowed, allocating, helper, kernel, prange, serial
+from fastreg.kernels.jit import Array, Borrowed, allocating, helper, kernel, prange, serial, signed
 from fastreg.kernels.products import NOTHING_AHEAD, PANEL, add_products
 from fastreg.kernels.simd import (
     LANES,
@@ -105,7 +105,7 @@ def correlate_dense(X: Borrowed, origin: Array, vectors: Array, parts: Array) ->
     """
     strips = (X.shape[1] + STRIP - 1) // STRIP
     for task in prange(len(parts) * strips):
-        part, strip = divmod(np.int64(task), strips)
+        part, strip = divmod(signed(task), strips)
         first, last = strip * STRIP, (strip + 1) * STRIP
         span = share(len(X), part, len(parts))
         _correlate(X[:, first:last], origin[first:last], vectors, span, parts[part, :, first:last])
@@ -140,7 +140,7 @@ def _correlate_sparse_task(
 def correlate_sparse(X: Design, vectors: Array, sums: Array, n_tasks: int) -> None:
     """sums = vectorsᵀ·X for CSC X. Several vectors are the columns of a padded array."""
     for task in prange(n_tasks):
-        _correlate_sparse_task(X, vectors, share(X.n_columns, np.int64(task), n_tasks), sums)
+        _correlate_sparse_task(X, vectors, share(X.n_columns, signed(task), n_tasks), sums)
 
 
 @allocating
@@ -163,7 +163,7 @@ def _describe_task(
 def describe_sparse(X: Design, weights: Borrowed, y: Array, sums: Array, n_tasks: int) -> None:
     """The weighted sums of x, x·y and x² for each column of CSC X."""
     for task in prange(n_tasks):
-        _describe_task(X, weights, y, share(X.n_columns, np.int64(task), n_tasks), sums)
+        _describe_task(X, weights, y, share(X.n_columns, signed(task), n_tasks), sums)
 
 
 @kernel
@@ -171,7 +171,7 @@ def copy_centred(X: Borrowed, chosen: Array, centres: Array, roots: Array, targe
     """target[k] = (X[:, chosen[k]] - centres[0, k] - centres[1, k])·roots."""
     for group in prange((len(chosen) + 7) >> 3):
         for i in range(len(X)):
-            for k in range(8 * group, min(8 * np.int64(group) + 8, len(chosen))):
+            for k in range(8 * group, min(8 * signed(group) + 8, len(chosen))):
                 target[k, i] = (X[i, chosen[k]] - centres[0, k] - centres[1, k]) * roots[i]
 
 
@@ -192,7 +192,7 @@ def extend_gram(columns: Array, length: int, first: int, last: int, gram: Array)
     panels = (last - first + PANEL - 1) // PANEL
     for task in prange(panels):
         # Later panels are longer, so each thread takes them from both ends.
-        turn = np.int64(task)
+        turn = signed(task)
         top = first + PANEL * (panels - 1 - (turn >> 1) if turn & 1 else turn >> 1)
         _extend_panel(columns, length, top, min(top + PANEL, last), gram)
 

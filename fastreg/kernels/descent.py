@@ -115,12 +115,12 @@ def _dense_rss(S: DenseSet, table: Array, problem: Problem) -> float:
 @_rss.of(SparseSet)
 def _sparse_rss(S: SparseSet, table: Array, problem: Problem) -> float:
     raw = dot(S.residual, S.residual, len(S.residual))
-    return max(raw - S.weight * S.shift[0] ** 2, 0.0)  # type: ignore[no-any-return]
+    return max(raw - S.weight * S.shift[0] ** 2, 0.0)
 
 
 @inline
 def _clip(value: float, table: Array, j: int) -> float:
-    return min(max(value, table[LOWER, j]), table[UPPER, j])  # type: ignore[no-any-return]
+    return min(max(value, table[LOWER, j]), table[UPPER, j])
 
 
 @helper

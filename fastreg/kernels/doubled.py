@@ -18,6 +18,7 @@ from fastreg.kernels.jit import (
     kernel,
     prange,
     serial,
+    signed,
 )
 from fastreg.kernels.moments import OFFSET, ORIGIN, load_weights
 from fastreg.kernels.simd import LANES, exact_fma, fma, load, splat, store
@@ -152,7 +153,7 @@ def exact_gradients(
 ) -> None:
     """Add to each of `parts` the gradients of an equal share of the rows."""
     for task in prange(len(parts)):
-        span = share(len(y), np.int64(task), len(parts))
+        span = share(len(y), signed(task), len(parts))
         _gradients_task(X, y, weights, span, solution, parts[task])
 
 

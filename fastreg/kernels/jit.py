@@ -45,9 +45,10 @@ Borrowed = Annotated[Array, BORROWED]
 """A user's array. One compiled version serves it read-only or not, and in any 2-D layout."""
 
 if TYPE_CHECKING:
-    prange = range
+    prange, signed = range, int
 else:
-    prange = numba.prange
+    # A parallel loop's index is unsigned, and would turn to float beside a signed integer.
+    prange, signed = numba.prange, numba.int64
 
 _OPTIONS = {"error_model": "numpy", "fastmath": False, "nogil": True, "no_cfunc_wrapper": True}
 _ONLY_PRANGE = dict.fromkeys(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.kernels.jit import Array, Borrowed, allocating, helper, kernel, prange
+from fastreg.kernels.jit import Array, Borrowed, allocating, helper, kernel, prange, signed
 from fastreg.kernels.products import mix_rows
 from fastreg.kernels.simd import LANES, copy, dot, load, store
 from fastreg.kernels.storage import Design, fill_block, new_block, share, width_of
@@ -89,5 +89,5 @@ def add_left_out(
     `kept` is targets × alphas × rows for the residuals times √weight, or has no rows.
     """
     for task in prange(len(parts)):
-        start, stop = share(span[1] - span[0], np.int64(task), len(parts))
+        start, stop = share(span[1] - span[0], signed(task), len(parts))
         _task((X, y, weights), S, span[0] + start, span[0] + stop, parts[task], kept)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.kernels.jit import Array, allocating, helper, inline, kernel, prange
+from fastreg.kernels.jit import Array, allocating, helper, inline, kernel, prange, signed
 from fastreg.kernels.neighbourhood import (
     GAUSSIAN,
     TRICUBE,
@@ -77,7 +77,7 @@ def _form_products(tree: Tree, model: Model, centre: Array, count: int, blocks: 
 
 @helper
 def _weigh(kernel: int, gathered: Array, tile: Array, q: int, count: int, weights: Array) -> None:
-    """Row q of `tile` holds the query's offsets from the centre, 1/radius² and its nearest decay."""
+    """Row q of `tile` has the query's offsets from the centre, 1/radius² and its least decay."""
     d = tile.shape[1] - 2
     inverse, floor = tile[q, d], tile[q, d + 1]
     for i in range(0, count, 2 * LANES):
@@ -286,7 +286,7 @@ def _fit_tiles(
 def fit_tiles(tree: Tree, model: Model, proxies: Array, queries: Queries, n_tasks: int) -> None:
     """Fit at every query. Tasks take alternate tiles, since neighbours cost alike."""
     for task in prange(n_tasks):
-        _fit_tiles(tree, model, proxies, queries, np.int64(task), n_tasks)
+        _fit_tiles(tree, model, proxies, queries, signed(task), n_tasks)
 
 
 @allocating
@@ -302,5 +302,5 @@ def span_radii(
 ) -> None:
     """The squared radius that takes in `wanted` weight around each query."""
     for task in prange(n_tasks):
-        start, stop = share(len(points), np.int64(task), n_tasks)
+        start, stop = share(len(points), signed(task), n_tasks)
         _radii_task(tree, running, points[start:stop], wanted, radii[start:stop])

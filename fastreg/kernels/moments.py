@@ -11,7 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg.kernels.jit import Array, Borrowed, allocating, helper, inline, kernel, prange, serial
+from fastreg.kernels.jit import (
+    Array,
+    Borrowed,
+    allocating,
+    helper,
+    inline,
+    kernel,
+    prange,
+    serial,
+    signed,
+)
 from fastreg.kernels.products import NOTHING_AHEAD, PANEL, Ahead, add_products
 from fastreg.kernels.simd import (
     LANES,
@@ -161,7 +171,7 @@ def add_rows(
     header: Array,
     matrix: Array,
 ) -> None:
-    """Add positions `start` to `stop` of the plan's rows to a summary: task = (start, stop, strip)."""
+    """Add some of the plan's rows to a summary. The task is (start, stop, strip)."""
     first, stop, strip = task
     for start in range(first, stop, BLOCK):
         count = min(BLOCK, stop - start)
@@ -212,7 +222,7 @@ def summarise_rows(
     """Fill each zeroed summary from an equal share of the rows."""
     n = len(plan.rows) or len(y)
     for task in prange(len(summaries) * plan.strips):
-        part, strip = divmod(np.int64(task), plan.strips)
+        part, strip = divmod(signed(task), plan.strips)
         start, stop = share(n, part, len(summaries))
         _summarise_task(X, y, weights, plan, (start, stop, strip), summaries[part])
 

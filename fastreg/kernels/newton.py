@@ -37,7 +37,7 @@ _ALWAYS = 3e4  # A step this cheap is always taken.
 
 @inline
 def _is_free(table: Array, j: int, w: float) -> bool:
-    return table[LOWER, j] < w < table[UPPER, j] and (w != 0.0 or table[L1, j] == 0.0)  # type: ignore[no-any-return]
+    return table[LOWER, j] < w < table[UPPER, j] and (w != 0.0 or table[L1, j] == 0.0)
 
 
 @inline
@@ -56,7 +56,7 @@ def can_afford_newton(S: Any, table: Array, problem: Problem, banked: int) -> bo
         free += wanted
         changes += wanted != (S.members[PRESENT, j] == 1 and not stale)
     cost = free * (free * (1.0 + 0.4 * changes) + problem.size)
-    return free > 0 and cost <= max(S.ledger[CREDIT], 0.0) + _ALWAYS  # type: ignore[no-any-return]
+    return free > 0 and cost <= max(S.ledger[CREDIT], 0.0) + _ALWAYS
 
 
 @inline
@@ -109,7 +109,7 @@ def _append(S: Any, j: int, count: int, ridge: float) -> None:
 def _barrier(table: Array, j: int, step: float) -> float:
     """The first value, going this way, at which coefficient j stops being free."""
     w, bound = table[PROPOSAL, j], table[UPPER, j] if step > 0.0 else table[LOWER, j]
-    return 0.0 if table[L1, j] > 0.0 and w * step < 0.0 and w * bound <= 0.0 else bound  # type: ignore[no-any-return]
+    return 0.0 if table[L1, j] > 0.0 and w * step < 0.0 and w * bound <= 0.0 else bound
 
 
 @helper

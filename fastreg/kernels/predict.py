@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastreg.kernels.jit import Array, allocating, by_storage, helper, kernel, prange
+from fastreg.kernels.jit import Array, allocating, by_storage, helper, kernel, prange, signed
 from fastreg.kernels.products import mix_rows
 from fastreg.kernels.simd import LANES, fill, fma, load, splat, store, total, whole
 from fastreg.kernels.storage import BLOCK, Compressed, Design, Terms, fill_block, new_block, share
@@ -114,6 +114,6 @@ def predict_rows(
     """Fill a span of out, targets × rows. Return how many rows have no finite prediction."""
     failures = 0
     for task in prange(n_tasks):
-        start, stop = share(span[1] - span[0], np.int64(task), n_tasks)
+        start, stop = share(span[1] - span[0], signed(task), n_tasks)
         failures += _predict_task(X, coef, intercept, (span[0] + start, span[0] + stop), out)
     return failures

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from fastreg.kernels.jit import Array, allocating, inline, kernel, prange
+from fastreg.kernels.jit import Array, allocating, inline, kernel, prange, signed
 from fastreg.kernels.neighbourhood import EXPONENTIAL, GAUSSIAN, Model
 from fastreg.kernels.simd import LANES, fma, load, splat, store, total
 from fastreg.kernels.tree import HIGH, LOW, Tree
@@ -83,6 +83,6 @@ def _interpolate(tree: Tree, model: Model, proxies: Array, node: int) -> None:
 
 @kernel
 def interpolate_level(tree: Tree, model: Model, proxies: Array, first: int) -> None:
-    """Fill the zeroed proxies, nodes × (2 + targets) × PROXIES, of a level. Go from the bottom up."""
+    """Fill a level of the zeroed proxies, nodes × (2 + targets) × PROXIES. Go bottom up."""
     for task in prange(first):
-        _interpolate(tree, model, proxies, first + np.int64(task))
+        _interpolate(tree, model, proxies, first + signed(task))

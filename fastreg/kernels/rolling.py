@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.kernels.jit import Array, Borrowed, allocating, helper, inline, kernel, prange
+from fastreg.kernels.jit import Array, Borrowed, allocating, helper, inline, kernel, prange, signed
 from fastreg.kernels.moments import (
     COUNT,
     MATRIX,
@@ -157,5 +157,5 @@ def fit_windows(
 ) -> None:
     """Fit the unsolved windows that end in the listed chunks."""
     for task in prange(n_tasks):
-        start, stop = share(len(chunks), np.int64(task), n_tasks)
+        start, stop = share(len(chunks), signed(task), n_tasks)
         _fit_chunks((X, y, weights), windows, chunks[start:stop])

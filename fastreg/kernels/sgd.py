@@ -12,8 +12,9 @@ import numpy as np
 from fastreg.kernels import chain as c
 from fastreg.kernels.chain import Rules
 from fastreg.kernels.epochs import IN_ORDER, Lap, draw_rows, row_at
-from fastreg.kernels.jit import Array, Borrowed, kernel, prange, serial
+from fastreg.kernels.jit import Array, Borrowed, allocating, helper, kernel, prange, serial, signed
 from fastreg.kernels.predict import row_dot
+from fastreg.kernels.simd import copy
 from fastreg.kernels.steps import run_chain
 from fastreg.kernels.storage import Design
 
@@ -40,7 +41,7 @@ def run_chains(
     for repeat in range(lap.repeats):
         epoch = lap.epoch + repeat
         for task in prange(len(states) + 1):
-            i = np.int64(task)
+            i = signed(task)
             if i == len(states):
                 if lap.sampling != IN_ORDER and len(orders) > 1:
                     draw_rows(pool, orders[(epoch + 1) & 1], lap, epoch + 1)
@@ -65,15 +66,23 @@ def review_chains(rules: Rules, vectors: Array, states: Array, scores: Array, ou
             out[i] = c.review(rules, vectors[i], states[i], scores[i])
 
 
-@serial
-def read_chains(rules: Rules, vectors: Array, states: Array, smoothed: bool, out: Array) -> None:
-    """Write each chain's coefficients, intercept last, and leave the chains as they are."""
+@allocating
+def _read_all(rules: Rules, vectors: Array, states: Array, smoothed: bool, out: Array) -> None:
     for i in range(len(states)):
         own, state = vectors[i], states[i]
         if rules.automatic:
-            own, state = own.copy(), state.copy()
+            own, state = np.empty(vectors.shape[1:]), np.empty(c.SCALARS)
+            for row in range(len(own)):
+                copy(own[row], vectors[i, row], own.shape[1])
+            copy(state, states[i], c.SCALARS)
             c.settle(rules, own, state)
         out[i, -1] = c.read(rules, own, state, smoothed, out[i, :-1])
+
+
+@serial
+def read_chains(rules: Rules, vectors: Array, states: Array, smoothed: bool, out: Array) -> None:
+    """Write each chain's coefficients, intercept last, and leave the chains as they are."""
+    _read_all(rules, vectors, states, smoothed, out)
 
 
 @serial
@@ -91,12 +100,42 @@ def mean_losses(
         out[i] = loss / mass
 
 
+@helper
+def _excess(rules: Rules, state: Array, loss: float) -> float:
+    size = c.y_spread(state, False) + (rules.epsilon if rules.loss >= c.INSENSITIVE else 0)
+    allowed = max(c.loss_and_slope(rules, size)[0], state[c.WARM], 1e-300)
+    return loss / allowed if loss < math.inf else math.inf
+
+
 @serial
 def worst_excess(rules: Rules, states: Array, losses: Array) -> float:
     """The largest ratio of a chain's loss to that of predicting zero. NaN counts as infinite."""
     worst = 0.0
     for i in range(len(states)):
-        size = c.y_spread(states[i], False) + (rules.epsilon if rules.loss >= c.INSENSITIVE else 0)
-        allowed = max(c.loss_and_slope(rules, size)[0], states[i, c.WARM], 1e-300)
-        worst = max(worst, losses[i] / allowed) if losses[i] < math.inf else math.inf
+        worst = max(worst, _excess(rules, states[i], losses[i]))
     return worst
+
+
+@serial
+def step_once(
+    X: Design,
+    y: Borrowed,
+    weights: Borrowed,
+    style: Any,
+    rules: Rules,
+    vectors: Array,
+    states: Array,
+    out: Array,
+) -> float:
+    """Step one chain on one row, review it and read it. Return the row's `_excess` afterwards.
+
+    `out` takes the coefficients, the intercept and then the loss before the step.
+    """
+    lap, order = Lap(0, 1, 1, 0, 1, True, True, IN_ORDER, 0), np.empty(0, np.uint32)
+    run_chain(
+        style, (X, y[:, 0], weights), order, lap, rules, (vectors[0], states[0]), (out[0], True)
+    )
+    out[0, -1] = c.review(rules, vectors[0], states[0], np.nan)
+    _read_all(rules, vectors, states, True, out[:, :-1])
+    error = row_dot(X, 0, out[0]) + out[0, -2] - y[0, 0] + 0.0 * out[0, -1]
+    return _excess(rules, states[0], c.loss_and_slope(rules, error)[0])

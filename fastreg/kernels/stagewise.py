@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fastreg.kernels.jit import Array, kernel, prange, serial
+from fastreg.kernels.jit import Array, kernel, prange, serial, signed
 from fastreg.kernels.simd import LANES, fma, if_less, load, splat, store
 
 GRADIENT, UNIT, COST = range(3)
@@ -59,5 +59,5 @@ def take_steps(
 def trace(moves: Array, sizes: Array, stops: Array, path: Array) -> None:
     """path[k] += the signed sizes of the moves from stops[k - 1], or the start, to stops[k]."""
     for k in prange(len(stops)):
-        for i in range(stops[np.int64(k) - 1] if k else 0, stops[k]):
+        for i in range(stops[signed(k) - 1] if k else 0, stops[k]):
             path[k, abs(moves[i]) - 1] += sizes[i] if moves[i] > 0 else -sizes[i]

@@ -23,7 +23,7 @@ from fastreg.kernels.storage import width_of
 from fastreg.kernels.upkeep import learn, probe_curvature, tend
 
 
-# The style of step is a type, so that a run compiles only its own. Each says how many rows to stage.
+# The style of step is a type, so that a run compiles only its own.
 class Batches(NamedTuple):
     staged: int
 
@@ -54,6 +54,12 @@ def _damped(rules: Rules, state: Array, rate: float, stiffness: float) -> float:
     elif rules.loss != c.SQUARED:
         stiffness /= state[c.BOOST]
     return rate / fma(rate, stiffness, 1.0)  # type: ignore[no-any-return]
+
+
+@inline
+def _slight(cut: float, error: float) -> float:
+    """Roughly the loss given up by cutting this share off a row's step. Small cuts cancel out."""
+    return (cut * cut * error) * (cut * cut * error)
 
 
 @inline
@@ -119,15 +125,17 @@ def _batch_step(
     if due and tend(rules, chain, learning):
         probe_curvature(R, slots, weights, min(size, 256), chain)
     c.step_sizes(rules, state, p, given, errors, 1)
-    rate, stiffest, mass = errors[0], 0.0, 0.0
+    rate, stiffest, mass, worst = errors[0], 0.0, 0.0, 0
     for k in range(size):
         if not k & 1:
             fetch_ahead(data, order, following + (k >> 1), stop)
         errors[k], norm, overlaps[k] = error_of(R, slots[k], targets[k], rules, chain)
+        worst = k if norm * weights[k] > stiffest else worst
         stiffest, mass = max(stiffest, norm * weights[k]), mass + weights[k]
     state[c.WEIGHT] += mass
     _account(rules, state, errors, weights, size)
     factor = begin_step(rules, chain, rate, size, stiffest)
+    state[c.SLIGHTED] += _slight(factor * stiffest / state[c.BOOST], errors[worst]) * weights[worst]
     inverse, past, moved = 1.0 / state[c.SCALE], state[c.SCALE_SUM], 0.0
     for k in range(size):
         if k & 1:
@@ -202,13 +210,16 @@ def _automatic_steps(
         state[c.WEIGHT],
     )
     product, norm, overlap = centred_dot(R, slots[0], vectors, state, c.COEF)
+    slighted = 0.0
     for k in range(count):
         fetch_ahead(data, order, following + k, stop)
         errors[k] = error = product + (intercept - targets[k])
         rows, mass, weight = rows + 1.0, mass + weights[k], weights[k]
         if mass != rows:
             weight *= rows / mass
-        rate = _damped(rules, state, rates[k], (norm + rules.fit_intercept) * weight)
+        stiffness = (norm + rules.fit_intercept) * weight
+        rate = _damped(rules, state, rates[k], stiffness)
+        slighted += _slight(rate * stiffness / state[c.BOOST], error) * weights[k]
         step, banked = c.loss_and_slope(rules, error)[1] * (-rate * weight), banked + rate
         intercept = fma(step, rules.fit_intercept, intercept)
         product, norm, overlap = centred_step(R, slots[k], slots[k + 1], step, overlap, chain)
@@ -219,6 +230,7 @@ def _automatic_steps(
         mass,
     )
     state[c.STEPS] += count
+    state[c.SLIGHTED] += slighted
 
 
 @inline

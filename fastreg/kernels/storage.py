@@ -5,6 +5,7 @@ observations: it stays in cache, and every loop over it has unit stride. Most ke
 blocks, so each is written once for dense, sparse and polynomial designs.
 """
 
+import ctypes
 import math
 from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple
@@ -71,9 +72,9 @@ def row_range(X: Design, rows: slice) -> Design:
 def aligned_zeros(shape: Sequence[int], dtype: Any = np.float64) -> Array:
     """Zeros that start on a cache line. A vector stored across two lines stalls its next load."""
     size = math.prod(shape)
-    memory = np.zeros(size + 8, dtype)
-    skip = (-memory.ctypes.data & 63) >> 3
-    return memory[skip : skip + size].reshape(shape)
+    memory: Any = np.zeros(size + 8, dtype)
+    skip = (-ctypes.addressof(ctypes.c_char.from_buffer(memory)) & 63) >> 3
+    return memory[skip : skip + size].reshape(shape)  # type: ignore[no-any-return]
 
 
 @allocating
@@ -97,7 +98,7 @@ def tiled(width: int) -> int:
 @inline
 def pick(chosen: Array, position: int) -> int:
     """The row or column at a position in a list that may be `EVERY`."""
-    return chosen[position] if len(chosen) else position  # type: ignore[no-any-return]
+    return chosen[position] if len(chosen) else position
 
 
 @helper

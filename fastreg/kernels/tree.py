@@ -7,9 +7,7 @@ the sorted rows. Distances are squared, and measured after multiplying each colu
 import math
 from typing import NamedTuple
 
-import numpy as np
-
-from fastreg.kernels.jit import Array, helper, inline, kernel, prange
+from fastreg.kernels.jit import Array, helper, inline, kernel, prange, signed
 
 LOW, HIGH = range(2)
 
@@ -78,9 +76,9 @@ def _split(tree: Tree, node: int, order: Array, keys: Array, moves: Array) -> No
 
 @kernel
 def split_level(tree: Tree, first: int, order: Array, keys: Array, moves: Array) -> None:
-    """Bound the level that starts at node `first`, and halve its nodes. The last two are scratch."""
+    """Bound and halve the nodes of the level from `first`. `keys` and `moves` are scratch."""
     for task in prange(first):
-        _split(tree, first + np.int64(task), order, keys, moves)
+        _split(tree, first + signed(task), order, keys, moves)
 
 
 @inline

@@ -30,4 +30,5 @@ def record(cls: Class) -> Class:
     for name, method in (("__repr__", _describe), ("__getstate__", _stored_fields)):
         if name not in vars(cls):
             setattr(cls, name, method)
-    return public(dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls))
+    dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
+    return public(cls)

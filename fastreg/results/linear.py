@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastreg.algebra import columns
-from fastreg.algebra.terms import monomials
+from fastreg.algebra.terms import Monomials, monomials
 from fastreg.inputs import Names, as_query, is_lazy
 from fastreg.kernels.jit import Array
 from fastreg.kernels.stagewise import trace
@@ -118,7 +118,7 @@ class PolynomialFit(LeastSquaresFit):
     def term_names(self) -> list[str]:
         return self._monomials().names(column_labels(self.feature_names, self.n_features))
 
-    def _monomials(self) -> Any:
+    def _monomials(self) -> Monomials:
         return monomials(self.n_features, self.degree, self.interaction_only)
 
     def _design(self, X: Any) -> Design:
@@ -129,7 +129,7 @@ class PolynomialFit(LeastSquaresFit):
         return self.shifted_coef, self.shifted_intercept
 
     def _expansion(self) -> Array:
-        return self._monomials().expansion(self.centre, self.scale)  # type: ignore[no-any-return]
+        return self._monomials().expansion(self.centre, self.scale)
 
 
 @record

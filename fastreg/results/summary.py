@@ -102,7 +102,8 @@ class Summary:
             f"residual standard deviation {self.residual_std:.5g}",
             f"R² {self.r_squared:.4f}, adjusted {self.adjusted_r_squared:.4f}, "
             f"AIC {self.aic:.1f}, BIC {self.bic:.1f}",
-            f"F({self.df_model}, {self.df_residual}) = {self.f_statistic:.5g}, p = {self.f_p_value:.2g}",
+            f"F({self.df_model}, {self.df_residual}) = {self.f_statistic:.5g}, "
+            f"p = {self.f_p_value:.2g}",
         ]
 
     def __str__(self) -> str:
@@ -170,7 +171,7 @@ def summarise_fit(
     system = factors.independent(problem, centred, None if expansion is None else expansion[:p, :p])
     rank, centres = system.rank, problem.header[:TOTALS, :p]
     weights = data.weights if len(data.weights) else 1.0
-    count = np.count_nonzero(weights) if len(data.weights) else n
+    count = int(np.count_nonzero(weights)) if len(data.weights) else n
     freedom = count - rank - centred
     if freedom < 1:
         raise ValueError(

@@ -129,6 +129,7 @@ def fit_elastic_net(
         starts = starts.reshape(k, p)
     elif isinstance(source, Data) and (small := _fit_small(source, penalty, alpha)):
         return small
+    fields: tuple[Array, ...]
     if (exact := _solve_smooth(source, penalty, alpha)) is not None:
         fields = exact[:, :-1].copy(), exact[:, -1].copy(), np.zeros(k), np.ones(k, int)
     else:

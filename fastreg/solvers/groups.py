@@ -123,7 +123,14 @@ def fit_groups(
         warn_unconverged(f"{short} of {count} groups did not converge: raise max_iter or tol")
     if not solver.centred:
         errors[:, p] = 0.0
-    reported = (None, None) if alpha else (errors[:, :p], errors[:, p])
+    slope_errors, intercept_errors = (None, None) if alpha else (errors[:, :p], errors[:, p])
     return GroupFits(
-        keys, fits[:, :p], fits[:, p], _STATUS_NAMES[job.status], sizes, *reported, data.names
+        keys,
+        fits[:, :p],
+        fits[:, p],
+        _STATUS_NAMES[job.status],
+        sizes,
+        slope_errors,
+        intercept_errors,
+        data.names,
     )

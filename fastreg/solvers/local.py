@@ -144,7 +144,7 @@ def lowess(
     # Whole-number weights stand for repeated rows. Others count as one row each, on average.
     weights, rows = data.weights, len(data.y)
     if len(weights):
-        rows = np.count_nonzero(weights) if (weights % 1).any() else int(weights.sum())
+        rows = int(np.count_nonzero(weights) if (weights % 1).any() else weights.sum())
     span = min(1.0, max(2, int(frac * rows + 1e-10)) / rows)
     fit = local_fit(
         data.X,

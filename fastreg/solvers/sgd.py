@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg import options
-from fastreg.algebra.chains import Chains, Plan, Validation
+from fastreg.algebra.chains import Chains, Plan, Validation, step_once
 from fastreg.feedback import progress, warn_unconverged
 from fastreg.inputs import (
     Data,
@@ -260,6 +260,10 @@ def sgd(
 
 def sgd_step(data: Data, previous: SGDFit | None, settings: Settings, random_state: Any) -> SGDFit:
     """One epoch over a chunk of a stream, continuing from `previous`."""
+    if previous and (step := step_once(data, settings.plan, settings.chains[0], previous.state)):
+        out, state = step
+        history = History(out[-1:], None, None, None)
+        return SGDFit(out[:-2], out.item(-2), data.names, 1, None, history, state)
     seed = options.seed_from(random_state) if len(data.y) > 1 else 0
     if previous is None:
         chains = Chains.fresh(data, settings.plan, settings.chains, None)

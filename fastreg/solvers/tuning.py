@@ -154,4 +154,4 @@ def r_squared(test: Moments, coefs: Array, intercepts: Array) -> Array:
     """R² on the test moments, targets × alphas, with scikit-learn's values for a constant y."""
     rss = np.array([test.squared_errors(coefs[t], intercepts[t], t) for t in range(test.k)])
     tss = test.squares[test.p :, None]
-    return np.where(tss > 0, 1 - rss / np.where(tss > 0, tss, 1.0), rss == 0)
+    return np.where(tss > 0, 1 - rss / np.where(tss > 0, tss, 1.0), rss == 0)  # type: ignore[no-any-return]

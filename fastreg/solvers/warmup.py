@@ -17,7 +17,7 @@ from fastreg.solvers.least_squares import ols, ridge, ridge_path
 from fastreg.solvers.local import lowess, lwlr
 from fastreg.solvers.polynomial import polynomial
 from fastreg.solvers.rolling import fit_rolling
-from fastreg.solvers.sgd import sgd
+from fastreg.solvers.sgd import as_settings, sgd, sgd_step
 from fastreg.solvers.stagewise import stagewise
 
 _ROWS, _COLUMNS = 600, 60
@@ -50,8 +50,10 @@ def _polynomial(X: Any, y: Any) -> None:
 def _sgd(X: Any, y: Any) -> None:
     for batch_size in (1, 2, "full"):
         for eta0 in ("auto", 1e-3):
-            settings = {"batch_size": batch_size, "eta0": eta0, "max_iter": 2, "tol": None}
-            sgd(X, y, X_val=X, y_val=y, **settings).predict(X)
+            sgd(X, y, X_val=X, y_val=y, batch_size=batch_size, eta0=eta0, max_iter=2, tol=None)
+            settings = as_settings(batch_size=batch_size, eta0=eta0)
+            fit = sgd_step(as_data(X[:9], y[:9], None), None, settings, 0)
+            sgd_step(as_data(X[:1], y[:1], None), fit, settings, 0).predict(X)
 
 
 def _stagewise(X: Any, y: Any) -> None:

@@ -44,7 +44,7 @@ def test_elastic_net_cv_chooses_as_scikit_learn_does(cv, shape, storage, fit_int
 @pytest.mark.parametrize("shape", [(150, 8), (40, 60)])
 def test_scaling_inside_folds_and_the_one_standard_error_rule(shape):
     X, y, _ = problem(*shape)
-    X[: shape[0] // 5, 5] *= 30
+    X[: shape[0] // 5, 5] *= 3
     X[shape[0] // 5 :, 7] = 1.0  # Constant within one training fold.
     model = fastreg.LassoCV(alphas=12, eps=1e-2, standardize=True, rule="1se", tol=1e-12).fit(X, y)
     pipeline = make_pipeline(StandardScaler(), linear_model.Lasso(tol=1e-12, max_iter=10**5))

@@ -13,7 +13,9 @@ from tests.helpers import assert_close
 CALLS = {
     "ols": lambda X, y: fastreg.ols(X, y).predict(X),
     "refined": lambda X, y: fastreg.ols(X[:, [0, 0, 1, 2]], y).coef,
-    "wide lasso": lambda X, y: fastreg.lasso_path(X.reshape(200, -1), y[:200], alphas=9).coefs,
+    "wide lasso": lambda X, y: (
+        fastreg.lasso_path(X.reshape(200, -1), y[:200], alphas=9, tol=1e-13).coefs
+    ),
     "sparse lasso": lambda X, y: fastreg.lasso(scipy.sparse.csc_array(X), y, 0.1).coef,
     "sgd": lambda X, y: fastreg.sgd(X, X[:, :3], max_iter=2, tol=None, random_state=0).coef,
     "batches": lambda X, y: (

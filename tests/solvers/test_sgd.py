@@ -103,7 +103,9 @@ def test_chunks_equal_one_pass(eta0, settings):
         X, y, sample_weight=weights, eta0=eta0, shuffle=False, max_iter=1, tol=None, **settings
     )
     stream = fastreg.SGDRegressor(eta0=eta0, shuffle=False, **settings)
-    for rows in np.split(np.arange(400), [5, 10, 135]):
+    for rows in np.split(
+        np.arange(400), [5, 10, 135] if "batch_size" in settings else [5, 6, 7, 8, 9, 135]
+    ):
         stream.partial_fit(X[rows], y[rows], weights[rows])
     assert_close(flat(stream), flat(whole), 1e-12)
 
@@ -115,13 +117,13 @@ def load(name):
 
 
 @pytest.mark.parametrize("name", ["diabetes", "abalone", "prostate", "diamonds"])
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(8))
 def test_defaults_are_right_on_raw_and_rescaled_data(name, seed):
     (X, y), rng = load(name), np.random.default_rng(seed)
     if seed:
         X, y = X * 10 ** rng.uniform(-3, 6, X.shape[1]), y * 10.0 ** rng.integers(-6, 6)
     exact = fastreg.ridge(X, y, 1e-4 * len(y))
-    fit = fastreg.sgd(scipy.sparse.csr_array(X) if seed == 3 else X, y, random_state=seed)
+    fit = fastreg.sgd(scipy.sparse.csr_array(X) if seed % 4 == 3 else X, y, random_state=seed)
     assert r2_score(y, fit.predict(X)) == pytest.approx(r2_score(y, exact.predict(X)), abs=0.005)
 
 
