@@ -26,9 +26,9 @@ def _timed(call):
 
 
 def median_seconds(call, first=None):
-    """The median of at least three warm calls, or the only call of a peer that takes over 3 s."""
+    """The median of at least three warm calls, or the only call of a peer that takes over 2 s."""
     first = _timed(call)[0] if first is None else first
-    if first > 3:
+    if first > 2:
         return first
     times, start = [], time.perf_counter()
     while len(times) < 3 or time.perf_counter() - start < 0.3:
@@ -36,16 +36,16 @@ def median_seconds(call, first=None):
     return statistics.median(times)
 
 
-def time_peer(calls, accepts):
+def time_peer(calls, accepts, warm):
     """The time of the first call that is accepted; None if none is, or it is not installed."""
     time.sleep(PAUSE)
     with contextlib.suppress(ImportError), warnings.catch_warnings(action="ignore"):
         for call in calls if isinstance(calls, list) else [calls]:
             seconds, result = _timed(call)
             if accepts(result):
-                # A first call may have compiled, so only a very long one stands for the rest.
-                return median_seconds(call, seconds if seconds > 12 else None)
-            if seconds > 30:
+                # Unless the peer is `warm` from the start, its first call may have compiled.
+                return median_seconds(call, seconds if warm else None)
+            if seconds > 8:
                 break
     return None
 
@@ -87,7 +87,7 @@ def main():
             continue
         ours = time_ours(case)
         peers = {
-            peer: time_peer(calls, case.accepts)
+            peer: time_peer(calls, case.accepts, peer != "skglm")
             for peer, calls in case.peers.items()
             if not arguments.alone
         }

@@ -55,7 +55,7 @@ def adelie(X, y, alphas, tol):
     order = "F" if len(parts) == 1 and X.flags.f_contiguous else "C"
     command = [os.environ["ADELIE_PYTHON"], Path(__file__).parents[1] / "adelie_path.py"]
     request = pickle.dumps((plain, X.shape, order, tol))
-    reply = subprocess.run(command, input=request, stdout=subprocess.PIPE, check=True).stdout
+    reply = subprocess.run(command, input=request, capture_output=True, check=True).stdout
     seconds, coefs = pickle.loads(reply)
     return {"seconds": seconds, "result": np.frombuffer(coefs).reshape(-1, X.shape[1]).T}
 
@@ -64,7 +64,7 @@ def path_peers(X, y, alphas):
     def sklearn():
         from sklearn.linear_model import lasso_path
 
-        return lasso_path(X, y, alphas=alphas, tol=GAP, max_iter=20_000)[1]
+        return lasso_path(X, y, alphas=alphas, tol=GAP, max_iter=10**6)[1]
 
     def celer(tol):
         from celer import celer_path
@@ -74,7 +74,7 @@ def path_peers(X, y, alphas):
     return {
         "sklearn": sklearn,
         "celer": [partial(celer, GAP * factor) for factor in (1, 0.1, 0.01)],
-        "adelie": [partial(adelie, X, y, alphas, 10.0**-digits) for digits in range(7, 15)],
+        "adelie": [partial(adelie, X, y, alphas, 10.0**-digits) for digits in range(7, 14)],
     }
 
 

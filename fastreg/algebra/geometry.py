@@ -26,7 +26,9 @@ def grown(array: Array, shape: tuple[int, ...], most: int = 2**62) -> Array:
         return array
     sides = zip(array.shape, shape, strict=True)
     # Sides are odd multiples of a cache line, so rows stay aligned and share no cache sets.
-    sizes = [have if have >= need else min(3 * need, most + 11) & -8 | 8 for have, need in sides]
+    sizes = [
+        have if have >= need else min(2 * need + 8, most + 11) & -8 | 8 for have, need in sides
+    ]
     bigger = aligned_zeros(sizes, array.dtype)
     bigger[tuple(map(slice, array.shape))] = array
     return bigger

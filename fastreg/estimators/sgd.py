@@ -23,8 +23,9 @@ _read_settings = operator.itemgetter(*_SETTINGS)
 def _check_settings(endless: bool, *values: Any) -> Settings:
     """Cached, because checking costs more than a step on one row."""
     given = dict(zip(_SETTINGS, values, strict=True))
-    # Chunks are not epochs over the same rows, so their losses must not cut the rate.
-    settings = as_settings(**given | ({"tol": None} if endless else {}))
+    if endless:  # Chunks are not epochs over the same rows, so their losses must not cut the rate.
+        given["tol"] = None
+    settings = as_settings(**given)
     if settings.is_search:
         raise TypeError("eta0 and alpha must be single values")
     return settings

@@ -169,10 +169,12 @@ def describe_sparse(X: Design, weights: Borrowed, y: Array, sums: Array, n_tasks
 @kernel
 def copy_centred(X: Borrowed, chosen: Array, centres: Array, roots: Array, target: Array) -> None:
     """target[k] = (X[:, chosen[k]] - centres[0, k] - centres[1, k])·roots."""
-    for group in prange((len(chosen) + 7) >> 3):
-        for i in range(len(X)):
-            for k in range(8 * group, min(8 * signed(group) + 8, len(chosen))):
-                target[k, i] = (X[i, chosen[k]] - centres[0, k] - centres[1, k]) * roots[i]
+    for task in prange((len(X) + 15) >> 4):
+        start = 16 * signed(task)
+        for k in range(len(chosen)):
+            column, copied = X[start:, chosen[k]], target[k, start:]
+            for i in range(min(16, len(X) - start)):
+                copied[i] = (column[i] - centres[0, k] - centres[1, k]) * roots[start + i]
 
 
 @allocating

@@ -14,6 +14,7 @@ from fastreg.kernels.simd import LANES, address_of, prefetch
 from fastreg.kernels.storage import Design
 
 IN_ORDER, SHUFFLED, REPLACED = range(3)
+LEAD = 4  # Rows to fetch ahead, beyond the next run.
 
 
 class Lap(NamedTuple):
@@ -67,6 +68,16 @@ def new_run(X: Design, count: int, width: int) -> Any:
 
 
 @inline
+def fetch_ahead(data: Any, order: Array, position: int, stop: int) -> None:
+    X, y, weights = data
+    i = row_at(order, min(position, stop - 1))
+    fetch(X, i, row_at(order, min(position + 8, stop - 1)))
+    prefetch(address_of(y, i))
+    if len(weights):
+        prefetch(address_of(weights, i))
+
+
+@inline
 def stage_run(
     data: Any, order: Array, positions: tuple[int, int, int], buffer: Array, run: Any
 ) -> None:
@@ -77,15 +88,17 @@ def stage_run(
         run[0][slot], run[1][slot] = stage(X, i, buffer, slot), y[np.uint64(i)]
         if len(weights):
             run[2][slot] = weights[np.uint64(i)]
+        if slot & 1 and len(order) and is_dense(X):
+            fetch_ahead(data, order, start + LEAD + count + slot, len(order))
 
 
 @inline
-def fetch_ahead(data: Any, order: Array, position: int, stop: int) -> None:
-    X, y, weights = data
-    if len(order) == 0:
-        return  # The processor foresees rows in order.
-    i = row_at(order, min(position, stop - 1))
-    fetch(X, i, row_at(order, min(position + 8, stop - 1)))
-    prefetch(address_of(y, i))
-    if len(weights):
-        prefetch(address_of(weights, i))
+def fetch_rest(data: Any, order: Array, position: int, k: int, count: int) -> None:
+    """At step k of a staged run, fetch a coming row that `stage_run` left.
+
+    Shuffled rows wait on memory, which is kept busy by sharing the fetches between the two loops.
+    """
+    if not is_dense(data[0]):
+        fetch_ahead(data, order, position + k + LEAD, len(order) or len(data[1]))
+    elif len(order) and not k & 1:
+        fetch_ahead(data, order, position + LEAD + count + k, len(order))

@@ -135,6 +135,9 @@ class _LinkOnly(JITCodeLibrary):
     which triples the time to compile. The hooks are private; every kernel test covers them.
     """
 
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
     def _optimize_final_module(self) -> None:
         pass
 

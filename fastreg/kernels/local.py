@@ -29,7 +29,7 @@ from fastreg.kernels.simd import LANES, copy, exp2, fill, fma, load, padded, spl
 from fastreg.kernels.storage import new_block, share
 from fastreg.kernels.tree import Tree, after, box_range, is_leaf, nearest, span_radius
 
-TILE = 48  # The most queries in a tile.
+TILE = 96  # The most queries in a tile.
 _GATHER = 256
 _LEAST_PIVOT = 1e-5  # Relative to its diagonal. The fit's error is about 1e-16 over this.
 _CLOSE = 12.0  # In bits of weight: a row this near can stand for the nearest.
@@ -85,10 +85,19 @@ def _weigh(kernel: int, gathered: Array, tile: Array, q: int, count: int, weight
         for j in range(d):
             a, b = load(gathered, (j, i)) - tile[q, j], load(gathered, (j, i + LANES)) - tile[q, j]
             first, second = fma(a, a, first), fma(b, b, second)
-        store(weights, i, first * inverse)
-        store(weights, i + LANES, second * inverse)
+        store(weights, i, first)
+        store(weights, i + LANES, second)
+    if kernel == GAUSSIAN:
+        rate = -decay(GAUSSIAN, inverse)
+        # The exponential is one long chain, so two go through together.
+        for i in range(0, count, 2 * LANES):
+            first = exp2(fma(load(weights, i), rate, floor))
+            second = exp2(fma(load(weights, i + LANES), rate, floor))
+            store(weights, i, first)
+            store(weights, i + LANES, second)
+        return
     for i in range(0, count, LANES):
-        u2 = load(weights, i)
+        u2 = load(weights, i) * inverse
         store(
             weights,
             i,

@@ -274,8 +274,8 @@ _EXP2 = (
 
 @inline
 def exp2(x: Vector) -> Vector:
-    """2^x, with x clamped to [-700, 700] so that products of the result stay normal numbers."""
-    x = if_less(x, -700.0, -700.0, if_less(x, 700.0, x, 700.0))
+    """2^x for x under 1000. Below -700 it is clamped, so that its products stay normal numbers."""
+    x = if_less(x, -700.0, -700.0, x)
     rounded = x + _ROUNDER
     f = x - (rounded - _ROUNDER)
     f2 = f * f

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from fastreg.kernels import chain as c
 from fastreg.kernels.chain import Rules
-from fastreg.kernels.epochs import Lap, fetch_ahead, new_run, stage_run
+from fastreg.kernels.epochs import Lap, fetch_rest, new_run, stage_run
 from fastreg.kernels.jit import Array, allocating, by_storage, inline
 from fastreg.kernels.rows import (
     Rows,
@@ -117,7 +117,7 @@ def _batch_step(
 ) -> None:
     """One update from `size` staged rows, during which it fetches the next batch."""
     (slots, targets, weights, overlaps, errors), (vectors, state) = run, chain
-    (p, given, learning), (data, order, following, stop) = now, ahead
+    (p, given, learning), (data, order, start) = now, ahead
     for k in range(size if learning else 0):
         learn(R, slots[k], targets[k], weights[k], rules, chain)
     state[c.ROWS] += size
@@ -127,8 +127,8 @@ def _batch_step(
     c.step_sizes(rules, state, p, given, errors, 1)
     rate, stiffest, mass, worst = errors[0], 0.0, 0.0, 0
     for k in range(size):
-        if not k & 1:
-            fetch_ahead(data, order, following + (k >> 1), stop)
+        if not k & 2:
+            fetch_rest(data, order, start, k, size)
         errors[k], norm, overlaps[k] = error_of(R, slots[k], targets[k], rules, chain)
         worst = k if norm * weights[k] > stiffest else worst
         stiffest, mass = max(stiffest, norm * weights[k]), mass + weights[k]
@@ -138,8 +138,8 @@ def _batch_step(
     state[c.SLIGHTED] += _slight(factor * stiffest / state[c.BOOST], errors[worst]) * weights[worst]
     inverse, past, moved = 1.0 / state[c.SCALE], state[c.SCALE_SUM], 0.0
     for k in range(size):
-        if k & 1:
-            fetch_ahead(data, order, following + ((size + k) >> 1), stop)
+        if k & 2:
+            fetch_rest(data, order, start, k, size)
         step = factor * weights[k] * c.loss_and_slope(rules, errors[k])[1]
         moved += step
         if rules.automatic:
@@ -161,7 +161,7 @@ def _row_steps(
 ) -> None:
     """A step for each staged row, at the rates in the run."""
     (slots, targets, weights, rates, errors), (vectors, state) = run, chain
-    data, order, following, stop = ahead
+    data, order, start = ahead
     scale, intercept, owed, alpha = (
         state[c.SCALE],
         state[c.INTERCEPT],
@@ -174,7 +174,7 @@ def _row_steps(
         plain_dot(R, slots[0], vectors),
     )
     for k in range(count):
-        fetch_ahead(data, order, following + k, stop)
+        fetch_rest(data, order, start, k, count)
         errors[k] = error = fma(scale, product, intercept - targets[k])
         rows, mass, strength = rows + 1.0, mass + weights[k], rates[k] * alpha
         if weighted or mass != rows:
@@ -202,7 +202,7 @@ def _automatic_steps(
 ) -> None:
     """The penalty waits for `settle`."""
     (slots, targets, weights, rates, errors), (vectors, state) = run, chain
-    data, order, following, stop = ahead
+    data, order, start = ahead
     intercept, banked, rows, mass = (
         state[c.INTERCEPT],
         state[c.BANKED],
@@ -212,7 +212,7 @@ def _automatic_steps(
     product, norm, overlap = centred_dot(R, slots[0], vectors, state, c.COEF)
     slighted = 0.0
     for k in range(count):
-        fetch_ahead(data, order, following + k, stop)
+        fetch_rest(data, order, start, k, count)
         errors[k] = error = product + (intercept - targets[k])
         rows, mass, weight = rows + 1.0, mass + weights[k], weights[k]
         if mass != rows:
@@ -242,7 +242,7 @@ def _run_batches(
     for taken, start in enumerate(range(lap.start, lap.stop, rules.batch)):
         size = min(rules.batch, lap.stop - start)
         stage_run(data, order, (start, size, 1), buffer, run)
-        ahead = data, order, start + size, lap.stop
+        ahead = data, order, start
         _batch_step(R, run, size, rules, chain, (p, rates[taken:], learning), ahead)
 
 
@@ -268,7 +268,7 @@ def _run_rows(
         for k in range(count if learning else 0):
             learn(R, slots[k], targets[k], weights[k], rules, chain)
         c.step_sizes(rules, state, p, rates[start - lap.start :], factors, count)
-        ahead = data, order, start + (len(slots) if is_dense(R) else 4), lap.stop
+        ahead = data, order, start
         _row_steps(style, R, run, count, rules, chain, ahead)
         _account(rules, state, errors, weights, count)
         start += count
