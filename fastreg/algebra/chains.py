@@ -268,25 +268,31 @@ class Chains:
         kernels.review_chains(self._rules, self._vectors, self.states, scores, losses)
         return losses
 
-    def _finish(self, losses: Array) -> None:
-        """Refuse NaN in the data, and a fit that is far worse than predicting zero."""
+    def _finish(self, losses: Array, may_lag: bool = False) -> None:
+        """Refuse NaN in the data, and a fit that is far worse than predicting zero.
+
+        An automatic stream `may_lag` behind a sudden change in its data, which is no fault.
+        """
         rules, rows = self._rules, self._lap.length
         excess = kernels.worst_excess(rules, self.states, losses)
-        if not rules.automatic and excess < np.inf and (excess > 2 or rows < 1000):
-            losses = self._losses(Validation(self._data, self._pool), self.fits)
-            excess = kernels.worst_excess(rules, self.states, losses)
-        if excess == np.inf or (not rules.automatic and excess > (10 if rows >= 30 else 1e3)):
+        if excess == np.inf:
             self._data.require_finite()
             if rules.automatic:
                 self._data.refuse_values()
-            raise ValueError(
-                "gradient descent diverged: use eta0='auto' with the default schedule, or lower "
-                "the learning rate, or standardise X"
-            )
+        elif may_lag:
+            return
+        elif excess > 2 or (rows < 1000 and not rules.automatic):
+            losses = self._losses(Validation(self._data, self._pool), self.fits)
+            excess = kernels.worst_excess(rules, self.states, losses)
+        if excess > (10 if rows >= 30 else 1e3):
+            advice = "use eta0='auto' with the default schedule, lower the rate, or standardise X"
+            advice = "shuffle the rows, or raise max_iter" if rules.automatic else advice
+            raise ValueError(f"gradient descent diverged: {advice}")
 
     def stream(self, pool: Array, seed: int) -> None:
         """Run one epoch that never counts as convergence."""
         self._prepare(pool, (seed + int(self.states[0, c.ROWS])) % 2**63, True)
+        self.states[:, c.USUAL_NORM] = 0.0
         losses = np.empty((1, len(self.states)))
         if self._fits_one_call():
             self._run(self._lap._replace(reviewing=True), losses)
@@ -294,7 +300,7 @@ class Chains:
             self._epoch(0)
             losses[0] = self._review(np.full(len(self.states), np.nan))
         self.fits, self.log = self._read(), Log(losses)
-        self._finish(losses[0])
+        self._finish(losses[0], self._rules.automatic)
 
     def _fits_one_call(self) -> int:
         """How many whole epochs one call may run and review."""
@@ -313,6 +319,8 @@ class Chains:
         """Run epochs until every chain has stopped, or to the limit."""
         limit, count = self._rules.max_iter, len(self.states)
         self._prepare(pool, seed, limit == 1)
+        if self._lap.sampling != IN_ORDER or self._is_exact:  # Each batch is a fair sample.
+            self.states[:, c.USUAL_NORM] = 1.5 * (self._data.shape[1] + 1)
         at_once = 0 if validation or keep_fits else min(self._fits_one_call(), 256)
         train, held, fits = [], [], [self._read()] if keep_fits else []
         epoch, scores, least = 0, np.full(count, np.nan), np.inf

@@ -69,6 +69,8 @@ class Encoding:
                 f"X must be a data frame, as in the fit: {next(iter(self.levels))!r} is categorical"
             )
         require_names("X", frame.columns, self.columns)
+        if not self.names:
+            raise ValueError("X has only text columns with one level each, so nothing to fit")
         require_room(
             len(frame) * len(self.names), f"{len(self.names):,} indicator and numeric columns"
         )

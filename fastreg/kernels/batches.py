@@ -20,22 +20,22 @@ from fastreg.kernels.storage import Design, share, width_of
 from fastreg.kernels.upkeep import learn, probe_curvature, tend
 
 # What a share of a large batch sums, after its gradient.
-_SLOPE, _DRIFT, _OVERLAP, _LOSS, _ERROR, _WEIGHT, _STIFFEST = range(-8, -1)
+_SLOPE, _DRIFT, _OVERLAP, _LOSS, _ERROR, _WEIGHT, _NORMS, _STIFFEST = range(-8, 0)
 
 
 @helper
 def _study_batch(
-    data: Any, order: Array, span: Any, rules: Rules, chain: Any, staging: Any
+    data: Any, order: Array, span: Any, rules: Rules, chain: Any, learning: bool, staging: Any
 ) -> None:
-    """Learn from a large batch's rows, if `staging` has room for any, and tend the chain."""
+    """Learn from a large batch's rows, if they are new, and tend the chain."""
     (start, stop), (buffer, run) = span, staging
     R, sampled = rows_of(data[0], buffer), len(run[0])
-    for position in range(start, stop if sampled else start):
+    for position in range(start, stop if learning else start):
         fetch_ahead(data, order, position + 12, stop)
         stage_run(data, order, (position, 1, 1), buffer, run)
         learn(R, run[0][0], run[1][0], run[2][0], rules, chain)
     chain[1][c.ROWS] += stop - start
-    if rules.automatic and tend(rules, chain, sampled > 0):
+    if rules.automatic and tend(rules, chain, learning):
         stride = (stop - start) // sampled
         stage_run(data, order, (start, sampled, stride), buffer, run)
         probe_curvature(R, run[0], run[2], sampled, chain)
@@ -45,8 +45,10 @@ def _study_batch(
 def _prepare_batch(
     data: Any, order: Array, span: tuple[int, int], rules: Rules, chain: Any, learning: bool
 ) -> None:
-    sampled = min(span[1] - span[0], 512) if learning else 0
-    _study_batch(data, order, span, rules, chain, new_run(data[0], sampled, chain[0].shape[1]))
+    sampled = min(span[1] - span[0], 512) if learning or chain[1][c.UNREFRESHED] else 0
+    _study_batch(
+        data, order, span, rules, chain, learning, new_run(data[0], sampled, chain[0].shape[1])
+    )
 
 
 @helper
@@ -55,7 +57,7 @@ def _sum_rows(
 ) -> None:
     buffer, run = staging
     R, (slots, targets, weights, _, _) = rows_of(data[0], buffer), run
-    slope_sum = drift = overlap_sum = loss_sum = error_sum = weight_sum = stiffest = 0.0
+    slope_sum = drift = overlap_sum = loss_sum = error_sum = weight_sum = stiffest = norms = 0.0
     for start in range(span[0], span[1], len(slots)):
         count = min(len(slots), span[1] - start)
         stage_run(data, order, (start, count, 1), buffer, run)
@@ -63,7 +65,7 @@ def _sum_rows(
             fetch_ahead(data, order, start + k + len(slots), span[1])
             error, norm, overlap = error_of(R, slots[k], targets[k], rules, chain)
             loss, slope = c.loss_and_slope(rules, error)
-            slope *= weights[k]
+            slope, norms = slope * weights[k], norms + norm * weights[k]
             if rules.automatic:
                 drift += centred_add(R, slots[k], slope, chain[0], sums)
             else:
@@ -77,6 +79,7 @@ def _sum_rows(
         overlap_sum,
         loss_sum,
     )
+    sums[_NORMS] = norms
     sums[_ERROR], sums[_WEIGHT], sums[_STIFFEST] = error_sum, weight_sum, stiffest
 
 
@@ -99,7 +102,7 @@ def _apply_batch(parts: Array, size: int, rules: Rules, chain: Any, rate: float)
     state[c.LOSS_MASS] += sums[_WEIGHT]
     state[c.LOSS_SUM] += sums[_LOSS]
     state[c.ERROR_SUM], state[c.ERROR_MASS] = sums[_ERROR], size
-    factor = begin_step(rules, chain, rate, size, stiffest)
+    factor = begin_step(rules, chain, rate, size, (stiffest, sums[_NORMS]))
     if rules.fit_intercept:
         state[c.INTERCEPT] += factor * sums[_SLOPE]
     state[c.DRIFT] += factor * sums[_DRIFT]

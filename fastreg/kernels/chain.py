@@ -50,10 +50,12 @@ TEXTBOOK_VECTORS = CENTRE
     SETTLED_AT,
     NEXT_SETTLE,
     NEXT_REFRESH,
+    UNREFRESHED,  # Whether rows have been observed since the last `refresh`.
     SMOOTHED_INTERCEPT,
     COOLED_AT,  # The step at which the rate was last cut.
     SLIGHTED,  # The squared errors of rows whose steps were cut short, by how much.
     CURVATURE,
+    USUAL_NORM,  # A batch whose rows average more may have them all pointing one way.
     BOOST,  # Makes up for a loss whose slope is capped.
     ERROR_SUM,
     ERROR_MASS,
@@ -69,7 +71,7 @@ TEXTBOOK_VECTORS = CENTRE
     TRAVEL,  # The step sizes since the last improvement, summed.
     EPOCHS,
     STATUS,
-) = range(38)
+) = range(40)
 SCALARS = 48  # With padding, so that two chains share no cache line.
 
 RUNNING, CONVERGED, DIVERGED = range(3)
@@ -187,13 +189,14 @@ def settle(rules: Rules, vectors: Array, state: Array) -> None:
 
 
 @helper
-def refresh(rules: Rules, vectors: Array, state: Array) -> None:
+def refresh(rules: Rules, vectors: Array, state: Array, is_last: bool) -> None:
     """Take each column's centre and gain from the rows seen so far. The chain is settled."""
     total, l2 = state[Y_MASS], state[ALPHA] * (1.0 - rules.l1_ratio)
-    state[CENTRE_NORM] = 0.0
+    state[CENTRE_NORM] = state[UNREFRESHED] = 0.0
     for j in range(vectors.shape[1]):
         mass = vectors[MASS, j]
         if mass == 0.0:
+            vectors[COEF, j] *= not is_last
             continue
         offset = vectors[SUM, j] / mass
         level, present = vectors[FIRST, j] + offset, min(mass / total, 1.0)
@@ -211,6 +214,8 @@ def refresh(rules: Rules, vectors: Array, state: Array) -> None:
         state[INTERCEPT] += vectors[COEF, j] * (mean - vectors[CENTRE, j])
         state[SMOOTHED_INTERCEPT] += vectors[SMOOTHED, j] * (mean - vectors[CENTRE, j])
         vectors[CENTRE, j], vectors[GAIN, j] = mean, gain
+        if is_last and not gain:  # A constant column drops whatever a warm start gave it.
+            vectors[COEF, j] = 0.0
         state[CENTRE_NORM] += gain * mean * mean
     state[CENTRE_DOT] = dot(vectors[CENTRE], vectors[COEF], vectors.shape[1])
     longest = max(64 * min(rules.batch, 256), 256, vectors.shape[1])

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg.kernels.jit import Array, by_storage, helper, inline, serial
-from fastreg.kernels.newton import can_afford_newton, propose_newton
+from fastreg.kernels.newton import FACTORED, ORDER, can_afford_newton, propose_newton
 from fastreg.kernels.simd import add_scaled, copy, dot, fma
 from fastreg.kernels.triangular import complete_row, solve_both
 from fastreg.kernels.working_set import (
@@ -233,6 +233,22 @@ def _extrapolate(
     return cost if propose else 0
 
 
+@by_storage
+def _is_resolved(S: GramSet) -> Any:
+    """Whether the support's columns are far enough from dependent for a tiny gradient to count."""
+    for row in range(int(S.ledger[FACTORED])):
+        j = S.members[ORDER, row]
+        if S.factor[row, row] * S.factor[row, row] < 1e-10 * S.matrix[j, j]:
+            return False
+    return True
+
+
+@_is_resolved.of(DenseSet)
+@_is_resolved.of(SparseSet)
+def _is_unknown(S: WorkingSet) -> bool:
+    return False
+
+
 @helper
 def _certify(S: WorkingSet, table: Array, problem: Problem) -> tuple[float, float, float, float]:
     """The duality gap at the dual point s·residual is a·(1 - s)² + b - c·s. Return (s, a, b, c).
@@ -240,7 +256,7 @@ def _certify(S: WorkingSet, table: Array, problem: Problem) -> tuple[float, floa
     s is the largest scale that the working set allows. The ridge term counts as extra rows of X.
     A gradient at the level of rounding counts as zero, which lets unpenalised columns pass.
     """
-    magnitude = math.sqrt(problem.y_square)
+    magnitude, resolved = math.sqrt(problem.y_square), _is_resolved(S)
     for j in range(problem.size):
         magnitude += math.sqrt(table[SQUARE, j]) * abs(table[COEF, j])
     scale, a, b, c = 1.0, _rss(S, table, problem) / 2, 0.0, 0.0
@@ -256,7 +272,8 @@ def _certify(S: WorkingSet, table: Array, problem: Problem) -> tuple[float, floa
             continue
         c += slope * w
         if abs(slope) > l1:
-            allowed = max(l1, 1e-12 * magnitude * math.sqrt(table[SQUARE, j] + l2))
+            rounding = 1e-12 * magnitude * math.sqrt(table[SQUARE, j] + l2)
+            allowed = max(l1, rounding) if l1 == 0.0 or (resolved and w != 0.0) else l1
             scale = min(scale, allowed / abs(slope))
     return scale, a, b, c
 

@@ -2,9 +2,11 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fastreg.kernels import chain as c
 from fastreg.kernels.chain import Rules
-from fastreg.kernels.epochs import Lap, fetch_rest, new_run, stage_run
+from fastreg.kernels.epochs import IN_ORDER, Lap, fetch_rest, new_run, stage_run
 from fastreg.kernels.jit import Array, allocating, by_storage, inline
 from fastreg.kernels.rows import (
     Rows,
@@ -73,15 +75,20 @@ def _decayed(rules: Rules, chain: Any, scale: float, strength: float) -> float:
 
 
 @inline
-def begin_step(rules: Rules, chain: Any, rate: float, size: int, stiffness: float) -> float:
+def begin_step(
+    rules: Rules, chain: Any, rate: float, size: int, norms: tuple[float, float]
+) -> float:
     """Charge a batch's penalty, and return the factor for its weighted slopes.
 
-    Penalties follow the mean weight so far, which makes weights equal repeats.
+    Penalties follow the mean weight so far, which makes weights equal repeats. `norms` has the
+    greatest and the sum of the rows' weighted squared norms.
     """
     state = chain[1]
     mean_weight = state[c.WEIGHT] / state[c.ROWS]
     if rules.automatic:
-        rate = _damped(rules, state, rate, stiffness / (mean_weight * size) + state[c.CURVATURE])
+        greatest, mean = norms[0] / (mean_weight * size), norms[1] / (mean_weight * size)
+        stiffness = greatest + state[c.CURVATURE] + max(mean - state[c.USUAL_NORM], 0.0)
+        rate = _damped(rules, state, rate, stiffness)
         state[c.BANKED] += rate
         return -rate / (mean_weight * max(size, rules.batch))  # type: ignore[no-any-return]
     strength = rate * state[c.ALPHA] * mean_weight
@@ -101,13 +108,14 @@ def end_step(rules: Rules, state: Array) -> None:
 
 @inline
 def _account(rules: Rules, state: Array, errors: Array, weights: Array, count: int) -> None:
-    loss = mass = size = 0.0
+    # The errors are added in one sequence, so that the cuts between runs leave no trace in steps.
+    loss, mass, size = 0.0, 0.0, state[c.ERROR_SUM]
     for k in range(count):
         loss = fma(c.loss_and_slope(rules, errors[k])[0], weights[k], loss)
         mass, size = mass + weights[k], size + abs(errors[k])
     state[c.LOSS_SUM] += loss
     state[c.LOSS_MASS] += mass
-    state[c.ERROR_SUM] += size
+    state[c.ERROR_SUM] = size
     state[c.ERROR_MASS] += count
 
 
@@ -125,16 +133,17 @@ def _batch_step(
     if due and tend(rules, chain, learning):
         probe_curvature(R, slots, weights, min(size, 256), chain)
     c.step_sizes(rules, state, p, given, errors, 1)
-    rate, stiffest, mass, worst = errors[0], 0.0, 0.0, 0
+    rate, stiffest, norms, mass, worst = errors[0], 0.0, 0.0, 0.0, 0
     for k in range(size):
         if not k & 2:
             fetch_rest(data, order, start, k, size)
         errors[k], norm, overlaps[k] = error_of(R, slots[k], targets[k], rules, chain)
+        norms += norm * weights[k]
         worst = k if norm * weights[k] > stiffest else worst
         stiffest, mass = max(stiffest, norm * weights[k]), mass + weights[k]
     state[c.WEIGHT] += mass
     _account(rules, state, errors, weights, size)
-    factor = begin_step(rules, chain, rate, size, stiffest)
+    factor = begin_step(rules, chain, rate, size, (stiffest, norms))
     state[c.SLIGHTED] += _slight(factor * stiffest / state[c.BOOST], errors[worst]) * weights[worst]
     inverse, past, moved = 1.0 / state[c.SCALE], state[c.SCALE_SUM], 0.0
     for k in range(size):
@@ -301,4 +310,6 @@ def run_chain(
     style: Any, data: Any, order: Array, lap: Lap, rules: Rules, chain: Any, now: Any
 ) -> None:
     width = chain[0].shape[1]
+    if lap.sampling == IN_ORDER and rules.batch < lap.length:
+        chain[1][c.SLIGHTED] = np.inf  # Rows in order bias the fit too, towards the last of them.
     _run(style, data, order, lap, rules, chain, now, new_run(data[0], style.staged, width))

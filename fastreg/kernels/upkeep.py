@@ -27,6 +27,7 @@ def learn(R: Rows, r: int, y: float, weight: float, rules: Rules, chain: Any) ->
     state[c.Y_SQUARES] += weight * (y - state[c.Y_FIRST]) ** 2
     if rules.automatic:
         observe(R, r, weight, vectors)
+        state[c.UNREFRESHED] = True
 
 
 @helper
@@ -66,7 +67,7 @@ def tend(rules: Rules, chain: Any, learning: bool) -> bool:
         c.set_boost(rules, state, state[c.ERROR_SUM] / state[c.ERROR_MASS])
         state[c.ERROR_SUM] *= 0.8
         state[c.ERROR_MASS] *= 0.8
-    if not learning or state[c.ROWS] < state[c.NEXT_REFRESH]:
+    if not state[c.UNREFRESHED] or (learning and state[c.ROWS] < state[c.NEXT_REFRESH]):
         return False
-    c.refresh(rules, vectors, state)
+    c.refresh(rules, vectors, state, not learning)
     return True

@@ -149,3 +149,24 @@ def test_default_path_converges_on_real_data(name, standardize):
     scale = np.where(Z.any(axis=0), Z.std(axis=0), 1.0) if standardize else np.ones(Z.shape[1])
     gaps = baselines.duality_gaps(Z / scale, t, path.alphas, path.coefs * scale[:, None])
     assert gaps.max() <= 1.001e-4 * (t @ t)
+
+
+def test_columns_dependent_to_rounding_get_no_false_certificate():
+    u = np.linspace(-1, 1, 60)
+    with pytest.warns(fastreg.ConvergenceWarning):
+        fit = fastreg.lasso((1.7e9 + 86400 * u[:, None]) ** np.arange(1, 5), u**3, 1e-3)
+    assert fit.dual_gap > 1e-3
+
+
+@pytest.mark.parametrize("shape", [(60, 5), (40, 90)])
+def test_a_huge_column_converges(shape):
+    X, y, _ = problem(*shape)
+    X[:, 0] *= 1e16
+    expected = fastreg.lasso(
+        X / np.append(1e16, np.ones(shape[1] - 1)), y, 0.1, penalty_factor=np.arange(shape[1]) > 0
+    )
+    assert_close(
+        fastreg.lasso(X, y, 0.1).predict(X),
+        expected.predict(X / np.append(1e16, np.ones(shape[1] - 1))),
+        1e-2,
+    )

@@ -239,3 +239,28 @@ def test_warm_start(eta0):
         batch_size="full",
     )
     assert_close(flat(fit), flat(exact), 1e-3)
+
+
+@pytest.mark.parametrize("batch_size", [1, 32, 9000])
+def test_a_column_that_first_varies_in_the_last_rows(batch_size):
+    X = np.column_stack([np.arange(40_000) >= 39_900, np.ones((40_000, 3))])
+    start = {"coef_init": [0, 1, 0, 0], "intercept_init": -1}
+    fit = fastreg.sgd(X, 5 * X[:, 0], shuffle=False, batch_size=batch_size, penalty=None, **start)
+    assert fit.coef[0] == pytest.approx(5, rel=0.03)
+    assert not fit.coef[1:].any()
+
+
+def test_sorted_rows_taken_in_order():
+    X, y = load("diabetes")
+    X, y = X[y.argsort()], np.sort(y)
+    assert shortfall(X, y, fastreg.sgd(X, y, shuffle=False)) < 0.02
+
+
+@pytest.mark.parametrize("batch_size", [1, 16, 2000])
+def test_batches_of_identical_rows_do_not_overshoot(batch_size, rng):
+    X = rng.standard_normal((30, 20)).repeat(2000, axis=0)
+    y = X.sum(axis=1)
+    model = fastreg.SGDRegressor(batch_size=batch_size, random_state=0)
+    for rows in np.split(np.arange(len(y)), 30) * 8:
+        model.partial_fit(X[rows], y[rows])
+    assert model.score(X, y) > 0.9
