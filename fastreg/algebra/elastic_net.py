@@ -91,14 +91,12 @@ def geometries(
 
 def _scout(data: Data, penalty: Penalty, alpha: float) -> Array:
     """Guess the support from a fit to evenly spaced rows. A wrong guess costs only another pass."""
-    X, y, weights, _ = data
-    (n, p), step = data.shape, slice(None, None, _SCOUT_FRACTION)
-    if type(X) is Terms or (len(weights) and not weights[step].any()):
+    (X, _, weights, _), (n, p) = data, data.shape
+    # Runs of eight rows use whole cache lines in either layout.
+    rows = (np.arange(0, n - 8, 8 * _SCOUT_FRACTION)[:, None] + np.arange(8)).ravel()
+    if type(X) is Terms or (len(weights) and not weights[rows].any()):
         return np.arange(p)
-    try:
-        moments = summarise(Data(X[step], y[step], weights[step].copy(), None), penalty.centred)
-    except ValueError:
-        data.refuse_values()
+    moments = summarise(data, penalty.centred, rows=rows)
     sample = GramRows(moments)
     coef = (
         Descent(sample, penalty._replace(tol=1e-4, max_iter=100)).path(np.array([alpha])).dense(p)
@@ -245,7 +243,7 @@ class Descent:
         return float(largest / self._penalty.l1_ratio)
 
     def _grow(self, scores: Array, threshold: float, most: int) -> None:
-        chosen = np.flatnonzero(scores > threshold)
+        chosen, most = np.flatnonzero(scores > threshold), most * self._geometry.growth
         if len(chosen) > most:
             chosen = np.sort(chosen[np.argpartition(-scores[chosen], most)[:most]])
         if len(chosen):

@@ -43,6 +43,7 @@ class Geometry(abc.ABC):
     weight: float
     y_mean: float
     y_square: float
+    growth = 1  # How eagerly the working set should grow.
     working: Array = EVERY
     shifts: Array | float = 0.0  # Already taken from the columns, before `means`.
 
@@ -217,6 +218,8 @@ class DenseColumns(_Residuals):
 
 class SparseColumns(_Residuals):
     """CSC data, read in place. Centring is a single shift of the residual."""
+
+    growth = 4  # A column costs only its entries, and a pass over X far more.
 
     def __init__(self, data: Data, centred: bool) -> None:
         data, columns, shifts = describe_sparse(data, centred)
