@@ -64,7 +64,7 @@ def path_peers(X, y, alphas):
     def sklearn():
         from sklearn.linear_model import lasso_path
 
-        return lasso_path(X, y, alphas=alphas, tol=GAP, max_iter=10**6)[1]
+        return lasso_path(X, y, alphas=alphas, tol=GAP, max_iter=20_000)[1]
 
     def celer(tol):
         from celer import celer_path

@@ -25,6 +25,7 @@ from fastreg.kernels.working_set import (
     L2,
     LOWER,
     MEAN,
+    MEMORY,
     SQUARE,
     TABLE_ROWS,
     UPPER,
@@ -137,7 +138,7 @@ class Descent:
         self._members, self._ledger = np.zeros((2, 0), np.int64), np.zeros(3)
         self._factor = np.empty((0, 0))
         self._set: Any = None
-        self._column_work = 0.0
+        self._column_work, self._last_sweeps = 0.0, 0
         self._last_alphas = math.nan, math.nan
         self._gradient = geometry.cross
 
@@ -198,7 +199,8 @@ class Descent:
                 tolerance,
                 momentum if momentum < 2 else 0.0,
                 penalty.max_iter,
-                1 if on_gram else 2,
+                # Over columns, a check costs half a sweep.
+                1 if on_gram else 2 if self._last_sweeps < 2 * MEMORY else MEMORY,
             )
             budget = threads.CALL_WORK / 4
             if not on_gram:
@@ -211,6 +213,7 @@ class Descent:
             if not on_gram:
                 self._column_work += spent
             if a * (1 - scale) ** 2 + b - c * scale <= tolerance or sweeps >= penalty.max_iter:
+                self._last_sweeps = sweeps
                 return sweeps, scale, a, b, c
             if not on_gram and sweeps >= problem.max_sweeps:
                 self._column_work = 1e300  # Sweeps are not getting there, so Newton steps must.
@@ -272,8 +275,8 @@ class Descent:
             coefs = grown(coefs, (count, size))
             terms = np.empty((len(batch), 5))
             for row, index in enumerate(batch):
-                # Half the tolerance is left for the columns outside.
-                terms[row] = self._descend(alphas[index], allowed / 2 if size < p else allowed)
+                # Some of the tolerance is left for the columns outside.
+                terms[row] = self._descend(alphas[index], 0.9 * allowed if size < p else allowed)
                 coefs[index, :size] = self._table[COEF, :size]
             taken, scale, a, b, c = terms.T
             sweeps[done : batch.stop] += taken.astype(np.int64)
