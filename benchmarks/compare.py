@@ -36,15 +36,15 @@ def median_seconds(call, first=None):
     return statistics.median(times)
 
 
-def time_peer(calls, accepts, warm):
+def time_peer(calls, accepts):
     """The time of the first call that is accepted; None if none is, or it is not installed."""
     time.sleep(PAUSE)
     with contextlib.suppress(ImportError), warnings.catch_warnings(action="ignore"):
         for call in calls if isinstance(calls, list) else [calls]:
             seconds, result = _timed(call)
             if accepts(result):
-                # Unless the peer is `warm` from the start, its first call may have compiled.
-                return median_seconds(call, seconds if warm else None)
+                # A first call may have imported or compiled, so only a very long one counts.
+                return median_seconds(call, seconds if seconds > 12 else None)
             if seconds > 8:
                 break
     return None
@@ -87,7 +87,7 @@ def main():
             continue
         ours = time_ours(case)
         peers = {
-            peer: time_peer(calls, case.accepts, peer != "skglm")
+            peer: time_peer(calls, case.accepts)
             for peer, calls in case.peers.items()
             if not arguments.alone
         }
