@@ -10,19 +10,22 @@ from fastreg.inputs import Data, as_scipy
 from fastreg.kernels import chain as c
 from fastreg.kernels import sgd as kernels
 from fastreg.kernels import threads
-from fastreg.kernels.batches import run_large_batches
+from fastreg.kernels.batches import SPARE, run_large_batches
 from fastreg.kernels.chain import Rules
-from fastreg.kernels.epochs import IN_ORDER, REPLACED, Lap, draw_order
+from fastreg.kernels.epochs import IN_ORDER, REPLACED, Lap, draw_order, gather_rows
 from fastreg.kernels.jit import Array
+from fastreg.kernels.polish import SPACE_ROWS, polish
 from fastreg.kernels.simd import LANES
-from fastreg.kernels.steps import AutomaticRows, Batches, TextbookRows
-from fastreg.kernels.storage import Compressed, aligned_zeros
+from fastreg.kernels.storage import Compressed, Design, aligned_zeros
+from fastreg.kernels.upkeep import AutomaticBatches, AutomaticRows, TextbookBatches, TextbookRows
 from fastreg.options import require_room
 
 _LARGE_BATCH = 2**15  # Entries in a batch that is summed in shares.
 _NO_RATES, _NO_ROWS, _NO_ORDERS = np.empty(0), np.empty(0, np.uint32), np.empty((1, 0), np.uint32)
 _NO_LOSSES = np.empty((0, 0))
-_TWO_AUTOMATIC, _TWO_TEXTBOOK = AutomaticRows(2), TextbookRows(2)
+_GATHERED = 2**18  # Entries of a column-major X that are copied into rows at a time.
+_STYLES = (TextbookRows, TextbookBatches), (AutomaticRows, AutomaticBatches)
+_ONE_ROW = TextbookRows(0), AutomaticRows(0)
 _FIRST_STATE = np.zeros(c.SCALARS)
 _FIRST_STATE[[c.SCALE, c.BOOST, c.BEST]] = 1.0, 1.0, np.inf
 
@@ -72,6 +75,16 @@ def _far_levels(X: Compressed) -> Array | None:
     return levels if levels.any() else None
 
 
+def _is_spread(X: Design) -> bool:
+    """Whether the values of a row lie apart in memory."""
+    return type(X) is np.ndarray and X.strides[1] != X.itemsize and X.shape[1] > 1
+
+
+def _in_rows(X: Design) -> Design:
+    """X, copied into rows of adjacent values if it is small or has just one."""
+    return np.ascontiguousarray(X) if _is_spread(X) and (X.size <= _GATHERED or len(X) == 1) else X
+
+
 def step_once(
     data: Data, plan: Plan, setting: Any, stored: dict[str, Any]
 ) -> tuple[Array, Any] | None:
@@ -92,8 +105,8 @@ def step_once(
         np.empty((1, p + 2)),
     )
     vectors[:, :, :p] = old
-    style = _TWO_AUTOMATIC if rules.automatic else _TWO_TEXTBOOK
-    if kernels.step_once(data.X, data.y, data.weights, style, rules, vectors, states, out) > 100:
+    style = _ONE_ROW[rules.automatic]
+    if kernels.step_once(_in_rows(data.X), data[1:3], style, rules, (vectors, states), out) > 100:
         return None
     return out[0], {**stored, "vectors": vectors[:, :, :p], "states": states}
 
@@ -109,10 +122,8 @@ class Chains:
     ) -> None:
         self.n_targets, self.states = data.y.shape[1], states
         self._plan, self._rules, self._vectors, self._levels = plan, plan.rules, vectors, levels
-        self._data = self._shifted = data
-        self._is_exact = False
-        if levels is not None:
-            self._shifted = data._replace(X=shifted(data.X, levels, "csr"))
+        self._data, self._is_exact = data, False
+        self._X = _in_rows(data.X) if levels is None else shifted(data.X, levels, "csr")
 
     @classmethod
     def fresh(cls, data: Data, plan: Plan, settings: list[Any], start: Array | None) -> "Chains":
@@ -184,11 +195,11 @@ class Chains:
 
     def _losses(self, on: Validation, fits: Array) -> Array:
         losses = np.empty(len(fits))
-        kernels.mean_losses(*on.data[:3], on.rows, self._rules, fits, losses)
+        kernels.mean_losses(on.data.X, on.data[1:3], on.rows, self._rules, fits, losses)
         return losses
 
     def _prepare(self, pool: Array, seed: int, one_epoch: bool) -> None:
-        X, rules, sampling = self._shifted.X, self._rules, self._plan.sampling
+        X, rules, sampling = self._X, self._rules, self._plan.sampling
         length = len(pool) or len(self._data.y)
         # A full batch has no noise to smooth, and no use for a shuffle.
         self._is_exact = not rules.batch and sampling != REPLACED
@@ -197,71 +208,94 @@ class Chains:
         if self._is_exact or length == 1:
             sampling = IN_ORDER
         self._pool, self._orders = pool, _NO_ORDERS
-        self._lap = Lap(0, length, length, 0, 1, True, False, sampling, seed)
+        self._lap = Lap(0, length, length, 0, 1, True, False, sampling, seed, False)
         self._row_size = len(X.values) / X.n_rows + 1 if type(X) is Compressed else X.shape[1]
         self._row_work = 200 + 8 * self._row_size
+        # Long rows need less notice, since each brings many cache lines.
+        lead = 4 if type(X) is Compressed else max(2, min(24, 512 // X.shape[1]))
+        self._style = _STYLES[rules.automatic][self._plan.rules.batch != 1](lead)
+        entries, width = self._rules.batch * self._row_size, self._vectors.shape[2]
+        self._has_large_batches = self._rules.batch > 1 and entries >= max(_LARGE_BATCH, width)
+        self._gathers = _is_spread(X) and not self._has_large_batches
         if sampling != IN_ORDER:
-            self._orders = np.empty((1 if one_epoch else 2, length), np.uint32)
-            for span in threads.spans(length, 100):
-                draw_order(
-                    pool, self._orders[0], self._lap._replace(start=span.start, stop=span.stop)
-                )
+            draws_ahead = not (one_epoch or self._has_large_batches or self._gathers)
+            self._orders = np.empty((1 + draws_ahead, length), np.uint32)
+            self._draw(self._lap)
+
+    def _draw(self, lap: Lap) -> None:
+        for span in threads.spans(lap.length, 100):
+            draw_order(self._pool, self._orders[0], Lap(span.start, span.stop, *lap[2:]))
+
+    def _shares(self, rows: int) -> tuple[Array, float]:
+        """Zeroed sums for each share of a large batch, and the work that it counts as."""
+        work = 10 * rows * self._row_work  # Regions in a row start fast, so less will do.
+        width = self._vectors.shape[2]
+        shares = threads.task_count(work, int(rows * self._row_size / width) // 4)
+        return aligned_zeros((shares, width + SPARE)), work
+
+    def _one_target(self, chain: int) -> tuple[Design, Any]:
+        return self._X, (self._data.y[:, chain % self.n_targets :], self._data.weights)
 
     def _run(self, lap: Lap, losses: Array) -> int:
         """Run a lap that fits one call, and return the epochs run."""
-        (X, y, weights, _), rules, rates = self._shifted, self._rules, _NO_RATES
+        X, rules, rates = self._X, self._rules, _NO_RATES
+        order = self._pool if lap.sampling == IN_ORDER else self._orders[0]
         if self._plan.schedule:
             count = -(-(lap.stop - lap.start) // rules.batch)
             rates = _scheduled_rates(self._plan.schedule, int(self.states[:, c.STEPS].max()), count)
-        if not self._has_large_batches():
-            side_by_side = len(self.states) > 1 or len(self._orders) > 1
-            run = kernels.run_chains.sized((lap.stop - lap.start) * self._row_work * side_by_side)
-            chains = self._style(), rules, self._vectors, self.states
-            return run(X, y, weights, self._pool, self._orders, rates, lap, *chains, losses)
-        order = self._pool if lap.sampling == IN_ORDER else self._orders[0]
-        work = 10 * rules.batch * self._row_work  # Regions in a row start fast, so less will do.
-        shares = threads.task_count(
-            work, int(rules.batch * self._row_size / self._vectors.shape[2]) // 4
-        )
-        parts = aligned_zeros((shares, self._vectors.shape[2] + 16))
-        for i in np.flatnonzero(self.states[:, c.STATUS] == c.RUNNING):
-            data = X, y[:, i % self.n_targets :], weights
-            run_large_batches.sized(work)(
-                *data, order, rates, lap, rules, self._vectors[i], self.states[i], parts
-            )
-        return 1
-
-    def _style(self) -> Any:
-        if self._plan.rules.batch != 1:
-            return Batches(self._rules.batch)
-        # Short runs of dense rows stay in the first-level cache.
-        staged = (
-            9
-            if type(self._data.X) is Compressed
-            else max(3, min(33, 1024 // self._vectors.shape[2]))
-        )
-        return AutomaticRows(staged) if self._rules.automatic else TextbookRows(staged)
-
-    def _has_large_batches(self) -> bool:
-        entries = self._rules.batch * self._row_size
-        return self._rules.batch > 1 and entries >= max(_LARGE_BATCH, self._vectors.shape[2])
+        if self._has_large_batches:
+            parts, work = self._shares(rules.batch)
+            for i in np.flatnonzero(self.states[:, c.STATUS] == c.RUNNING):
+                chain, run = (self._vectors[i], self.states[i]), run_large_batches.sized(work)
+                run(*self._one_target(i), (order, rates), lap, self._style, rules, chain, parts)
+            return 1
+        if self._gathers:
+            rows = np.empty((lap.stop - lap.start, X.shape[1]), X.dtype)
+            work = 50 * rows.size
+            gather_rows.sized(work)(X, order, lap.start, rows, min(64, len(rows)))
+            X, lap = rows, lap._replace(is_gathered=True)
+        side_by_side = len(self.states) > 1 or len(self._orders) > 1
+        advance = kernels.run_chains.sized((lap.stop - lap.start) * self._row_work * side_by_side)
+        course, chains = (self._pool, self._orders, rates), (self._vectors, self.states)
+        return advance(X, self._data[1:3], course, lap, self._style, rules, chains, losses)
 
     def _epoch(self, epoch: int) -> None:
         """Run one epoch in calls short enough to interrupt, without reviewing it."""
         lap, batch = self._lap, self._rules.batch
         if epoch:
             lap = lap._replace(epoch=epoch, learning=False)
-            if self._has_large_batches() and lap.sampling != IN_ORDER:
-                draw_order(self._pool, self._orders[0], lap)
-        # A schedule's rates are held for a call, so it gets shorter ones.
-        work = max(batch * self._row_work * len(self.states), 3e4 if self._plan.schedule else 0)
-        spans = threads.spans(-(-lap.length // batch), work)
-        for span in spans:
-            if len(spans) > 1:
-                lap = lap._replace(
-                    start=span.start * batch, stop=min(span.stop * batch, lap.length)
-                )
-            self._run(lap, _NO_LOSSES)
+            if len(self._orders) == 1 and lap.sampling != IN_ORDER:
+                self._draw(lap)
+        # A schedule's rates and gathered rows are held for a call, so they get shorter ones.
+        work = max(
+            batch * self._row_work * len(self.states),
+            3e4 * bool(self._plan.schedule),
+            self._gathers * threads.CALL_WORK * batch * self._row_size / _GATHERED,
+        )
+        for span in threads.spans(-(-lap.length // batch), work):
+            self._run(
+                Lap(span.start * batch, min(span.stop * batch, lap.length), *lap[2:]), _NO_LOSSES
+            )
+
+    def _polish(self) -> None:
+        """Check each chain that has stalled. One that is still gaining at the limit runs on."""
+        rules, length, style = self._rules, self._lap.length, AutomaticBatches(self._style.lead)
+        parts, work = self._shares(length)
+        pass_work = length * self._row_work + 100 * parts.shape[1]
+        for i, state in enumerate(self.states):
+            if state[c.STATUS] != c.CONVERGED:
+                continue
+            room, chain = (np.zeros((SPACE_ROWS, parts.shape[1])), parts), (self._vectors[i], state)
+            left = 100 + 5 * rules.max_iter
+            while left > 0:
+                plan = not self._is_exact, min(left, 1 + int(threads.CALL_WORK / pass_work))
+                if polish.sized(work)(
+                    *self._one_target(i), self._pool, style, rules, chain, room, plan
+                ):
+                    break
+                left -= plan[1]
+            else:
+                state[c.STATUS] = c.RUNNING
 
     def _review(self, scores: Array) -> Array:
         losses = np.full(len(self.states), np.nan)
@@ -304,7 +338,7 @@ class Chains:
 
     def _fits_one_call(self) -> int:
         """How many whole epochs one call may run and review."""
-        if self._plan.schedule or self._has_large_batches():
+        if self._plan.schedule or self._has_large_batches or self._gathers:
             return 0
         return int(threads.CALL_WORK / (self._lap.length * self._row_work * len(self.states) + 1e4))
 
@@ -329,16 +363,7 @@ class Chains:
             if at_once:
                 repeats = min(at_once, limit - epoch)
                 losses = np.full((repeats, count), np.nan)
-                lap = Lap(
-                    0,
-                    self._lap.length,
-                    self._lap.length,
-                    epoch,
-                    repeats,
-                    not epoch,
-                    True,
-                    *self._lap[-2:],
-                )
+                lap = Lap(*self._lap[:3], epoch, repeats, not epoch, True, *self._lap[-3:])
                 train.append(losses[: self._run(lap, losses)])
             else:
                 running = self.states[:, c.STATUS] == c.RUNNING
@@ -356,7 +381,12 @@ class Chains:
                 train.append(self._review(scores)[None])
             epoch += len(train[-1])
             advance(len(train[-1]))
+        if self._rules.automatic and self._rules.tol >= 0 and not validation:
+            self._polish()
         self.fits = self._read() if best is None else best
+        if keep_fits and not validation:
+            last = np.arange(len(fits))[:, None, None] >= self.epochs()[:, None]
+            fits = list(np.where(last, self.fits, fits))
         losses = np.concatenate(train) if len(train) > 1 else train[0]
         self.log = Log(losses, np.array(held) if held else None, np.array(fits) if fits else None)
         if validation and not np.isfinite(least).all():

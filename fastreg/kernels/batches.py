@@ -1,144 +1,263 @@
-"""Steps on batches large enough that threads each sum a fixed share of the gradient."""
+"""Steps on batches: sum the gradients, then move. Threads take fixed shares of a large batch."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from fastreg.kernels import chain as c
 from fastreg.kernels.chain import Rules
-from fastreg.kernels.epochs import Lap, fetch_ahead, new_run, stage_run
-from fastreg.kernels.jit import Array, Borrowed, allocating, helper, kernel, prange, signed
-from fastreg.kernels.rows import (
-    centred_add,
-    pay_l1,
-    plain_add,
-    rows_of,
+from fastreg.kernels.epochs import (
+    RUN,
+    Lap,
+    Responses,
+    Run,
+    Visit,
+    adjacent,
+    list_run,
+    new_run,
+    row_at,
 )
-from fastreg.kernels.simd import LANES, add_scaled, fill
-from fastreg.kernels.steps import begin_step, end_step, error_of
+from fastreg.kernels.jit import (
+    Array,
+    allocating,
+    helper,
+    inline,
+    kernel,
+    prange,
+    signed,
+)
+from fastreg.kernels.rows import Scaling, fetch, is_dense
+from fastreg.kernels.runs import add_run, measure_run, step_sums, step_touched
+from fastreg.kernels.simd import add_scaled, dot, fill, fma
 from fastreg.kernels.storage import Design, share, width_of
-from fastreg.kernels.upkeep import learn, probe_curvature, tend
+from fastreg.kernels.upkeep import (
+    Chain,
+    implicit_of,
+    learn_columns,
+    learn_targets,
+    scaling_of,
+    tend,
+)
 
-# What a share of a large batch sums, after its gradient.
-_SLOPE, _DRIFT, _OVERLAP, _LOSS, _ERROR, _WEIGHT, _NORMS, _STIFFEST = range(-8, 0)
+# What is summed over a batch, after its gradient.
+SLOPE, _OVERLAP, LOSS, _ERROR, WEIGHT, _NORMS, _STIFFEST = range(-7, 0)
+SPARE = 16  # Room for those, and for two shares to have no cache line in common.
+_PROBED_ROWS = 512
 
-
-@helper
-def _study_batch(
-    data: Any, order: Array, span: Any, rules: Rules, chain: Any, learning: bool, staging: Any
-) -> None:
-    """Learn from a large batch's rows, if they are new, and tend the chain."""
-    (start, stop), (buffer, run) = span, staging
-    R, sampled = rows_of(data[0], buffer), len(run[0])
-    for position in range(start, stop if learning else start):
-        fetch_ahead(data, order, position + 12, stop)
-        stage_run(data, order, (position, 1, 1), buffer, run)
-        learn(R, run[0][0], run[1][0], run[2][0], rules, chain)
-    chain[1][c.ROWS] += stop - start
-    if rules.automatic and tend(rules, chain, learning):
-        stride = (stop - start) // sampled
-        stage_run(data, order, (start, sampled, stride), buffer, run)
-        probe_curvature(R, run[0], run[2], sampled, chain)
-
-
-@allocating
-def _prepare_batch(
-    data: Any, order: Array, span: tuple[int, int], rules: Rules, chain: Any, learning: bool
-) -> None:
-    sampled = min(span[1] - span[0], 512) if learning or chain[1][c.UNREFRESHED] else 0
-    _study_batch(
-        data, order, span, rules, chain, learning, new_run(data[0], sampled, chain[0].shape[1])
-    )
+Line = tuple[Array, float, float, Any]
+"""Coefficients, their scale, the intercept, and the `Implicit` centring."""
 
 
 @helper
-def _sum_rows(
-    data: Any, order: Array, span: Any, rules: Rules, chain: Any, sums: Array, staging: Any
+def sum_rows(
+    visit: Visit, span: range, rules: Rules, line: Line, scaling: Scaling, sums: Array, run: Run
 ) -> None:
-    buffer, run = staging
-    R, (slots, targets, weights, _, _) = rows_of(data[0], buffer), run
-    slope_sum = drift = overlap_sum = loss_sum = error_sum = weight_sum = stiffest = norms = 0.0
-    for start in range(span[0], span[1], len(slots)):
-        count = min(len(slots), span[1] - start)
-        stage_run(data, order, (start, count, 1), buffer, run)
+    """Add the gradient at some positions to `sums`, and write its totals.
+
+    With an empty y, the gradient is that of the squared predictions: a product with the Hessian.
+    """
+    (coef, scale, intercept, implicit), ones = line, np.float64(rules.fit_intercept)
+    slopes = overlaps = losses = errors = mass = norms = stiffest = 0.0
+    for done in range(0, len(span), RUN):
+        count = min(RUN, len(span) - done)
+        list_run(visit, span.start + done * span.step, count, span.step, run)
+        X, run = adjacent(visit.X, run, count)
+        measure_run(X, run, count, coef, scaling, implicit)
         for k in range(count):
-            fetch_ahead(data, order, start + k + len(slots), span[1])
-            error, norm, overlap = error_of(R, slots[k], targets[k], rules, chain)
+            error, weight = fma(scale, run.errors[k], intercept - run.targets[k]), run.weights[k]
             loss, slope = c.loss_and_slope(rules, error)
-            slope, norms = slope * weights[k], norms + norm * weights[k]
-            if rules.automatic:
-                drift += centred_add(R, slots[k], slope, chain[0], sums)
-            else:
-                plain_add(R, slots[k], slope, sums)
-            slope_sum, overlap_sum = slope_sum + slope, overlap_sum + slope * overlap
-            loss_sum, error_sum = loss_sum + loss * weights[k], error_sum + abs(error)
-            weight_sum, stiffest = weight_sum + weights[k], max(stiffest, norm * weights[k])
-    sums[_SLOPE], sums[_DRIFT], sums[_OVERLAP], sums[_LOSS] = (
-        slope_sum,
-        drift,
-        overlap_sum,
-        loss_sum,
-    )
-    sums[_NORMS] = norms
-    sums[_ERROR], sums[_WEIGHT], sums[_STIFFEST] = error_sum, weight_sum, stiffest
+            run.errors[k] = slope = weight * (slope if len(visit.y) else error)
+            slopes, losses, mass = slopes + slope, fma(loss, weight, losses), mass + weight
+            if scaling is not None:
+                norm, overlaps = (
+                    (run.norms[k] + ones) * weight,
+                    fma(slope, run.overlaps[k], overlaps),
+                )
+                errors, norms, stiffest = errors + abs(error), norms + norm, max(stiffest, norm)
+        add_run(X, run, count, scaling, sums)
+    sums[SLOPE], sums[_OVERLAP], sums[LOSS], sums[_ERROR] = slopes, overlaps, losses, errors
+    sums[WEIGHT], sums[_NORMS], sums[_STIFFEST] = mass, norms, stiffest
 
 
 @allocating
-def _sum_share(data: Any, order: Array, span: Any, rules: Rules, chain: Any, sums: Array) -> None:
-    width = chain[0].shape[1]
+def sum_share(style: Any, visit: Visit, span: range, rules: Rules, at: Any, sums: Array) -> None:
+    """`sum_rows` from zero, `at` a line and a chain's vectors."""
     fill(sums, 0.0, len(sums))
-    staging = new_run(data[0], max(1, min(16, 1024 // width)), width)
-    _sum_rows(data, order, span, rules, chain, sums, staging)
+    sum_rows(visit, span, rules, at[0], scaling_of(style, at[1]), sums, new_run(visit.X))
 
 
 @helper
-def _apply_batch(parts: Array, size: int, rules: Rules, chain: Any, rate: float) -> None:
-    vectors, state = chain
-    sums, width, stiffest = parts[0], vectors.shape[1], parts[0, _STIFFEST]
+def merge_shares(parts: Array) -> None:
+    """Add the other rows of `parts` to the first."""
     for k in range(1, len(parts)):
-        stiffest = max(stiffest, parts[k, _STIFFEST])
-        add_scaled(sums, 1.0, parts[k], len(sums))
-    state[c.WEIGHT] += sums[_WEIGHT]
-    state[c.LOSS_MASS] += sums[_WEIGHT]
-    state[c.LOSS_SUM] += sums[_LOSS]
-    state[c.ERROR_SUM], state[c.ERROR_MASS] = sums[_ERROR], size
-    factor = begin_step(rules, chain, rate, size, (stiffest, sums[_NORMS]))
-    if rules.fit_intercept:
-        state[c.INTERCEPT] += factor * sums[_SLOPE]
-    state[c.DRIFT] += factor * sums[_DRIFT]
-    state[c.CENTRE_DOT] += factor * sums[_OVERLAP]
-    add_scaled(vectors[c.COEF], factor / state[c.SCALE], sums, width)
-    add_scaled(vectors[c.SUMMED], -state[c.SCALE_SUM] * factor / state[c.SCALE], sums, width)
-    if state[c.L1_OWED]:
-        scale = state[c.SCALE]
-        pay_l1(vectors, 0, vectors, (scale, 1 / scale, state[c.L1_OWED], state[c.SCALE_SUM]))
-    end_step(rules, state)
+        stiffest = max(parts[0, _STIFFEST], parts[k, _STIFFEST])
+        add_scaled(parts[0], 1.0, parts[k], parts.shape[1])
+        parts[0, _STIFFEST] = stiffest
+
+
+@inline
+def mean_gradient(X: Any, sums: Array, centre: Array, j: int) -> float:
+    """Column j's gradient for each unit of weight, with a sparse column centred at last."""
+    return (sums[j] - (0.0 if is_dense(X) else sums[SLOPE] * centre[j])) / sums[WEIGHT]
+
+
+@helper
+def _probe_curvature(visit: Visit, span: range, rules: Rules, chain: Chain, space: Any) -> None:
+    """Estimate the greatest curvature over some rows, by a few power iterations."""
+    (vectors, state), (sums, run), (X, y, weights, order, gathered_from, _) = chain, space, visit
+    probe, centre, gain = vectors[c.PROBE], vectors[c.CENTRE], vectors[c.GAIN]
+    untargeted, width = Visit(X, y[:0], weights, order, gathered_from, 0), len(probe)
+    for j in range(width):
+        probe[j] += math.sqrt(gain[j] / width) * ((j * 0.618034 + 0.3) % 1.0 - 0.4) / 8
+    curvature = 0.0
+    for _ in range(5):
+        line = probe, 1.0, 0.0, (0.0, dot(centre, probe, width), state[c.CENTRE_NORM])
+        sum_rows(untargeted, span, rules, line, (centre, gain), sums, run)
+        square = 0.0
+        for j in range(width):
+            gradient = mean_gradient(X, sums, centre, j)
+            probe[j], sums[j] = gain[j] * gradient, 0.0
+            square += probe[j] * gradient
+        curvature = math.sqrt(square)
+        for j in range(width):
+            probe[j] = probe[j] / curvature if curvature else 0.0
+    state[c.CURVATURE] = max(curvature, 0.8 * state[c.CURVATURE], 1.0)
+
+
+@helper
+def _study(
+    visit: Visit,
+    span: range,
+    rules: Rules,
+    chain: Chain,
+    scaling: Scaling,
+    learning: bool,
+    space: Any,
+) -> None:
+    """Learn from a batch's rows, if they are new, and tend the chain."""
+    run, state = space[1], chain[1]
+    for start in range(span.start, span.stop if learning else 0, RUN):
+        count = min(RUN, span.stop - start)
+        list_run(visit, start, count, 1, run)
+        learn_targets(run, count, rules, state)
+        if scaling is not None:
+            X, run = adjacent(visit.X, run, count)
+            for k in range(count):
+                fetch(X, run.coming[k])
+            learn_columns(X, run, count, chain)
+    state[c.ROWS] += len(span)
+    if (
+        scaling is not None
+        and state[c.ROWS] >= state[c.NEXT_SETTLE]
+        and tend(rules, chain, learning)
+    ):
+        sample = range(span.start, span.stop, max(1, len(span) // _PROBED_ROWS))
+        _probe_curvature(visit, sample, rules, chain, space)
+
+
+@inline
+def _line_of(chain: Chain) -> Line:
+    vectors, state = chain
+    return vectors[c.COEF], state[c.SCALE], state[c.INTERCEPT], implicit_of(state)
+
+
+@helper
+def _begin_step(X: Any, sums: Array, size: int, rules: Rules, chain: Chain, rate: float) -> Any:
+    """Move the chain's scalars. Return the factor for the summed gradient, and the `Charges`."""
+    vectors, state = chain
+    state[c.WEIGHT] += sums[WEIGHT]
+    state[c.LOSS_MASS] += sums[WEIGHT]
+    state[c.LOSS_SUM] += sums[LOSS]
+    mean_weight = state[c.WEIGHT] / state[c.ROWS]
+    if rules.automatic:
+        remembered = size < 256  # A larger batch is sample enough for the size of the errors.
+        state[c.ERROR_SUM] = state[c.ERROR_SUM] * remembered + sums[_ERROR]
+        state[c.ERROR_MASS] = state[c.ERROR_MASS] * remembered + size
+        greatest, mean = sums[_STIFFEST] / (mean_weight * size), sums[_NORMS] / (mean_weight * size)
+        stiffness = greatest + state[c.CURVATURE] + max(mean - state[c.USUAL_NORM], 0.0)
+        rate = c.damped(rules, state, rate, stiffness)
+        factor = -rate / (mean_weight * max(size, rules.batch))
+        state[c.BANKED] += rate
+        state[c.DRIFT] -= 0.0 if is_dense(X) else factor * sums[SLOPE]
+        state[c.CENTRE_DOT] += factor * sums[_OVERLAP]
+    else:
+        strength, factor = rate * state[c.ALPHA] * mean_weight, -rate / size
+        state[c.SCALE] = c.decayed(rules, vectors, state, state[c.SCALE], strength)
+        state[c.L1_OWED] += strength * rules.l1_ratio
+    state[c.INTERCEPT] += factor * sums[SLOPE] * rules.fit_intercept
+    scale = state[c.SCALE]
+    charges = vectors, scale, 1.0 / scale, state[c.L1_OWED], state[c.SCALE_SUM]
+    c.count_step(rules, state)
+    return factor / scale, charges
+
+
+@helper
+def _walk(visit: Visit, lap: Lap, rules: Rules, chain: Chain, scaling: Scaling, plan: Any) -> None:
+    (sums, run, rates), X = plan, visit.X
+    for taken, start in enumerate(range(lap.start, lap.stop, rules.batch)):
+        span = range(start, min(start + rules.batch, lap.stop))
+        _study(visit, span, rules, chain, scaling, lap.learning, (sums, run))
+        sum_rows(visit, span, rules, _line_of(chain), scaling, sums, run)
+        c.step_sizes(rules, chain[1], width_of(X), rates[taken:], run.rates, 1)
+        step, charges = _begin_step(X, sums, len(span), rules, chain, run.rates[0])
+        for position in range(start, start + 1 if is_dense(X) else span.stop):
+            step_touched(X, row_at(visit.order, position), sums, step, scaling, charges)
+
+
+@allocating
+def run_batches(
+    style: Any, visit: Visit, lap: Lap, rules: Rules, chain: Chain, rates: Array
+) -> None:
+    """Advance a chain over a lap, on one thread."""
+    plan = np.zeros(chain[0].shape[1] + SPARE), new_run(visit.X), rates
+    _walk(visit, lap, rules, chain, scaling_of(style, chain[0]), plan)
+
+
+@allocating
+def _before(style: Any, visit: Visit, span: range, rules: Rules, chain: Chain, now: Any) -> None:
+    learning, sums = now
+    scaling = scaling_of(style, chain[0])
+    _study(visit, span, rules, chain, scaling, learning, (sums, new_run(visit.X)))
+
+
+@helper
+def _after(style: Any, X: Any, size: int, rules: Rules, chain: Chain, now: Any) -> None:
+    rate, parts = now
+    merge_shares(parts)
+    step, charges = _begin_step(X, parts[0], size, rules, chain, rate)
+    step_sums(parts[0], step, scaling_of(style, chain[0]), charges)
 
 
 @kernel
 def run_large_batches(
     X: Design,
-    y: Borrowed,
-    weights: Borrowed,
-    order: Array,
-    rates: Array,
+    responses: Responses,
+    course: Any,
     lap: Lap,
+    style: Any,
     rules: Rules,
-    vectors: Array,
-    state: Array,
+    chain: Chain,
     parts: Array,
 ) -> None:
-    """Advance one chain on one target. Each row of `parts` sums a share of every batch."""
-    rate = np.ones(LANES)
-    for start in range(lap.start, lap.stop, rules.batch):
+    """Advance one chain on one target. Each row of `parts`, zero at first, sums a share of a batch.
+
+    `course` is the order of the rows and any given rates.
+    """
+    (y, weights), (order, rates), (vectors, state) = responses, course, chain
+    rate = np.empty(SPARE)
+    for taken, start in enumerate(range(lap.start, lap.stop, rules.batch)):
         size = min(rules.batch, lap.stop - start)
-        span = start, start + size
-        _prepare_batch((X, y[:, 0], weights), order, span, rules, (vectors, state), lap.learning)
+        whole = Visit(X, y[:, 0], weights, order, -1, style.lead)
+        _before(style, whole, range(start, start + size), rules, chain, (lap.learning, parts[0]))
         for task in prange(len(parts)):
             first, last = share(size, signed(task), len(parts))
-            mine = start + first, start + last
-            _sum_share((X, y[:, 0], weights), order, mine, rules, (vectors, state), parts[task])
-        c.step_sizes(
-            rules, state, width_of(X), rates[(start - lap.start) // rules.batch :], rate, 1
-        )
-        _apply_batch(parts, size, rules, (vectors, state), rate[0])
+            visit, at = (
+                Visit(X, y[:, 0], weights, order, -1, style.lead),
+                _line_of((vectors, state)),
+            )
+            sum_share(
+                style, visit, range(start + first, start + last), rules, (at, vectors), parts[task]
+            )
+        c.step_sizes(rules, state, width_of(X), rates[taken:], rate, 1)
+        _after(style, X, size, rules, chain, (rate[0], parts))

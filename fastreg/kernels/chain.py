@@ -9,7 +9,18 @@ import math
 from typing import NamedTuple
 
 from fastreg.kernels.jit import Array, helper, inline
-from fastreg.kernels.simd import LANES, add_scaled, dot, fma, if_less, load, splat, sqrt, store
+from fastreg.kernels.simd import (
+    LANES,
+    add_scaled,
+    dot,
+    fma,
+    if_less,
+    load,
+    splat,
+    sqrt,
+    store,
+    total,
+)
 
 (
     COEF,
@@ -53,7 +64,7 @@ TEXTBOOK_VECTORS = CENTRE
     UNREFRESHED,  # Whether rows have been observed since the last `refresh`.
     SMOOTHED_INTERCEPT,
     COOLED_AT,  # The step at which the rate was last cut.
-    SLIGHTED,  # The squared errors of rows whose steps were cut short, by how much.
+    _,  # Unused slots keep the others where stored models have them.
     CURVATURE,
     USUAL_NORM,  # A batch whose rows average more may have them all pointing one way.
     BOOST,  # Makes up for a loss whose slope is capped.
@@ -68,7 +79,7 @@ TEXTBOOK_VECTORS = CENTRE
     LOSS_MASS,
     BEST,
     STALLED,
-    TRAVEL,  # The step sizes since the last improvement, summed.
+    _,
     EPOCHS,
     STATUS,
 ) = range(40)
@@ -144,12 +155,47 @@ def truncated(w: float, owed: float, paid: float) -> float:
 
 
 @helper
-def fold_scale(vectors: Array, state: Array, scale: float) -> None:
+def _fold_scale(vectors: Array, state: Array, scale: float) -> None:
     """Multiply the scale into the coefficients, before it gets small enough to cost digits."""
     add_scaled(vectors[SUMMED], state[SCALE_SUM], vectors[COEF], vectors.shape[1])
     for j in range(vectors.shape[1]):
         vectors[COEF, j] *= scale
     state[SCALE_SUM] = 0.0
+
+
+@inline
+def implicit(rate: float, stiffness: float) -> float:
+    """The rate that gives an implicit step's result, which never overshoots."""
+    return rate / fma(rate, stiffness, 1.0)
+
+
+@inline
+def damped(rules: Rules, state: Array, rate: float, stiffness: float) -> float:
+    """`implicit`, for the curvature of the chain's loss."""
+    if rules.loss == SQUARED_INSENSITIVE:
+        stiffness *= 2.0
+    elif rules.loss != SQUARED:
+        stiffness /= state[BOOST]
+    return implicit(rate, stiffness)
+
+
+@inline
+def decayed(rules: Rules, vectors: Array, state: Array, scale: float, strength: float) -> float:
+    """The scale after a textbook step's L2 penalty."""
+    kept = 1.0 - strength * (1.0 - rules.l1_ratio)
+    if scale * kept < 1e-4:
+        _fold_scale(vectors, state, scale * max(kept, 0.0))
+        return 1.0
+    return scale * kept
+
+
+@inline
+def count_step(rules: Rules, state: Array) -> None:
+    state[STEPS] += 1.0
+    if state[STEPS] >= rules.average_from and not rules.automatic:
+        state[SCALE_SUM] += state[SCALE]
+        state[INTERCEPT_SUM] += state[INTERCEPT]
+        state[AVERAGED] += 1.0
 
 
 @helper
@@ -182,16 +228,15 @@ def settle(rules: Rules, vectors: Array, state: Array) -> None:
         add_scaled(vectors[SUMMED], averaged, coef, width)
         state[INTERCEPT_SUM] += averaged * (state[INTERCEPT] - state[CENTRE_DOT])
         state[AVERAGED] += averaged
-    state[TRAVEL] += state[BANKED] / state[BOOST]
     state[DRIFT] = state[BANKED] = 0.0
     state[SETTLED_AT] = state[STEPS]
-    state[NEXT_SETTLE] = state[ROWS] + min(state[ROWS], max(16, min(64, 2 * width), width >> 4))
+    state[NEXT_SETTLE] = state[ROWS] + min(state[ROWS], max(16, min(64, 2 * width), width >> 2))
 
 
 @helper
 def refresh(rules: Rules, vectors: Array, state: Array, is_last: bool) -> None:
     """Take each column's centre and gain from the rows seen so far. The chain is settled."""
-    total, l2 = state[Y_MASS], state[ALPHA] * (1.0 - rules.l1_ratio)
+    whole, l2 = state[Y_MASS], state[ALPHA] * (1.0 - rules.l1_ratio)
     state[CENTRE_NORM] = state[UNREFRESHED] = 0.0
     for j in range(vectors.shape[1]):
         mass = vectors[MASS, j]
@@ -199,9 +244,9 @@ def refresh(rules: Rules, vectors: Array, state: Array, is_last: bool) -> None:
             vectors[COEF, j] *= not is_last
             continue
         offset = vectors[SUM, j] / mass
-        level, present = vectors[FIRST, j] + offset, min(mass / total, 1.0)
+        level, present = vectors[FIRST, j] + offset, min(mass / whole, 1.0)
         mean = level * present if rules.fit_intercept else 0.0
-        variance = (vectors[SQUARES, j] - offset * vectors[SUM, j]) / total
+        variance = (vectors[SQUARES, j] - offset * vectors[SUM, j]) / whole
         variance += level * present * (level - mean)
         if not variance < 1e300:
             state[LOSS_SUM] = math.nan  # Which the driver reports.
@@ -239,6 +284,23 @@ def y_spread(state: Array, centred: bool) -> float:
     return math.sqrt(variance if centred else variance + (state[Y_FIRST] + offset) ** 2)
 
 
+@inline
+def least_gain(rules: Rules, state: Array) -> float:
+    """`tol`, relative to the loss of a constant."""
+    return rules.tol * loss_and_slope(rules, y_spread(state, True))[0]
+
+
+@helper
+def penalty(rules: Rules, state: Array, scale: float, coef: Array) -> float:
+    """The penalty on scale·coef, whose length is whole vectors."""
+    sums = splat(0.0)
+    for j in range(0, len(coef) if state[ALPHA] else 0, LANES):
+        w = scale * load(coef, j)
+        w = if_less(w, 0.0, 0.0 - w, w)
+        sums = fma(w, fma(w, (1.0 - rules.l1_ratio) / 2, rules.l1_ratio), sums)
+    return state[ALPHA] * total(sums)
+
+
 @helper
 def review(rules: Rules, vectors: Array, state: Array, validation: float) -> float:
     """End an epoch: decide whether to stop, and return the epoch's mean training loss.
@@ -246,36 +308,20 @@ def review(rules: Rules, vectors: Array, state: Array, validation: float) -> flo
     `validation` is the held-out loss, or NaN to judge by the training objective.
     """
     loss: float = state[LOSS_SUM] / state[LOSS_MASS]
-    slighted = state[SLIGHTED] / state[LOSS_MASS]
-    state[LOSS_SUM] = state[LOSS_MASS] = state[SLIGHTED] = 0.0
+    state[LOSS_SUM] = state[LOSS_MASS] = 0.0
     state[EPOCHS] += 1
     state[STATUS] = RUNNING if loss < math.inf else DIVERGED
     if rules.tol < 0.0 or state[STATUS] == DIVERGED:
         return loss
-    validating, score, least_gain = validation == validation, validation, rules.tol
+    validating, score = validation == validation, validation
     if not validating:
-        score = loss
-        for j in range(vectors.shape[1]):
-            w = abs(state[SCALE] * vectors[COEF, j])
-            score += state[ALPHA] * w * (rules.l1_ratio + (1.0 - rules.l1_ratio) * w / 2)
-    if validating or rules.automatic:
-        least_gain *= loss_and_slope(rules, y_spread(state, True))[0]
-    improved = score < state[BEST] - least_gain
-    # A textbook chain forgets small gains. An automatic one lets them add up, and waits until its
-    # steps have been long enough to show progress along weak directions.
-    patient = rules.automatic and not validating
-    if improved or not patient:
-        state[BEST] = min(state[BEST], score)
-    if improved:
-        state[STALLED] = state[TRAVEL] = 0.0
+        score = loss + penalty(rules, state, state[SCALE], vectors[COEF])
+    needed = least_gain(rules, state) if validating or rules.automatic else rules.tol
+    state[STALLED] = 0.0 if score < state[BEST] - needed else state[STALLED] + 1.0
+    state[BEST] = min(state[BEST], score)
+    if state[STALLED] < rules.patience:
         return loss
-    state[STALLED] += 1
-    short = state[TRAVEL] < 40.0 and state[STALLED] < rules.max_iter / 8 and not state[COOLED_AT]
-    if state[STALLED] < rules.patience or (patient and short):
-        return loss
-    # Cutting short the steps of outlying rows biases the fit, until the rate is too low to need it.
-    biased = patient and slighted > rules.tol * y_spread(state, True) ** 2
-    if (biased or rules.schedule == ADAPTIVE) and state[RATE] > (2e-3 if rules.automatic else 1e-6):
+    if rules.schedule == ADAPTIVE and state[RATE] > (2e-3 if rules.automatic else 1e-6):
         state[RATE], state[STALLED], state[COOLED_AT] = state[RATE] / 5, 0.0, state[STEPS]
     else:
         state[STATUS] = CONVERGED

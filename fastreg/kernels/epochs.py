@@ -1,20 +1,32 @@
 """The order in which gradient descent visits rows, and getting those rows ready in time."""
 
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from fastreg.kernels.jit import Array, allocating, helper, inline, serial
-from fastreg.kernels.rows import (
-    fetch,
-    is_dense,
-    stage,
+from fastreg.kernels.jit import (
+    BORROWED,
+    Array,
+    Borrowed,
+    allocating,
+    by_storage,
+    helper,
+    inline,
+    kernel,
+    prange,
+    serial,
+    signed,
 )
+from fastreg.kernels.rows import locate
 from fastreg.kernels.simd import LANES, address_of, prefetch
-from fastreg.kernels.storage import Design
+from fastreg.kernels.storage import Compressed, Design, share
 
 IN_ORDER, SHUFFLED, REPLACED = range(3)
-LEAD = 4  # Rows to fetch ahead, beyond the next run.
+RUN = 32  # Rows that are listed, and given their rates, at a time.
+
+
+Responses = Annotated[tuple[Array, Array], BORROWED]
+"""y, as rows × targets, and the weights."""
 
 
 class Lap(NamedTuple):
@@ -29,6 +41,32 @@ class Lap(NamedTuple):
     reviewing: bool
     sampling: int
     seed: int
+    is_gathered: bool  # Whether X holds just this lap's rows, in its order.
+
+
+class Visit(NamedTuple):
+    """One target's rows, in the order that an epoch takes them."""
+
+    X: Design
+    y: Array
+    weights: Array
+    order: Array  # Empty for 0, 1, 2…
+    gathered_from: int  # The position of the first row of a gathered X, or -1.
+    lead: int  # How many rows ahead to fetch.
+
+
+class Run(NamedTuple):
+    """A few consecutive rows of a visit, with room for what is found of each."""
+
+    rows: Array
+    coming: Array
+    targets: Array
+    weights: Array
+    rates: Array
+    errors: Array
+    norms: Array
+    overlaps: Array
+    buffer: Array
 
 
 @inline
@@ -59,46 +97,82 @@ def draw_order(pool: Array, order: Array, lap: Lap) -> None:
     draw_rows(pool, order, lap, lap.epoch)
 
 
+@by_storage
+def _spread_rows(X: Array) -> Any:
+    """An array of X's type, and the width of any rows whose values are not adjacent."""
+    return X, X.shape[1] * (X.shape[1] > 1 and X.strides[1] != X.itemsize)
+
+
+@_spread_rows.of(Compressed)
+def _no_spread_rows(X: Compressed) -> Any:
+    return X.values, 0
+
+
 @allocating
-def new_run(X: Design, count: int, width: int) -> Any:
-    """A buffer for `count` dense rows, and their indices, targets, weights and scratch."""
-    numbers = np.ones((4, count + LANES))
-    run = np.empty(count, np.int64), numbers[0], numbers[1], numbers[2], numbers[3]
-    return np.zeros((count if is_dense(X) else 0, width)), run
+def new_run(X: Design) -> Run:
+    indices, numbers = np.zeros((2, RUN + 4), np.int64), np.zeros((6, RUN + LANES))
+    values, width = _spread_rows(X)
+    buffer = np.empty((RUN, width), values.dtype)
+    targets, weights, rates, errors = numbers[0], numbers[1], numbers[2], numbers[3]
+    return Run(
+        indices[0], indices[1], targets, weights, rates, errors, numbers[4], numbers[5], buffer
+    )
 
 
 @inline
-def fetch_ahead(data: Any, order: Array, position: int, stop: int) -> None:
-    X, y, weights = data
-    i = row_at(order, min(position, stop - 1))
-    fetch(X, i, row_at(order, min(position + 8, stop - 1)))
-    prefetch(address_of(y, i))
-    if len(weights):
-        prefetch(address_of(weights, i))
+def _pad(rows: Array, count: int) -> None:
+    """Repeat the last row, for loops that read ahead or take four at a time."""
+    rows[count] = rows[count + 1] = rows[count + 2] = rows[count - 1]
 
 
-@inline
-def stage_run(
-    data: Any, order: Array, positions: tuple[int, int, int], buffer: Array, run: Any
-) -> None:
-    """Stage the rows at some positions, given as (start, count, stride)."""
-    (X, y, weights), (start, count, stride) = data, positions
-    for slot in range(count):
-        i = row_at(order, start + slot * stride)
-        run[0][slot], run[1][slot] = stage(X, i, buffer, slot), y[np.uint64(i)]
+@helper
+def list_run(visit: Visit, start: int, count: int, stride: int, run: Run) -> None:
+    """List the rows at `count` positions, with their targets and weights. An empty y gives 0."""
+    X, y, weights, order, gathered_from, lead = visit
+    last = (len(order) or len(y) or start + 1) - 1
+    for k in range(count):
+        position = start + k * stride
+        i = run.rows[k] = row_at(order, position)
+        run.coming[k] = row_at(order, min(position + lead, last))
+        run.targets[k] = y[np.uint64(i)] if len(y) else 0.0
+        run.weights[k] = weights[np.uint64(i)] if len(weights) else 1.0
+    for k in range(count if len(order) else 0):
+        later = row_at(order, min(start + k + count + lead, last))
+        locate(X, later)
+        prefetch(address_of(y, later))
         if len(weights):
-            run[2][slot] = weights[np.uint64(i)]
-        if slot & 1 and len(order) and is_dense(X):
-            fetch_ahead(data, order, start + LEAD + count + slot, len(order))
+            prefetch(address_of(weights, later))
+    for k in range(count if gathered_from >= 0 else 0):
+        run.rows[k] = start + k * stride - gathered_from
+        run.coming[k] = run.rows[k] + lead
+    _pad(run.rows, count)
 
 
-@inline
-def fetch_rest(data: Any, order: Array, position: int, k: int, count: int) -> None:
-    """At step k of a staged run, fetch a coming row that `stage_run` left.
+@helper
+def _copy_row(X: Array, i: int, target: Array) -> None:
+    for j in range(X.shape[1]):
+        target[j] = X[np.uint64(i), j]
 
-    Shuffled rows wait on memory, which is kept busy by sharing the fetches between the two loops.
-    """
-    if not is_dense(data[0]):
-        fetch_ahead(data, order, position + k + LEAD, len(order) or len(data[1]))
-    elif len(order) and not k & 1:
-        fetch_ahead(data, order, position + LEAD + count + k, len(order))
+
+@by_storage
+def adjacent(X: Array, run: Run, count: int) -> Any:
+    """X and the run, if each row's values are adjacent. If not, they become a copy of its rows."""
+    for k in range(count if run.buffer.shape[1] else 0):
+        _copy_row(X, run.rows[k], run.buffer[k])
+        run.rows[k] = run.coming[k] = k
+    _pad(run.rows, count)
+    return run.buffer if run.buffer.shape[1] else X, run
+
+
+@adjacent.of(Compressed)
+def _sparse_rows(X: Compressed, run: Run, count: int) -> Any:
+    return X, run
+
+
+@kernel
+def gather_rows(X: Borrowed, order: Array, start: int, target: Array, n_tasks: int) -> None:
+    """Fill `target` with the rows from a position in an order."""
+    for task in prange(n_tasks):
+        first, last = share(len(target), signed(task), n_tasks)
+        for k in range(first, last):
+            _copy_row(X, row_at(order, start + k), target[k])

@@ -9,9 +9,7 @@ Compiled code calls:
     @helper      one that may not, and so pays for no atomic reference counts
     @inline      a helper that is always inlined
     @by_storage  an inlined helper with other bodies, given by ``@name.of(Storage)``, for when
-                 its first argument is that named tuple
-
-A helper must not return an array to a caller that may allocate, which would release it twice.
+                 its first argument is that named tuple; also @allocating_by_storage
 
 No function uses fastmath: NaN must reach the sums that reveal it, and twins must agree to the
 bit. Vector code is explicit, in `simd`.
@@ -57,8 +55,9 @@ _ONLY_PRANGE = dict.fromkeys(
 
 
 def _widen(kind: Any) -> Any:
-    if isinstance(kind, numba.types.BaseNamedTuple):
-        return numba.types.BaseTuple.from_types([_widen(k) for k in kind], kind.instance_class)
+    if isinstance(kind, numba.types.BaseTuple):
+        named = getattr(kind, "instance_class", None)
+        return numba.types.BaseTuple.from_types([_widen(k) for k in kind], named)
     if isinstance(kind, numba.types.Array):
         return kind.copy(layout="A" if kind.ndim == 2 else kind.layout, readonly=True)
     return kind
@@ -163,7 +162,10 @@ class _Helper:
         def lower(context: Any, builder: Any, called: Any, values: Any) -> Any:
             result = compiled(tuple(called.args))
             context.add_linking_libs([result.library])
-            return context.call_internal(builder, result.fndesc, called, values)
+            returned = context.call_internal(builder, result.fndesc, called, values)
+            if context.enable_nrt and not allocates:  # The caller will release what it is given.
+                context.nrt.incref(builder, called.return_type, returned)
+            return returned
 
         declare(self, lambda *kinds: compiled(kinds).signature.return_type)
         lower_builtin(self, numba.types.VarArg(numba.types.Any))(lower)
@@ -183,6 +185,10 @@ class _Helper:
 
 def allocating(function: Function) -> Function:
     return cast(Function, _Helper(function, allocates=True, inlined=False))
+
+
+def allocating_by_storage(function: Callable[..., Any]) -> _Helper:
+    return _Helper(function, allocates=True, inlined=False)
 
 
 def helper(function: Function) -> Function:

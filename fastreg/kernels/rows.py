@@ -1,286 +1,37 @@
-"""What gradient descent does with one row, for dense and CSR storage.
+"""What gradient descent does with one row, for CSR storage and for dense rows of adjacent values.
 
-Dense rows are first staged in a buffer: float64, adjacent, and padded to whole vectors.
+`scaling` is None for the textbook update, and (CENTRE, GAIN) for the automatic one. Numba then
+compiles only the lines that apply.
 """
 
 from typing import Any
 
 import numpy as np
 
-from fastreg.kernels.chain import (
-    CENTRE,
-    CENTRE_DOT,
-    CENTRE_NORM,
-    COEF,
-    DRIFT,
-    FIRST,
-    GAIN,
-    MASS,
-    PAID,
-    SQUARES,
-    SUM,
-    SUMMED,
-    truncated,
-)
+from fastreg.kernels.chain import PAID, SUMMED, truncated
 from fastreg.kernels.jit import Array, by_storage, inline
-from fastreg.kernels.predict import row_dot
 from fastreg.kernels.simd import (
     LANES,
+    Vector,
     address_of,
+    after,
     fma,
-    if_less,
     load,
+    load_first,
     prefetch,
     splat,
     store,
     total,
-    whole,
 )
 from fastreg.kernels.storage import Compressed, Design
 
-Rows = Any
-"""A dense run, as a 2-D array, or a whole CSR matrix."""
-
-
-@inline
-def entries(X: Compressed, i: int) -> range:
-    return range(np.uint64(X.starts[i]), np.uint64(X.starts[i + 1]))
-
-
-@by_storage
-def rows_of(X: Array, buffer: Array) -> Rows:
-    """Where `stage` leaves rows."""
-    return buffer
-
-
-@rows_of.of(Compressed)
-def _sparse_rows(X: Compressed, buffer: Array) -> Rows:
-    return X
-
-
-@by_storage
-def stage(X: Array, i: int, buffer: Array, slot: int) -> Any:
-    """Make row i ready, and return its index in `rows_of`."""
-    p = X.shape[1]
-    if X.strides[1] == X.itemsize and p >= LANES:
-        for j in range(0, whole(p), LANES):
-            store(buffer, (slot, j), load(X, (i, j)))
-        store(buffer, (slot, p - LANES), load(X, (i, p - LANES)))
-    else:
-        for j in range(p):
-            buffer[np.uint64(slot), j] = X[np.uint64(i), j]
-    return slot
-
-
-@stage.of(Compressed)
-def _stage_sparse(X: Compressed, i: int, buffer: Array, slot: int) -> int:
-    return i
-
-
-@by_storage
-def fetch(X: Design, i: int, later: int) -> None:
-    """Start loading row i, and whatever will be needed to find row `later`."""
-    start, p = address_of(X, (i, 0)), X.shape[1]
-    if X.strides[1] == X.itemsize:
-        length = min(p * X.itemsize, 4096)
-        for offset in range(0, length, 64):
-            prefetch(start + offset)
-        prefetch(start + length - 1)
-    else:
-        for j in range(p):
-            prefetch(start + j * X.strides[1])
-
-
-@fetch.of(Compressed)
-def _fetch_sparse(X: Compressed, i: int, later: int) -> None:
-    prefetch(address_of(X.starts, later))
-    start, stop = X.starts[i], X.starts[i + 1]
-    for line in range(address_of(X.values, start) & -64, address_of(X.values, stop), 64):
-        prefetch(line)
-    for line in range(address_of(X.indices, start) & -64, address_of(X.indices, stop), 64):
-        prefetch(line)
-
-
-@by_storage
-def plain_dot(R: Array, r: int, vectors: Array) -> Any:
-    """The row times COEF."""
-    even = odd = splat(0.0)
-    for j in range(0, R.shape[1], LANES):
-        even, odd = odd, fma(load(vectors, (COEF, j)), load(R, (r, j)), even)
-    return total(even + odd)
-
-
-@plain_dot.of(Compressed)
-def _plain_sparse_dot(R: Compressed, r: int, vectors: Array) -> Any:
-    return row_dot(R, r, vectors[COEF])
-
-
-@by_storage
-def plain_add(R: Array, r: int, step: float, target: Array) -> None:
-    """target += step·row."""
-    for j in range(0, R.shape[1], LANES):
-        store(target, j, fma(step, load(R, (r, j)), load(target, j)))
-
-
-@plain_add.of(Compressed)
-def _plain_sparse_add(R: Compressed, r: int, step: float, target: Array) -> None:
-    for k in entries(R, r):
-        target[R.indices[k]] = fma(step, R.values[k], target[R.indices[k]])
-
-
-L1Terms = tuple[float, float, float, float]
-"""A chain's SCALE, its inverse, L1_OWED and SCALE_SUM."""
-
-
-@inline
-def _paying(coef: Any, j: int, vectors: Array, terms: L1Terms) -> Any:
-    """A vector of coefficients from column j, truncated, with the payment recorded."""
-    (scale, inverse, owed, _), paid = terms, load(vectors, (PAID, j))
-    new = truncated(coef, owed * inverse, paid * inverse)
-    store(vectors, (PAID, j), fma(scale, new - coef, paid))
-    return new
-
-
-@inline
-def _replace(old: Any, new: Any, j: int, vectors: Array, past: float) -> None:
-    store(vectors, (COEF, j), new)
-    if past:
-        store(vectors, (SUMMED, j), fma(past, old - new, load(vectors, (SUMMED, j))))
-
-
-@by_storage
-def pay_l1(R: Array, r: int, vectors: Array, terms: L1Terms) -> None:
-    """Truncate the coefficients that the row touches."""
-    for j in range(0, R.shape[1], LANES):
-        old = load(vectors, (COEF, j))
-        _replace(old, _paying(old, j, vectors, terms), j, vectors, terms[3])
-
-
-@pay_l1.of(Compressed)
-def _pay_sparse_l1(R: Compressed, r: int, vectors: Array, terms: L1Terms) -> None:
-    scale, inverse, owed, past = terms
-    for k in entries(R, r):
-        j = R.indices[k]
-        old = vectors[COEF, j]
-        vectors[COEF, j] = new = truncated(old, owed * inverse, vectors[PAID, j] * inverse)
-        vectors[PAID, j] += scale * (new - old)
-        if past:
-            vectors[SUMMED, j] += past * (old - new)
-
-
-@by_storage
-def plain_step(R: Array, r: int, then: int, step: float, vectors: Array, terms: L1Terms) -> Any:
-    """Add step·row to COEF and pay any L1 penalty. Return `plain_dot` of row `then`."""
-    even = odd = splat(0.0)
-    for j in range(0, R.shape[1], LANES):
-        old = load(vectors, (COEF, j))
-        new = fma(step, load(R, (r, j)), old)
-        if terms[2]:
-            new = _paying(new, j, vectors, terms)
-        _replace(old, new, j, vectors, terms[3])
-        even, odd = odd, fma(new, load(R, (then, j)), even)
-    return total(even + odd)
-
-
-@plain_step.of(Compressed)
-def _plain_sparse_step(
-    R: Compressed, r: int, then: int, step: float, vectors: Array, terms: L1Terms
-) -> Any:
-    plain_add(R, r, step, vectors[COEF])
-    if terms[3]:
-        plain_add(R, r, -terms[3] * step, vectors[SUMMED])
-    if terms[2]:
-        pay_l1(R, r, vectors, terms)
-    return plain_dot(R, then, vectors) if then >= 0 else 0.0
-
-
-@by_storage
-def centred_dot(R: Array, r: int, vectors: Array, state: Array, of: int) -> Any:
-    """For z = row - CENTRE: z·vectors[of], Σ GAIN·z², and what `centred_add` adds to CENTRE_DOT."""
-    product = norm = splat(0.0)
-    for j in range(0, R.shape[1], LANES):
-        z = load(R, (r, j)) - load(vectors, (CENTRE, j))
-        product = fma(z, load(vectors, (of, j)), product)
-        norm = fma(z * load(vectors, (GAIN, j)), z, norm)
-    return total(product), total(norm), 0.0
-
-
-@centred_dot.of(Compressed)
-def _centred_sparse_dot(R: Compressed, r: int, vectors: Array, state: Array, of: int) -> Any:
-    product = norm = overlap = 0.0
-    coef, gain, centre = vectors[of], vectors[GAIN], vectors[CENTRE]
-    for k in entries(R, r):
-        j, x = R.indices[k], R.values[k]
-        product = fma(x, coef[j], product)
-        norm = fma(x * gain[j], x, norm)
-        overlap = fma(x * gain[j], centre[j], overlap)
-    product += state[DRIFT] * (overlap - state[CENTRE_NORM]) - state[CENTRE_DOT]
-    return product, max(norm - 2 * overlap + state[CENTRE_NORM], 0.0), overlap
-
-
-@by_storage
-def centred_add(R: Array, r: int, step: float, vectors: Array, target: Array) -> Any:
-    """target += step·GAIN·(row - CENTRE). Returns the multiple of GAIN·CENTRE left out."""
-    for j in range(0, R.shape[1], LANES):
-        z = (load(R, (r, j)) - load(vectors, (CENTRE, j))) * load(vectors, (GAIN, j))
-        store(target, j, fma(step, z, load(target, j)))
-    return 0.0
-
-
-@centred_add.of(Compressed)
-def _centred_sparse_add(R: Compressed, r: int, step: float, vectors: Array, target: Array) -> float:
-    gain = vectors[GAIN]
-    for k in entries(R, r):
-        j = R.indices[k]
-        target[j] = fma(step * R.values[k], gain[j], target[j])
-    return -step
-
-
-@by_storage
-def centred_step(R: Array, r: int, then: int, step: float, overlap: float, chain: Any) -> Any:
-    """`centred_add` to COEF, followed by `centred_dot` of row `then`."""
-    vectors = chain[0]
-    product = norm = splat(0.0)
-    for j in range(0, R.shape[1], LANES):
-        centre, gain = load(vectors, (CENTRE, j)), load(vectors, (GAIN, j))
-        coef = fma(step, (load(R, (r, j)) - centre) * gain, load(vectors, (COEF, j)))
-        store(vectors, (COEF, j), coef)
-        z = load(R, (then, j)) - centre
-        product, norm = fma(z, coef, product), fma(z * gain, z, norm)
-    return total(product), total(norm), 0.0
-
-
-@centred_step.of(Compressed)
-def _centred_sparse_step(
-    R: Compressed, r: int, then: int, step: float, overlap: float, chain: Any
-) -> Any:
-    vectors, state = chain
-    state[DRIFT] += centred_add(R, r, step, vectors, vectors[COEF])
-    state[CENTRE_DOT] += step * overlap
-    return centred_dot(R, then, vectors, state, COEF) if then >= 0 else (0.0, 0.0, 0.0)
-
-
-@by_storage
-def observe(R: Array, r: int, weight: float, vectors: Array) -> None:
-    """Add the row to the columns' statistics."""
-    for j in range(0, R.shape[1], LANES):
-        x, mass = load(R, (r, j)), load(vectors, (MASS, j))
-        first = if_less(0.0, mass, load(vectors, (FIRST, j)), x)
-        store(vectors, (FIRST, j), first)
-        store(vectors, (MASS, j), mass + weight)
-        weighted = weight * (x - first)
-        store(vectors, (SUM, j), load(vectors, (SUM, j)) + weighted)
-        store(vectors, (SQUARES, j), fma(weighted, x - first, load(vectors, (SQUARES, j))))
-
-
-@observe.of(Compressed)
-def _observe_sparse(R: Compressed, r: int, weight: float, vectors: Array) -> None:
-    for k in entries(R, r):
-        j, x = R.indices[k], R.values[k]
-        vectors[FIRST, j] = first = if_less(0.0, vectors[MASS, j], vectors[FIRST, j], x)
-        vectors[MASS, j] += weight
-        vectors[SUM, j] += weight * (x - first)
-        vectors[SQUARES, j] += weight * (x - first) ** 2
+Scaling = tuple[Array, Array] | None
+Implicit = tuple[float, float, float]
+"""A chain's DRIFT, CENTRE_DOT and CENTRE_NORM, which stand for the centring of sparse rows."""
+Charges = tuple[Array, float, float, float, float]
+"""A textbook chain's vectors, SCALE, its inverse, L1_OWED and SCALE_SUM."""
+Measure = tuple[float, float, float]
+"""For z = row - CENTRE: z·coef, Σ GAIN·z², and for a sparse row Σ row·GAIN·CENTRE."""
 
 
 @by_storage
@@ -291,3 +42,142 @@ def is_dense(X: Design) -> Any:
 @is_dense.of(Compressed)
 def _is_not_dense(X: Compressed) -> bool:
     return False
+
+
+@inline
+def entries(X: Compressed, i: int) -> range:
+    return range(np.uint64(X.starts[i]), np.uint64(X.starts[i + 1]))
+
+
+@inline
+def piece(X: Array, i: int, j: int) -> Vector:
+    """A vector of row i, padded with zeros."""
+    if j + LANES <= X.shape[1]:
+        return load(X, (i, j))
+    return load_first(X, (i, j), X.shape[1] & (LANES - 1))
+
+
+@by_storage
+def fetch(X: Design, i: int) -> None:
+    """Start loading row i."""
+    for j in range(0, X.shape[1], 8):
+        prefetch(address_of(X, (i, j)))
+    prefetch(address_of(X, (i, X.shape[1] - 1)))
+
+
+@fetch.of(Compressed)
+def _fetch_sparse(X: Compressed, i: int) -> None:
+    start, stop = X.starts[i], X.starts[i + 1]
+    for line in range(address_of(X.values, start) & -64, address_of(X.values, stop), 64):
+        prefetch(line)
+    for line in range(address_of(X.indices, start) & -64, address_of(X.indices, stop), 64):
+        prefetch(line)
+
+
+@by_storage
+def locate(X: Design, i: int) -> None:
+    """Start loading what `fetch` needs to find row i."""
+
+
+@locate.of(Compressed)
+def _locate_sparse(X: Compressed, i: int) -> None:
+    prefetch(address_of(X.starts, i))
+
+
+@by_storage
+def measure(X: Array, i: int, coef: Array, scaling: Scaling, implicit: Implicit) -> Measure:
+    even = odd = norm = splat(0.0)
+    j = 0
+    while j < X.shape[1]:
+        z = piece(X, i, j)
+        if scaling is not None:
+            z = z - load(scaling[0], j)
+            norm = fma(z * load(scaling[1], j), z, norm)
+        even, odd, j = odd, fma(load(coef, j), z, even), after(j)
+    return total(even + odd), total(norm), 0.0
+
+
+@measure.of(Compressed)
+def _measure_sparse(
+    X: Compressed, i: int, coef: Array, scaling: Scaling, implicit: Implicit
+) -> Measure:
+    product = norm = overlap = 0.0
+    for k in entries(X, i):
+        j, x = X.indices[k], X.values[k]
+        product = fma(x, coef[j], product)
+        if scaling is not None:
+            norm = fma(x * scaling[1][j], x, norm)
+            overlap = fma(x * scaling[1][j], scaling[0][j], overlap)
+    if scaling is not None:
+        drift, centre_dot, centre_norm = implicit
+        product += drift * (overlap - centre_norm) - centre_dot
+        norm = max(norm - 2 * overlap + centre_norm, 0.0)
+    return product, norm, overlap
+
+
+@inline
+def charged(j: int, old: Vector, new: Vector, charges: Charges) -> Vector:
+    """Coefficients after their L1 penalty. Records that payment, and keeps the sum of iterates."""
+    vectors, scale, inverse, owed, past = charges
+    if owed:
+        paid, unpaid = load(vectors, (PAID, j)), new
+        new = truncated(unpaid, owed * inverse, paid * inverse)
+        store(vectors, (PAID, j), fma(scale, new - unpaid, paid))
+    if past:
+        store(vectors, (SUMMED, j), fma(past, old - new, load(vectors, (SUMMED, j))))
+    return new
+
+
+@inline
+def _charged_one(j: int, old: float, new: float, charges: Charges) -> float:
+    vectors, scale, inverse, owed, past = charges
+    if owed:
+        unpaid, new = new, truncated(new, owed * inverse, vectors[PAID, j] * inverse)
+        vectors[PAID, j] += scale * (new - unpaid)
+    if past:
+        vectors[SUMMED, j] += past * (old - new)
+    return new
+
+
+@by_storage
+def step_row(
+    X: Array, rows: tuple[int, int, int], step: float, coef: Array, scaling: Scaling, terms: Any
+) -> Measure:
+    """Step along the first of `rows`, `measure` the second and fetch the third.
+
+    `terms` is the `Charges` and the `Implicit` centring, both as they stand after this step.
+    """
+    (i, following, coming), p = rows, X.shape[1]
+    even = odd = norm = splat(0.0)
+    j, ahead = 0, address_of(X, (coming, 0))
+    while j < p:
+        prefetch(ahead + j * X.itemsize)
+        x, z, old = piece(X, i, j), piece(X, following, j), load(coef, j)
+        if scaling is None:
+            new = charged(j, old, fma(step, x, old), terms[0])
+        else:
+            centre, gain = load(scaling[0], j), load(scaling[1], j)
+            new, z = fma(step, (x - centre) * gain, old), z - centre
+            norm = fma(z * gain, z, norm)
+        store(coef, j, new)
+        even, odd, j = odd, fma(new, z, even), after(j)
+    prefetch(ahead + (p - 1) * X.itemsize)
+    return total(even + odd), total(norm), 0.0
+
+
+@inline
+def move_one(j: int, change: float, coef: Array, scaling: Scaling, charges: Charges) -> None:
+    if scaling is None:
+        coef[j] = _charged_one(j, coef[j], coef[j] + change, charges)
+    else:
+        coef[j] = fma(change, scaling[1][j], coef[j])
+
+
+@step_row.of(Compressed)
+def _step_sparse(
+    X: Compressed, rows: Any, step: float, coef: Array, scaling: Scaling, terms: Any
+) -> Any:
+    for k in entries(X, rows[0]):
+        move_one(X.indices[k], step * X.values[k], coef, scaling, terms[0])
+    fetch(X, rows[2])
+    return measure(X, rows[1], coef, scaling, terms[1])

@@ -1,4 +1,4 @@
-"""Gradient descent: one loop for every batch size, storage, loss and schedule.
+"""Gradient descent: the entry points that run, review and read chains.
 
 A chain is sequential, so threads take separate chains, the shuffle for the next epoch, and fixed
 shares of a large batch. Nothing is ever updated by two threads.
@@ -10,45 +10,74 @@ from typing import Any
 import numpy as np
 
 from fastreg.kernels import chain as c
+from fastreg.kernels.batches import run_batches
 from fastreg.kernels.chain import Rules
-from fastreg.kernels.epochs import IN_ORDER, Lap, draw_rows, row_at
-from fastreg.kernels.jit import Array, Borrowed, allocating, helper, kernel, prange, serial, signed
+from fastreg.kernels.epochs import IN_ORDER, Lap, Responses, Visit, draw_rows, row_at
+from fastreg.kernels.jit import (
+    Array,
+    allocating,
+    allocating_by_storage,
+    helper,
+    kernel,
+    prange,
+    serial,
+    signed,
+)
 from fastreg.kernels.predict import row_dot
 from fastreg.kernels.simd import copy
-from fastreg.kernels.steps import run_chain
+from fastreg.kernels.steps import run_rows
 from fastreg.kernels.storage import Design
+from fastreg.kernels.upkeep import AutomaticBatches, Chain, TextbookBatches
+
+
+@allocating_by_storage
+def _run(style: Any, visit: Visit, lap: Lap, rules: Rules, chain: Chain, rates: Array) -> None:
+    run_rows(style, visit, lap, rules, chain, rates)
+
+
+@_run.of(TextbookBatches)
+@_run.of(AutomaticBatches)
+def _batched(style: Any, visit: Visit, lap: Lap, rules: Rules, chain: Chain, rates: Array) -> None:
+    run_batches(style, visit, lap, rules, chain, rates)
+
+
+@helper
+def _repeated(lap: Lap, repeat: int) -> Lap:
+    start, stop, length, epoch, _, learning, reviewing, sampling, seed, is_gathered = lap
+    learning &= repeat == 0
+    return Lap(
+        start, stop, length, epoch + repeat, 1, learning, reviewing, sampling, seed, is_gathered
+    )
 
 
 @kernel
 def run_chains(
     X: Design,
-    y: Borrowed,
-    weights: Borrowed,
-    pool: Array,
-    orders: Array,
-    rates: Array,
+    responses: Responses,
+    course: Any,
     lap: Lap,
     style: Any,
     rules: Rules,
-    vectors: Array,
-    states: Array,
+    chains: Any,
     losses: Array,
 ) -> int:
     """Advance every running chain, and draw the next epoch's order. Return the epochs run.
 
-    `orders` has a row for even epochs and one for odd. `losses` is repeats × chains.
+    `course` is the pool of rows, the orders and any given rates. The orders are one for every
+    epoch, or one for even epochs and one for odd. `losses` is repeats × chains.
     """
+    (y, weights), (pool, orders, rates), (vectors, states) = responses, course, chains
     for repeat in range(lap.repeats):
-        epoch = lap.epoch + repeat
         for task in prange(len(states) + 1):
-            i = signed(task)
+            i, now = signed(task), _repeated(lap, repeat)
             if i == len(states):
-                if lap.sampling != IN_ORDER and len(orders) > 1:
-                    draw_rows(pool, orders[(epoch + 1) & 1], lap, epoch + 1)
+                if len(orders) > 1 and now.epoch + 1 < rules.max_iter:
+                    draw_rows(pool, orders[(now.epoch + 1) & 1], lap, now.epoch + 1)
             elif states[i, c.STATUS] == c.RUNNING:
-                order = pool if lap.sampling == IN_ORDER else orders[epoch % len(orders)]
-                data, now = (X, y[:, i % y.shape[1]], weights), (rates, lap.learning and not repeat)
-                run_chain(style, data, order, lap, rules, (vectors[i], states[i]), now)
+                order = pool if lap.sampling == IN_ORDER else orders[now.epoch % len(orders)]
+                gathered_from = lap.start if lap.is_gathered else -1
+                visit = Visit(X, y[:, i % y.shape[1]], weights, order, gathered_from, style.lead)
+                _run(style, visit, now, rules, (vectors[i], states[i]), rates)
                 if lap.reviewing:
                     losses[repeat, i] = c.review(rules, vectors[i], states[i], np.nan)
         running = False
@@ -87,9 +116,10 @@ def read_chains(rules: Rules, vectors: Array, states: Array, smoothed: bool, out
 
 @serial
 def mean_losses(
-    X: Design, y: Borrowed, weights: Borrowed, rows: Array, rules: Rules, fits: Array, out: Array
+    X: Design, responses: Responses, rows: Array, rules: Rules, fits: Array, out: Array
 ) -> None:
     """The mean loss of each fit from `read_chains`, over the listed rows or all."""
+    y, weights = responses
     for i in range(len(fits)):
         coef, intercept, loss, mass = fits[i, :-1], fits[i, -1], 0.0, 0.0
         for position in range(len(rows) or len(y)):
@@ -118,23 +148,16 @@ def worst_excess(rules: Rules, states: Array, losses: Array) -> float:
 
 @serial
 def step_once(
-    X: Design,
-    y: Borrowed,
-    weights: Borrowed,
-    style: Any,
-    rules: Rules,
-    vectors: Array,
-    states: Array,
-    out: Array,
+    X: Design, responses: Responses, style: Any, rules: Rules, chains: Any, out: Array
 ) -> float:
     """Step one chain on one row, review it and read it. Return the row's `_excess` afterwards.
 
     `out` takes the coefficients, the intercept and then the loss before the step.
     """
-    lap, order = Lap(0, 1, 1, 0, 1, True, True, IN_ORDER, 0), np.empty(0, np.uint32)
-    run_chain(
-        style, (X, y[:, 0], weights), order, lap, rules, (vectors[0], states[0]), (out[0], True)
-    )
+    (y, weights), (vectors, states) = responses, chains
+    lap = Lap(0, 1, 1, 0, 1, True, True, IN_ORDER, 0, False)
+    visit = Visit(X, y[:, 0], weights, np.empty(0, np.uint32), -1, 0)
+    run_rows(style, visit, lap, rules, (vectors[0], states[0]), out[0])
     out[0, -1] = c.review(rules, vectors[0], states[0], np.nan)
     _read_all(rules, vectors, states, True, out[:, :-1])
     error = row_dot(X, 0, out[0]) + out[0, -2] - y[0, 0] + 0.0 * out[0, -1]

@@ -98,8 +98,12 @@ def _pointer(context: Any, builder: Any, kind: Any, array: Any, at: list[Any], w
     if width and context.enable_boundscheck:
         for index in (at, [*at[:-1], builder.add(at[-1], at[-1].type(width - 1))]):
             cgutils.get_item_pointer(context, builder, kind, struct, index, boundscheck=True)
-    pointer = cgutils.get_item_pointer(context, builder, kind, struct, at)
     element = context.get_data_type(kind.dtype)
+    # Adjacent elements need no stride, which frees a register in every loop over them.
+    start = [*at[:-1], at[-1].type(0)] if width else at
+    pointer = cgutils.get_item_pointer(context, builder, kind, struct, start)
+    if width:
+        pointer = builder.gep(pointer, [at[-1]], source_etype=element)
     return builder.bitcast(pointer, ir.VectorType(element, width or 1).as_pointer())
 
 
@@ -170,6 +174,21 @@ def load(context: Any, builder: Any, kinds: Any, array: Any, index: Any) -> Any:
     return _read(context, builder, kinds[0], array, at, LANES)
 
 
+@_primitive(_VECTOR)
+def load_first(context: Any, builder: Any, kinds: Any, array: Any, index: Any, count: Any) -> Any:
+    """As `load`, for only `count` elements. The other lanes are zero, and read no memory."""
+    at = _indices(context, builder, kinds[1], index)
+    kind = ir.VectorType(context.get_data_type(kinds[0].dtype), LANES)
+    pointer = builder.bitcast(_pointer(context, builder, kinds[0], array, at, 1), kind.as_pointer())
+    limit = _spread(context, builder, kinds[2], count)
+    mask = builder.fcmp_ordered("<", _DOUBLES([float(lane) for lane in range(LANES)]), limit)
+    values = [pointer, _INT32(1), mask, kind(None)]
+    signature = ir.FunctionType(kind, [value.type for value in values])
+    name = f"llvm.masked.load.v{LANES}f{kinds[0].dtype.bitwidth}.p0"
+    loaded = builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values)
+    return loaded if kind == _DOUBLES else builder.fpext(loaded, _DOUBLES)
+
+
 @_primitive(types.none)
 def store(context: Any, builder: Any, kinds: Any, array: Any, index: Any, value: Any) -> None:
     at = _indices(context, builder, kinds[1], index)
@@ -190,6 +209,17 @@ def prefetch(context: Any, builder: Any, kinds: Any, address: Any) -> None:
     function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
     pointer = builder.inttoptr(address, cgutils.voidptr_t)
     builder.call(function, [pointer, _INT32(0), _INT32(2), _INT32(1)])
+
+
+@_primitive(types.int64)
+def after(context: Any, builder: Any, kinds: Any, index: Any) -> Any:
+    """index + LANES, hidden from LLVM so that it leaves the loop rolled.
+
+    Its unrolled loops take longer to set up than a row of a few vectors takes to run.
+    """
+    wide = ir.IntType(64)
+    following = builder.add(context.cast(builder, index, kinds[0], types.int64), wide(LANES))
+    return builder.asm(ir.FunctionType(wide, [wide]), "", "=r,0", [following], False)
 
 
 def _fold(builder: Any, vector: Any, width: int) -> Any:
@@ -217,19 +247,28 @@ def _transpose(builder: Any, rows: list[Any]) -> list[Any]:
     ]
 
 
-@_primitive(types.none)
-def add_totals(context: Any, builder: Any, kinds: Any, array: Any, index: Any, *four: Any) -> None:
-    """Add the totals of four vectors to four adjacent elements."""
-    a, b, c, d = (_fold(builder, vector, 4) for vector in four)
+def _four_totals(builder: Any, vectors: Any) -> Any:
+    a, b, c, d = (_fold(builder, vector, 4) for vector in vectors)
 
     def merge(u: Any, v: Any, first: list[int], second: list[int]) -> Any:
         return builder.fadd(_shuffle(builder, u, v, first), _shuffle(builder, u, v, second))
 
     ab, cd = (merge(u, v, [0, 4, 2, 6], [1, 5, 3, 7]) for u, v in ((a, b), (c, d)))
-    totals = merge(ab, cd, [0, 1, 4, 5], [2, 3, 6, 7])
-    at = _indices(context, builder, kinds[1], index)
-    pointer = _pointer(context, builder, kinds[0], array, at, 4)
-    builder.store(builder.fadd(builder.load(pointer, align=1), totals), pointer, align=1)
+    return merge(ab, cd, [0, 1, 4, 5], [2, 3, 6, 7])
+
+
+def _writing_totals(adds: bool) -> Callable[..., Any]:
+    def totals(context: Any, builder: Any, kinds: Any, array: Any, index: Any, *four: Any) -> None:
+        at, result = _indices(context, builder, kinds[1], index), _four_totals(builder, four)
+        pointer = _pointer(context, builder, kinds[0], array, at, 4)
+        result = builder.fadd(builder.load(pointer, align=1), result) if adds else result
+        builder.store(result, pointer, align=1)
+
+    return _primitive(types.none)(totals)
+
+
+# (array, index, a, b, c, d): the totals of four vectors, to four adjacent elements.
+add_totals, store_totals = _writing_totals(adds=True), _writing_totals(adds=False)
 
 
 @_primitive(types.none)

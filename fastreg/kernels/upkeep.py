@@ -1,65 +1,74 @@
-"""What an automatic chain learns of its data as it goes: scales, and curvature."""
+"""What an automatic chain learns of its data as it goes, and the styles of step."""
 
-import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastreg.kernels import chain as c
 from fastreg.kernels.chain import Rules
-from fastreg.kernels.jit import Array, helper, inline
-from fastreg.kernels.rows import (
-    Rows,
-    centred_add,
-    centred_dot,
-    observe,
-)
-from fastreg.kernels.simd import add_scaled, dot, fill
+from fastreg.kernels.epochs import Run
+from fastreg.kernels.jit import Array, by_storage, helper, inline
+from fastreg.kernels.rows import Implicit, Scaling
+from fastreg.kernels.runs import observe
+from fastreg.kernels.storage import Design
+
+Chain = tuple[Array, Array]
+"""The vectors and the scalars."""
+
+
+# The style of step is a type, so that a run compiles only its own.
+class TextbookRows(NamedTuple):
+    lead: int
+
+
+class AutomaticRows(NamedTuple):
+    lead: int
+
+
+class TextbookBatches(NamedTuple):
+    lead: int
+
+
+class AutomaticBatches(NamedTuple):
+    lead: int
+
+
+@by_storage
+def scaling_of(style: Any, vectors: Array) -> Scaling:
+    return None
+
+
+@scaling_of.of(AutomaticRows)
+@scaling_of.of(AutomaticBatches)
+def _automatic_scaling(style: Any, vectors: Array) -> Scaling:
+    return vectors[c.CENTRE], vectors[c.GAIN]
 
 
 @inline
-def learn(R: Rows, r: int, y: float, weight: float, rules: Rules, chain: Any) -> None:
-    vectors, state = chain
+def implicit_of(state: Array) -> Implicit:
+    return state[c.DRIFT], state[c.CENTRE_DOT], state[c.CENTRE_NORM]
+
+
+@inline
+def learn_targets(run: Run, count: int, rules: Rules, state: Array) -> None:
     if state[c.Y_MASS] == 0.0:
-        state[c.Y_FIRST] = y
+        state[c.Y_FIRST] = run.targets[0]
         if rules.automatic and rules.fit_intercept and not state[c.WARM]:
-            state[c.INTERCEPT] = state[c.SMOOTHED_INTERCEPT] = y
-    state[c.Y_MASS] += weight
-    state[c.Y_SUM] += weight * (y - state[c.Y_FIRST])
-    state[c.Y_SQUARES] += weight * (y - state[c.Y_FIRST]) ** 2
-    if rules.automatic:
-        observe(R, r, weight, vectors)
-        state[c.UNREFRESHED] = True
-
-
-@helper
-def probe_curvature(R: Rows, slots: Array, weights: Array, count: int, chain: Any) -> None:
-    """Estimate the greatest curvature over some staged rows, by a few power iterations."""
-    vectors, state = chain
-    probe, following, width = vectors[c.PROBE], vectors[c.PROBE_NEXT], vectors.shape[1]
-    kept, mass, curvature = state[c.CENTRE_DOT], 0.0, 0.0
+            state[c.INTERCEPT] = state[c.SMOOTHED_INTERCEPT] = run.targets[0]
+    mass, offsets, squares = state[c.Y_MASS], state[c.Y_SUM], state[c.Y_SQUARES]
     for k in range(count):
-        mass += weights[k]
-    for j in range(width):
-        probe[j] += math.sqrt(vectors[c.GAIN, j] / width) * ((j * 0.618034 + 0.3) % 1.0 - 0.4) / 8
-    for _ in range(5):
-        fill(following, 0.0, width)
-        state[c.CENTRE_DOT], drift, square = dot(vectors[c.CENTRE], probe, width), 0.0, 0.0
-        for k in range(count):
-            product = centred_dot(R, slots[k], vectors, state, c.PROBE)[0]
-            drift += centred_add(R, slots[k], product * weights[k] / mass, vectors, following)
-        for j in range(width):
-            gain = vectors[c.GAIN, j]
-            if gain:
-                following[j] += drift * gain * vectors[c.CENTRE, j]
-                square += following[j] ** 2 / gain
-        curvature = math.sqrt(square)
-        fill(probe, 0.0, width)
-        add_scaled(probe, 1.0 / curvature if curvature else 0.0, following, width)
-    state[c.CENTRE_DOT] = kept
-    state[c.CURVATURE] = max(curvature, 0.8 * state[c.CURVATURE], 1.0)
+        weight, offset = run.weights[k], run.targets[k] - state[c.Y_FIRST]
+        mass, offsets = mass + weight, offsets + weight * offset
+        squares += weight * (offset * offset)
+    state[c.Y_MASS], state[c.Y_SUM], state[c.Y_SQUARES] = mass, offsets, squares
 
 
 @helper
-def tend(rules: Rules, chain: Any, learning: bool) -> bool:
+def learn_columns(X: Design, run: Run, count: int, chain: Chain) -> None:
+    observe(X, run.rows, run.weights, count, chain[0])
+    chain[1][c.UNREFRESHED] = True
+
+
+@helper
+def tend(rules: Rules, chain: Chain, learning: bool) -> bool:
     """The periodic upkeep of an automatic chain. Returns whether its gains changed."""
     vectors, state = chain
     c.settle(rules, vectors, state)
