@@ -212,7 +212,7 @@ class Chains:
         self._row_size = len(X.values) / X.n_rows + 1 if type(X) is Compressed else X.shape[1]
         self._row_work = 200 + 8 * self._row_size
         # Long rows need less notice, since each brings many cache lines.
-        lead = 4 if type(X) is Compressed else max(2, min(24, 512 // X.shape[1]))
+        lead = 4 if type(X) is Compressed else max(4, min(32, 1024 // X.shape[1]))
         self._style = _STYLES[rules.automatic][self._plan.rules.batch != 1](lead)
         entries, width = self._rules.batch * self._row_size, self._vectors.shape[2]
         self._has_large_batches = self._rules.batch > 1 and entries >= max(_LARGE_BATCH, width)

@@ -7,8 +7,9 @@ from sklearn.metrics import r2_score
 
 import fastreg
 from benchmarks import baselines, datasets
+from fastreg.algebra import chains
 from fastreg.solvers.sgd import LOSSES
-from tests.helpers import assert_close, flat, problem
+from tests.helpers import assert_close, flat, peak_bytes, problem
 
 FIXED = {"shuffle": False, "tol": None, "max_iter": 3}
 
@@ -253,7 +254,7 @@ def test_a_column_that_first_varies_in_the_last_rows(batch_size):
 def test_sorted_rows_taken_in_order():
     X, y = load("diabetes")
     X, y = X[y.argsort()], np.sort(y)
-    assert shortfall(X, y, fastreg.sgd(X, y, shuffle=False)) < 0.02
+    assert shortfall(X, y, fastreg.sgd(X, y, shuffle=False)) < 0.002
 
 
 @pytest.mark.parametrize("batch_size", [1, 16, 2000])
@@ -264,3 +265,65 @@ def test_batches_of_identical_rows_do_not_overshoot(batch_size, rng):
     for rows in np.split(np.arange(len(y)), 30) * 8:
         model.partial_fit(X[rows], y[rows])
     assert model.score(X, y) > 0.9
+
+
+def hidden_signals():
+    """Data whose signal lies where scaling each column cannot bring it out."""
+    rng = np.random.default_rng(0)
+    year, (a, b, noise) = rng.uniform(1990, 2020, 2000), rng.standard_normal((3, 2000))
+    X, y = load("diabetes")
+    return {
+        "square": (np.column_stack([year, year**2]), (year - 2005) ** 2 + noise, True),
+        "difference": (np.column_stack([a, a + 1e-4 * b]), b + noise / 10, True),
+        "ones": (np.column_stack([np.ones(len(y)), X]), y, False),
+        "ones and year": (np.column_stack([np.ones(2000), year]), year - 2000 + noise, False),
+    }
+
+
+@pytest.mark.parametrize("name", hidden_signals())
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"batch_size": 32},
+        {"batch_size": "full"},
+        {"average": True},
+        {"loss": "huber"},
+        {"penalty": "l1", "alpha": 1e-8},
+    ],
+    ids=str,
+)
+def test_a_stalled_descent_still_finds_the_minimum(name, sparse, settings):
+    X, y, fit_intercept = hidden_signals()[name]
+    settings = {"penalty": None, "fit_intercept": fit_intercept, "keep_coefs": True, **settings}
+    fit = fastreg.sgd(scipy.sparse.csr_array(X) if sparse else X, y, random_state=0, **settings)
+    assert shortfall(X, y, fit) < (0.01 if "loss" in settings else 0.002)
+    assert np.array_equal(fit.history.coef[-1], fit.coef)
+
+
+def test_a_stream_continues_from_a_polished_fit():
+    X, y, _ = hidden_signals()["square"]
+    model = fastreg.SGDRegressor(penalty=None, random_state=0).fit(X, y)
+    assert shortfall(X, y, model.partial_fit(X[:200], y[:200])) < 0.002
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("batch_size", [1, 6, "full"])
+@pytest.mark.parametrize("eta0", ["auto", 0.001])
+def test_columns_gathered_in_windows_give_the_same_bits(dtype, batch_size, eta0, monkeypatch):
+    X, y, weights = problem(5000, 7)
+    X, settings = X.astype(dtype), {"sample_weight": weights, "eta0": eta0, "random_state": 0}
+    settings |= {"batch_size": batch_size} | (
+        {} if eta0 == "auto" else {"tol": None, "max_iter": 3}
+    )
+    expected = flat(fastreg.sgd(X, y, **settings))
+    monkeypatch.setattr(chains, "_GATHERED", 2000)
+    assert np.array_equal(flat(fastreg.sgd(np.asfortranarray(X), y, **settings)), expected)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_extra_memory_is_an_index_a_row(order):
+    X, y = datasets.gaussian(400_000, 10, order=order)
+    window = 2**21 * (order == "F")
+    assert peak_bytes(lambda: fastreg.sgd(X, y, random_state=0)) < 8 * len(y) + window + 10**5
