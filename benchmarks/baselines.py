@@ -29,6 +29,16 @@ def least_squares(X, y, alpha=0.0, weights=None, fit_intercept=True):
     return np.append(coef, y_mean - x_mean @ coef)
 
 
+def centred_ridge(X, y, alphas):
+    """Coefficients, columns × alphas, from the normal equations."""
+    Z = X - X.mean(axis=0)
+    gram, cross = Z.T @ Z, (y - y.mean()) @ Z
+    if len(alphas) == 1:
+        return np.linalg.solve(gram + alphas[0] * np.eye(len(gram)), cross)[:, None]
+    values, vectors = np.linalg.eigh(gram)
+    return vectors @ ((cross @ vectors)[:, None] / (values[:, None] + alphas))
+
+
 def elastic_net(X, y, alpha, l1_ratio=1.0, tol=1e-4):
     """Coordinate descent on the Gram matrix, to a duality gap of tol·‖y‖²."""
     Z, t, x_mean, y_mean = centre(X, y)

@@ -23,11 +23,12 @@ class Workloads:
     def peakmem_call(self, name):
         self.case.ours()
 
-    def track_time_over_numpy(self, name):
-        """Ours over NumPy's, so that asv reads a rise as a regression."""
-        return time_ours(self.case) / median_seconds(self.case.peers["numpy"])
+    def track_time_over_peer(self, name):
+        """Ours over NumPy's, or else scikit-learn's, so that asv reads a rise as a regression."""
+        peers = self.case.peers
+        return time_ours(self.case) / median_seconds(peers.get("numpy") or peers["sklearn"])
 
-    track_time_over_numpy.unit = "ratio"
+    track_time_over_peer.unit = "ratio"
 
 
 FIRST_CALL = "import fastreg; fastreg.lasso([[0.0, 1], [1, 0], [2, 2]], [0.0, 1, 3], 0.1)"

@@ -222,7 +222,7 @@ def as_targets(y: Any, n: int, name: str = "y") -> Array:
         raise ValueError(f"{name} must be a vector or have a column per target, not {y.shape}")
     if len(y) != n:
         raise ValueError(f"X has {n} rows but {name} has {len(y)}: inconsistent numbers of samples")
-    return y  # type: ignore[no-any-return]
+    return y
 
 
 def as_weights(sample_weight: Any, n: int, allow_zero: bool = False) -> Array:
@@ -278,13 +278,6 @@ def require_finite(name: str, values: Design, names: Names = None, layout: str =
             major = int(np.searchsorted(values.starts, index[0], "right")) - 1
             index = (major, int(values.indices[index[0]]))[:: 1 if layout == "csr" else -1]
         raise ValueError(f"{name} contains {cause} at {_position(index, names)}")
-
-
-def by_columns(data: Data) -> Data:
-    """The same data, with a CSR design turned into CSC."""
-    if type(data.X) is not Compressed:
-        return data
-    return data._replace(X=_compress("X", as_scipy(data.X, "csr"), "csc"))
 
 
 def by_rows(data: Data) -> Data:

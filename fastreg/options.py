@@ -28,7 +28,7 @@ def number(
         bound = f"above {low:g}" if above else f"at least {low:g}"
         bound += f" and at most {high:g}" if high < math.inf else ""
         raise ValueError(f"{name} must be finite and {bound}, not {value!r}")
-    return value  # type: ignore[no-any-return]
+    return value
 
 
 def integer(name: str, value: Any, low: int = 1, high: int = 2**62) -> int:

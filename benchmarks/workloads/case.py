@@ -29,7 +29,7 @@ class Workload:
 
     make: Callable
     targets: dict
-    tracked: bool  # By asv, beside the peer named "numpy".
+    tracked: bool  # By asv, beside the peer named "numpy" or else "sklearn".
 
     def case(self, small=False):
         return self.make((lambda n: min(n, max(n // 200, 60))) if small else (lambda n: n))

@@ -98,7 +98,10 @@ def real_path(name, size):
 
 def single(shape, order, size):
     make, eps = SHAPES[shape]
-    X, y = make(size, order)
+    return single_case(*make(size, order), eps)
+
+
+def single_case(X, y, eps):
     alpha = grid(X, y, eps)[66]
 
     def other(library, tol):

@@ -93,11 +93,14 @@ def summary(size):
 
 
 def stagewise(size):
-    (X, y), steps = datasets.gaussian(size(2000), 100), size(100_000)
+    return steps(*datasets.gaussian(size(2000), 100), size(100_000))
+
+
+def steps(X, y, count):
     ours = partial(
-        fastreg.stagewise, X, y, step=1e-4, n_steps=steps, standardize=False, fit_intercept=False
+        fastreg.stagewise, X, y, step=1e-4, n_steps=count, standardize=False, fit_intercept=False
     )
-    peer = partial(baselines.stagewise, X, y, 1e-4, steps)
+    peer = partial(baselines.stagewise, X, y, 1e-4, count)
     expected = peer()
     return Case(ours, lambda fit: close(fit.coef, expected), {"numpy": peer})
 

@@ -39,37 +39,43 @@ def predict(n, p, order, size):
     return Case(partial(ours.predict, X), lambda found: close(found, expected), peers)
 
 
-def groups(shuffled, size):
-    count = size(20_000)
-    X, y = datasets.gaussian(50 * count, 5)
-    peer = partial(baselines.group_loop, X, y, 50 * np.arange(count + 1))
+def groups(count, rows, p, shuffled, size):
+    count = size(count)
+    X, y = datasets.gaussian(rows * count, p)
+    peer = partial(baselines.group_loop, X, y, rows * np.arange(count + 1))
     order = np.random.default_rng(0).permutation(len(y)) if shuffled else np.arange(len(y))
-    expected = peer()[:, :-1]
-    ours = partial(fastreg.fit_groups, X[order], y[order], order // 50)
-    return Case(ours, lambda fits: close(fits.coef, expected), {"numpy": peer})
+    expected = [
+        baselines.least_squares(X[i : i + rows], y[i : i + rows])[:-1]
+        for i in range(0, 9 * rows, rows)
+    ]
+    ours = partial(fastreg.fit_groups, X[order], y[order], order // rows)
+    return Case(ours, lambda fits: close(fits.coef[:9], expected), {"numpy": peer})
 
 
-def rolling(size):
-    X, y = datasets.gaussian(size(200_000), 5)
+def rolling(n, p, window, size):
+    X, y = datasets.gaussian(max(size(n), 2 * window), p)
 
     def peer():
         from statsmodels.regression.rolling import RollingOLS
 
-        return RollingOLS(y, np.column_stack([X, np.ones(len(X))]), 250).fit(params_only=True)
+        return RollingOLS(y, np.column_stack([X, np.ones(len(X))]), window).fit(params_only=True)
 
-    expected = baselines.least_squares(X[-250:], y[-250:])[:-1]
+    expected = baselines.least_squares(X[-window:], y[-window:])[:-1]
     return Case(
-        partial(fastreg.fit_rolling, X, y, 250),
+        partial(fastreg.fit_rolling, X, y, window),
         lambda fits: close(fits.coef[-1], expected),
         {"statsmodels": peer},
     )
 
 
 def learning_curve(size):
+    return curve(*datasets.gaussian(size(100_000), 20), 50)
+
+
+def curve(X, y, points):
     from sklearn import model_selection
 
-    X, y = datasets.gaussian(size(100_000), 20)
-    sizes = np.linspace(0.02, 1, 50)
+    sizes = np.linspace(1 / points, 1, points)
     peer = partial(
         model_selection.learning_curve,
         sklearn_model("Ridge"),
@@ -98,7 +104,7 @@ for name in (
 add("predict, one row", partial(predict, 1, 2, "C"), sklearn=15)
 for order in "CF":
     add(f"predict 1M×50 {order}", partial(predict, 1_000_000, 50, order), numpy=1)
-add("fit_groups 20k×50×5, sorted", partial(groups, False), True, numpy=25)
-add("fit_groups 20k×50×5, shuffled", partial(groups, True), numpy=8)
-add("fit_rolling 200k×5", rolling, statsmodels=30)
+add("fit_groups 20k×50×5, sorted", partial(groups, 20_000, 50, 5, False), True, numpy=25)
+add("fit_groups 20k×50×5, shuffled", partial(groups, 20_000, 50, 5, True), numpy=8)
+add("fit_rolling 200k×5", partial(rolling, 200_000, 5, 250), statsmodels=30)
 add("learning_curve 100k×20", learning_curve, sklearn=30)

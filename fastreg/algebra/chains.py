@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.algebra.iterative import shifted
+from fastreg.algebra.sparse import shifted
 from fastreg.inputs import Data, as_scipy
 from fastreg.kernels import chain as c
 from fastreg.kernels import sgd as kernels
@@ -245,7 +245,7 @@ class Chains:
             rates = _scheduled_rates(self._plan.schedule, int(self.states[:, c.STEPS].max()), count)
         if self._has_large_batches:
             parts, work = self._shares(rules.batch)
-            for i in np.flatnonzero(self.states[:, c.STATUS] == c.RUNNING):
+            for i in np.flatnonzero(self.states[:, c.STATUS] == c.RUNNING).tolist():
                 chain, run = (self._vectors[i], self.states[i]), run_large_batches.sized(work)
                 run(*self._one_target(i), (order, rates), lap, self._style, rules, chain, parts)
             return 1

@@ -12,6 +12,7 @@ from fastreg.kernels import threads
 from fastreg.kernels.jit import Array
 from fastreg.kernels.moments import TOTALS
 from fastreg.kernels.predict import predict_rows
+from fastreg.kernels.scatter import describe_rows
 from fastreg.kernels.simd import LANES
 from fastreg.kernels.storage import Compressed, Design, Terms, shape_of
 
@@ -29,7 +30,7 @@ class Columns(NamedTuple):
 
     @property
     def means(self) -> Array:
-        return self.centres[0] + self.centres[1]  # type: ignore[no-any-return]
+        return self.centres[0] + self.centres[1]
 
 
 def scales(squares: Array, weight: float) -> Array:
@@ -52,6 +53,26 @@ def centre_targets(data: Data, centred: bool) -> tuple[Array, Array]:
     return origin + offset, shifted
 
 
+def r_squared(rss: Array, tss: Array) -> Array:
+    """With scikit-learn's values for a constant y: 1 for a perfect fit, and otherwise 0."""
+    return np.where(tss > 0, 1 - rss / np.where(tss > 0, tss, 1.0), rss == 0)
+
+
+def mean_r_squared(data: Data, predicted: Array) -> float:
+    """Of predictions, rows × targets. X is not read."""
+    if predicted.shape != data.y.shape:
+        raise ValueError(f"y has {data.y.shape[1]} targets, but the fit has {predicted.shape[1]}")
+    sums = np.empty((2, predicted.shape[1]))
+    for t, column in enumerate(predicted.T):
+        errors = data.y[:, t] - column, centre_targets(data.target(t), True)[1][:, 0]
+        for row, error in zip(sums, errors, strict=True):
+            row[t] = np.einsum("i,i", error * data.weights if len(data.weights) else error, error)
+    if not sums.sum() < np.inf:
+        require_finite("y", data.y)
+        require_finite("the prediction", predicted)
+    return float(r_squared(*sums).sum()) / predicted.shape[1]
+
+
 def correlate(X: Design, vectors: Array, origin: Array | None = None) -> Array:
     """vectors·X, for dense or CSC X. See `correlate_dense` for `origin`."""
     n, p = shape_of(X)
@@ -70,11 +91,17 @@ def correlate(X: Design, vectors: Array, origin: Array | None = None) -> Array:
     padded[:count] = vectors
     kernels.correlate_dense.sized(work)(X, np.empty(0) if origin is None else origin, padded, parts)
     parts = parts[:, : count + (origin is not None)]
-    return parts.sum(axis=0) if n_parts > 1 else parts[0]  # type: ignore[no-any-return]
+    return parts.sum(axis=0) if n_parts > 1 else parts[0]
 
 
-def describe(data: Data, centred: bool) -> Columns:
-    """Describe dense, CSC or polynomial columns, and refuse any that is not finite."""
+def scatter_tasks(X: Compressed) -> tuple[int, float]:
+    """How many tasks a `scatter` kernel should have, and its work."""
+    work = 2.0 * SPARSE_READ * len(X.values)
+    return threads.task_count(work / 4, len(X.values) // (16 * X.n_columns)), work
+
+
+def describe(data: Data, centred: bool, layout: str = "csr") -> Columns:
+    """Describe the columns of any design, and refuse one that is not finite."""
     X, (n, p) = data.X, data.shape
     if type(X) is Terms or (type(X) is not Compressed and p <= 16):  # Moments need no vector of n.
         moments = summarise(data, centred)
@@ -84,7 +111,12 @@ def describe(data: Data, centred: bool) -> Columns:
     weights = data.weights if len(data.weights) else np.ones(n)
     weight, centres = float(weights.sum()), np.zeros((2, p))
     with np.errstate(invalid="ignore", over="ignore"):
-        if type(X) is Compressed:
+        if type(X) is Compressed and layout == "csr":
+            tasks, work = scatter_tasks(X)
+            parts = np.zeros((tasks, p, 3))
+            describe_rows.sized(work)(X, data.weights, y, parts)
+            sums = parts.sum(axis=0).T
+        elif type(X) is Compressed:
             sums, work = np.empty((3, p)), len(X.values) * SPARSE_READ
             tasks = threads.task_count(work, p)
             kernels.describe_sparse.sized(work)(X, data.weights, y, sums, tasks)
@@ -92,7 +124,7 @@ def describe(data: Data, centred: bool) -> Columns:
             centres[0] = X[weights.argmax()] if centred else 0.0
             sums = correlate(X, np.stack([weights, weights * y]), centres[0])
         if not (sums[2].max() < 1e300 and np.square(data.y).sum() < 1e300):
-            require_finite("X", X, data.names, "csc")
+            require_finite("X", X, data.names, layout)
             data.refuse_values()
     if ((sums[2] < 1e-280) & (sums[0] != 0)).any():
         data.refuse_values()

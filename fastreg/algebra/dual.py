@@ -56,7 +56,7 @@ class Wide(NamedTuple):
         spread = np.zeros((len(duals), len(self.data.y)))
         spread[:, self.rows] = duals * self.roots
         centring = spread.sum(axis=1, keepdims=True) * self.columns.means
-        return (spread @ self.data.X - centring) * self.gains**2  # type: ignore[no-any-return]
+        return (spread @ self.data.X - centring) * self.gains**2
 
 
 def _refine_dual(wide: Wide, targets: Array, alpha: float, dtype: type) -> Array | None:

@@ -15,7 +15,7 @@ from fastreg.algebra.geometry import DenseColumns, Geometry, GramRows, SparseCol
 from fastreg.algebra.moments import Moments, summarise
 from fastreg.inputs import Data
 from fastreg.kernels import threads
-from fastreg.kernels.descent import GramSet, descend
+from fastreg.kernels.descent import GramSet, descend, duality_gap
 from fastreg.kernels.jit import Array
 from fastreg.kernels.storage import Compressed, Terms
 from fastreg.kernels.working_set import (
@@ -35,6 +35,7 @@ from fastreg.kernels.working_set import (
 _BATCH = 8  # Alphas certified in one pass.
 _LEAST_GROWTH = 96
 _SCOUT_FRACTION = 16
+_MOST_WHOLE_GRAM = 1200  # Columns, of data that is not tall.
 
 
 class Penalty(NamedTuple):
@@ -81,13 +82,24 @@ def geometries(
         data, (n, p), k = source, source.shape, source.y.shape[1]
         if not is_tall(data):
             kind = SparseColumns if type(data.X) is Compressed else DenseColumns
-            return (kind(data.target(t), penalty.centred) for t in range(k))
-        if alpha is not None and k == 1 and p >= 96 and n >= 20_000:
+            each = (kind(data.target(t), penalty.centred) for t in range(k))
+            if kind is SparseColumns or p > min(n, _MOST_WHOLE_GRAM):
+                return each
+            if alpha is not None and k == 1 and not _fills_up(only := next(each), penalty, alpha):
+                return iter([only])
+        elif alpha is not None and k == 1 and p >= 96 and n >= 20_000:
             focus = _scout(data, penalty, alpha)
             if len(focus) < p / 3:
                 return iter([GramRows.focused(data, penalty.centred, focus)])
         source = summarise(data, penalty.centred)
     return (GramRows(source, t) for t in range(source.k))
+
+
+def _fills_up(geometry: Geometry, penalty: Penalty, alpha: float) -> bool:
+    """Whether so many columns pull against the penalty that the working set would take most."""
+    scale = scales(geometry.squares, geometry.weight) if penalty.standardize else 1.0
+    held = alpha * penalty.l1_ratio * geometry.weight * scale
+    return bool((np.abs(geometry.cross) > held).mean() > 0.85)
 
 
 def _scout(data: Data, penalty: Penalty, alpha: float) -> Array:
@@ -212,7 +224,7 @@ class Descent:
             )
             if not on_gram:
                 self._column_work += spent
-            if a * (1 - scale) ** 2 + b - c * scale <= tolerance or sweeps >= penalty.max_iter:
+            if duality_gap(scale, a, b, c) <= tolerance or sweeps >= penalty.max_iter:
                 self._last_sweeps = sweeps
                 return sweeps, scale, a, b, c
             if not on_gram and sweeps >= problem.max_sweeps:
@@ -232,7 +244,7 @@ class Descent:
     @functools.cached_property
     def _gains(self) -> Array:
         l1 = self._rules[L1]
-        return np.divide(self._rules[SQUARE] > 0, l1, out=np.zeros(len(l1)), where=l1 > 0)  # type: ignore[no-any-return]
+        return np.divide(self._rules[SQUARE] > 0, l1, out=np.zeros(len(l1)), where=l1 > 0)
 
     def largest_alpha(self) -> float:
         """The least alpha at which the penalty holds every coefficient that it can at zero."""
@@ -287,7 +299,7 @@ class Descent:
                 scores = self._scores(gradients) / np.maximum(l1[done : batch.stop, None], 1e-150)
                 worst = scores.max(axis=1)
                 scale = np.minimum(scale, 1 / np.maximum(worst, 1.0))
-            gaps[done : batch.stop] = a * (1 - scale) ** 2 + b - c * scale
+            gaps[done : batch.stop] = duality_gap(scale, a, b, c)
             retrying = (
                 size < p and (failed := (gaps[done : batch.stop] > allowed) & (worst > 1)).any()
             )
@@ -295,11 +307,11 @@ class Descent:
                 settled = int(failed.argmax())
                 self._table[COEF, :size], self._set = coefs[done + settled, :size], None
                 support = int(np.count_nonzero(self._table[COEF]))
-                self._grow(
-                    scores[settled:].max(axis=0),
-                    0.99,
-                    max(_LEAST_GROWTH, size // 4, support * 2 // 3),
-                )
+                # The more of the set that has proved useful, the safer it is to grow fast.
+                most = max(_LEAST_GROWTH, size // 4, support * 2 // 3)
+                if count == 1 and geometry.growth == 1:
+                    most = max(most, 6 * support**3 // size**2)
+                self._grow(scores[settled:].max(axis=0), 0.99 if count > 1 else 0.85, most)
             done += settled
         working = geometry.working
         coefs = coefs[:, : len(working)]

@@ -8,14 +8,14 @@ import scipy.linalg
 
 from fastreg.algebra.columns import centre_targets, centred_copy, describe
 from fastreg.algebra.moments import Moments, summarise, varying
-from fastreg.inputs import Data, by_columns
+from fastreg.inputs import Data
 from fastreg.kernels.jit import Array
 from fastreg.kernels.moments import COUNT, MATRIX, OFFSET, ORIGIN, TOTALS, WEIGHT
 from fastreg.kernels.normal import EPS, ONE_PASS, STORAGE_NOISE, factorise_summary
 from fastreg.kernels.triangular import estimate_inflation, project_rows
 from fastreg.options import require_room
 
-_LAPACK_COLUMNS = 600  # From here, LAPACK's blocking outweighs the clash of two thread pools.
+_LAPACK_COLUMNS = 1000  # From here, LAPACK's blocking outweighs the clash of two thread pools.
 
 
 def cholesky(moments: Moments, ridge: Array) -> tuple[Array, float, int]:
@@ -66,7 +66,7 @@ class Reduced(NamedTuple):
 
     @property
     def means(self) -> Array:
-        return self.header[ORIGIN] + self.header[OFFSET]  # type: ignore[no-any-return]
+        return self.header[ORIGIN] + self.header[OFFSET]
 
 
 def reduce_moments(moments: Moments) -> Reduced:
@@ -78,7 +78,7 @@ def reduce_wide(data: Data, centred: bool) -> Reduced:
     """Data with fewer rows than columns is its own smallest form."""
     (n, p), k = data.shape, data.y.shape[1]
     require_room(n * p, f"a dense copy of {n:,} × {p:,} data")
-    columns = describe(by_columns(data), centred)
+    columns = describe(data, centred)
     y_means, y = centre_targets(data, centred)
     header = np.zeros((MATRIX, p + k + 1))
     header[:TOTALS, :p], header[ORIGIN, p : p + k] = columns.centres, y_means

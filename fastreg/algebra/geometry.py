@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from fastreg.algebra.columns import Columns, centre_targets, correlate, describe
-from fastreg.algebra.iterative import describe_sparse
 from fastreg.algebra.moments import Moments, summarise, varying
+from fastreg.algebra.sparse import describe_sparse
 from fastreg.inputs import Data, as_scipy
 from fastreg.kernels import columns as kernels
 from fastreg.kernels import threads
@@ -16,7 +16,7 @@ from fastreg.kernels.descent import DenseSet, SparseSet
 from fastreg.kernels.jit import Array
 from fastreg.kernels.storage import EVERY, aligned_zeros
 
-_MOST_SPARSE_GRAM = 4000
+_MOST_OPTIONAL_GRAM = 4000
 _WHOLE_SET = 400
 
 
@@ -32,6 +32,11 @@ def grown(array: Array, shape: tuple[int, ...], most: int = 2**62) -> Array:
     bigger = aligned_zeros(sizes, array.dtype)
     bigger[tuple(map(slice, array.shape))] = array
     return bigger
+
+
+def _gram_cost(size: int, row_cost: float) -> float:
+    # Sweeps over a Gram matrix cost size² each, so the trade is good only if they are few.
+    return size * row_cost + size**3 / 6 + 200 * size**2 if size <= _MOST_OPTIONAL_GRAM else np.inf
 
 
 class Geometry(abc.ABC):
@@ -128,7 +133,7 @@ class GramRows(Geometry):
         return self._rows[self._slots[columns], : len(self.means)]
 
     def gradients(self, coefs: Array) -> Array:
-        return self.cross - np.einsum("aj,jk", coefs, self.gram_rows(self.working))  # type: ignore[no-any-return]
+        return self.cross - np.einsum("aj,jk", coefs, self.gram_rows(self.working))
 
 
 class _Residuals(Geometry):
@@ -199,7 +204,9 @@ class DenseColumns(_Residuals):
 
     def gram_cost(self) -> float:
         size, (n, p) = len(self.working), self._X.shape
-        return 0.0 if size <= max(min(4 * n, p // 2), n, 512) else np.inf
+        if size <= max(min(4 * n, p // 2), n, 512):
+            return 0.0
+        return _gram_cost(size, n * size / 8)
 
     def columns(self) -> DenseSet:
         return DenseSet(self._copies, self._y.copy())
@@ -222,7 +229,7 @@ class SparseColumns(_Residuals):
     growth = 4  # A column costs only its entries, and a pass over X far more.
 
     def __init__(self, data: Data, centred: bool) -> None:
-        data, columns, shifts = describe_sparse(data, centred)
+        data, columns, shifts = describe_sparse(data, centred, "csc")
         super().__init__(data, columns, centred)
         X = data.X
         self.shifts = shifts
@@ -235,12 +242,8 @@ class SparseColumns(_Residuals):
         self._spans = np.concatenate([self._spans, spans])
 
     def gram_cost(self) -> float:
-        size = len(self.working)
-        if size > _MOST_SPARSE_GRAM:
-            return np.inf
         entries = float((self._spans[:, 1] - self._spans[:, 0]).sum())
-        # Sweeps over a Gram matrix cost size² each, so the trade is good only if they are few.
-        return 4 * size * entries + size**3 / 6 + 200 * size**2
+        return _gram_cost(len(self.working), 4 * entries)
 
     def columns(self) -> SparseSet:
         values, indices = self._values.view(), self._X.indices.view()
@@ -256,4 +259,4 @@ class SparseColumns(_Residuals):
     def _fitted(self, coefs: Array) -> Array:
         fitted = np.zeros((len(coefs), len(self._y)))
         kernels.combine_sparse(self.columns(), coefs, fitted)
-        return fitted - np.outer((coefs * self.means[self.working]).sum(axis=1), self._roots)  # type: ignore[no-any-return]
+        return fitted - np.outer((coefs * self.means[self.working]).sum(axis=1), self._roots)

@@ -11,10 +11,10 @@ from fastreg.algebra import factors
 from fastreg.algebra.columns import describe, scales
 from fastreg.algebra.dual import solve_dual
 from fastreg.algebra.factors import Independent, Reduced
-from fastreg.algebra.iterative import solve_iterative
 from fastreg.algebra.moments import Moments, summarise, varying
+from fastreg.algebra.sparse import solve_iterative
 from fastreg.feedback import warn_unconverged
-from fastreg.inputs import Data, by_columns
+from fastreg.inputs import Data
 from fastreg.kernels import doubled, threads
 from fastreg.kernels.doubled import HIGH
 from fastreg.kernels.jit import Array
@@ -53,7 +53,7 @@ class Objective(NamedTuple):
     def scaled_for(self, data: Data) -> "Objective":
         if not self.standardize:
             return self
-        columns = describe(by_columns(data), self.centred)
+        columns = describe(data, self.centred)
         return self.scaled(columns.squares, columns.weight)
 
     @property
@@ -63,7 +63,7 @@ class Objective(NamedTuple):
     def pull(self, coef: Array) -> Array:
         """Half the penalty's gradient, for each row of coefficients."""
         if self.metric is not None and self.couples_columns:
-            return self.alpha * (coef @ self.metric.T) @ self.metric  # type: ignore[no-any-return]
+            return self.alpha * (coef @ self.metric.T) @ self.metric
         return self.alpha * coef * (1.0 if self.metric is None else self.metric**2)
 
 
@@ -146,7 +146,7 @@ def _semi_normal(system: Independent) -> Callable[[Array], Array]:
     def solve(gradients: Array) -> Array:
         rows = gradients @ system.basis
         solve_rows(lower, rows)
-        return rows @ system.basis.T  # type: ignore[no-any-return]
+        return rows @ system.basis.T
 
     return solve
 
@@ -161,7 +161,8 @@ def solve_reduced(problem: Reduced, objective: Objective, data: Data | None = No
     pairs = _from_slopes(coef.T, problem.header)
     if data is not None and system.rank:
         norms = np.linalg.norm(problem.design, axis=0)
-        _refine(data, objective, pairs, problem.header, norms, _semi_normal(system))
+        with threads.beside_blas():
+            _refine(data, objective, pairs, problem.header, norms, _semi_normal(system))
     return Solution(pairs, system.rank)
 
 
@@ -239,7 +240,8 @@ def solve(data: Data, objective: Objective) -> Solution:
         return _solve_tall(data, objective)
     objective = objective.scaled_for(data)
     if type(X) is np.ndarray and not positive:
-        found = solve_dual(data, centred, alpha, objective.metric)
+        with threads.beside_blas():
+            found = solve_dual(data, centred, alpha, objective.metric)
         if found is not None:
             return _plain(*found)
     return solve_reduced(factors.reduce_wide(data, centred), objective, data)

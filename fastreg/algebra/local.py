@@ -88,7 +88,7 @@ class Smoother:
 
     @functools.cached_property
     def targets(self) -> Array:
-        return self._model.targets.T + self._level  # type: ignore[no-any-return]
+        return self._model.targets.T + self._level
 
     def discounted(self, robustness: Array) -> "Smoother":
         """A copy with the weights, in tree order, multiplied. Spans keep to the original ones."""
@@ -211,7 +211,7 @@ def robustness_weights(residuals: Array, targets: Array, weights: Array) -> Arra
         median = np.median(sizes)
     # When most rows fit exactly, rounding must not decide which of them count.
     limit = max(6 * median, 1e-10 * np.abs(targets - targets.mean()).mean(), 1e-300)
-    return np.square(1 - np.square(np.minimum(sizes, limit) / limit))  # type: ignore[no-any-return]
+    return np.square(1 - np.square(np.minimum(sizes, limit) / limit))
 
 
 def noise_variance(fitted: Fitted, targets: Array, weights: Array) -> Array:

@@ -79,7 +79,7 @@ class Moments(NamedTuple):
             spread = np.square(contrast @ self.lower).sum(axis=1)
         else:
             spread = np.einsum("ij,ij->i", contrast @ self.cross(), contrast).clip(0.0)
-        return spread + self.weight * (contrast @ self.means + intercepts) ** 2  # type: ignore[no-any-return]
+        return spread + self.weight * (contrast @ self.means + intercepts) ** 2
 
     def uncentred(self) -> "Moments":
         """The same rows, as a model without an intercept sees them."""

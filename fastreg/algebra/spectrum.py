@@ -1,4 +1,4 @@
-"""Ridge at every alpha from one decomposition, and its exact leave-one-out residuals."""
+"""Ridge at every alpha from one decomposition."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -15,7 +15,6 @@ from fastreg.algebra.moments import Moments, summarise, varying
 from fastreg.inputs import Data
 from fastreg.kernels import threads
 from fastreg.kernels.jit import Array
-from fastreg.kernels.leverage import Shrinkage, add_left_out
 from fastreg.kernels.moments import TOTALS
 from fastreg.kernels.normal import ONE_PASS
 
@@ -65,13 +64,13 @@ def _of_directions(singular: Array, targets: Array, directions: Array, header: A
     return Spectrum(singular, targets, means, lambda c: c @ rows, whitening, header[:TOTALS])
 
 
-def _of_cross(moments: Moments, objective: Objective) -> Spectrum | None:
+def of_cross(moments: Moments, objective: Objective, most_inflation: float) -> Spectrum | None:
     """From the cross-products' eigenvalues, if they are all accurate."""
     p, cross, metric = moments.p, moments.cross(), objective.scaled_by(moments).metric
     gram = cross[:p, :p] if metric is None else cross[:p, :p] / np.outer(metric, metric)
     values, vectors = np.linalg.eigh(gram)
     if not (
-        values[0] * ONE_PASS > values[-1]
+        values[0] * most_inflation > values[-1]
         and varying(cross.diagonal(), moments.means, moments.weight).all()
     ):
         return None
@@ -81,12 +80,12 @@ def _of_cross(moments: Moments, objective: Objective) -> Spectrum | None:
     )
 
 
-def _of_rows(data: Data, objective: Objective) -> Spectrum | None:
+def _of_rows(data: Data, objective: Objective, most_inflation: float) -> Spectrum | None:
     """From the products of the rows, if they are well enough conditioned."""
     wide = Wide.of(data, objective.centred, objective.metric)
     values, vectors = np.linalg.eigh(wide.row_products())
     values, vectors = values[objective.centred :], vectors[:, objective.centred :]
-    if not len(values) or values[0] <= 1e-5 * values[-1]:
+    if not len(values) or values[0] * most_inflation <= values[-1]:
         return None
     y_means, y = centre_targets(data, objective.centred)
     singular, u = np.sqrt(values), np.zeros((len(y), len(values)))
@@ -101,52 +100,24 @@ def _of_rows(data: Data, objective: Objective) -> Spectrum | None:
     )
 
 
+def of_wide(data: Data, objective: Objective, most_inflation: float = 1e5) -> Spectrum:
+    with threads.beside_blas():
+        objective = objective.scaled_for(data)
+        found = _of_rows(data, objective, most_inflation) if type(data.X) is np.ndarray else None
+        return found or _of_reduced(factors.reduce_wide(data, objective.centred), objective)
+
+
+def of_factor(data: Data, moments: Moments, objective: Objective) -> Spectrum:
+    """By way of QR, or of the cross-products' factor if that is as good."""
+    factored = factors.as_factored(moments) or summarise(data, objective.centred, factored=True)
+    return decompose(factored, objective)
+
+
 def decompose(source: Data | Moments, objective: Objective) -> Spectrum:
     """Decompose data, or its factored moments."""
-    if isinstance(source, Data):
-        n, p = source.shape
-        if p > n:
-            objective = objective.scaled_for(source)
-            found = _of_rows(source, objective) if type(source.X) is np.ndarray else None
-            return found or _of_reduced(factors.reduce_wide(source, objective.centred), objective)
-        moments = summarise(source, objective.centred)
-        if found := _of_cross(moments, objective):
-            return found
-        source = factors.as_factored(moments) or summarise(source, objective.centred, factored=True)
-    return _of_reduced(factors.reduce_moments(source), objective.scaled_by(source))
-
-
-def leave_one_out(
-    data: Data,
-    spectrum: Spectrum,
-    alphas: Array,
-    centred: bool,
-    keep: bool,
-    advance: Callable[[int], object] = bool,
-) -> tuple[Array, Array]:
-    """The weighted sums of squared residuals of rows left out, targets × alphas.
-
-    With `keep`, also the residuals times √weight, along a last axis of rows.
-    """
-    (X, y, weights, _), rank = data, len(spectrum.singular)
-    n, k = y.shape
-    weight, count = (float(weights.sum()), np.count_nonzero(weights)) if len(weights) else (n, n)
-    given_up = np.ones((len(alphas) + 1, rank))
-    given_up[:-1] = alphas[:, None] / (spectrum.singular**2 + alphas[:, None])
-    shortfalls = np.ascontiguousarray(given_up * spectrum.targets[:, None])
-    centres, whitening = spectrum.centres, spectrum.scores
-    if centres is None:
-        X, centres, whitening = whitening, np.empty((0, 0)), np.empty((0, 0))
-    saturated = bool(rank + centred == count)
-    S = Shrinkage(
-        centres, spectrum.means[-k:], whitening, given_up, shortfalls, centred / weight, saturated
-    )
-    sums, kept = np.zeros((k, len(alphas))), np.empty((k, len(alphas), n * keep))
-    each = (rank + 8) * (data.shape[1] + (k + 1) * (len(alphas) + 8))
-    for span in threads.spans(n, each):
-        work = each * (span.stop - span.start)
-        parts = np.zeros((threads.task_count(work, n // 64), k, len(alphas)))
-        add_left_out.sized(work)(X, y, weights, S, (span.start, span.stop), parts, kept)
-        sums += parts.sum(axis=0) if len(parts) > 1 else parts[0]
-        advance(span.stop - span.start)
-    return sums, kept
+    if isinstance(source, Moments):
+        return _of_reduced(factors.reduce_moments(source), objective.scaled_by(source))
+    if source.shape[1] > source.shape[0]:
+        return of_wide(source, objective)
+    moments = summarise(source, objective.centred)
+    return of_cross(moments, objective, ONE_PASS) or of_factor(source, moments, objective)

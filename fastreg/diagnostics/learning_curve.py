@@ -108,7 +108,7 @@ def _is_benign(data: Data) -> bool:
 def _rmse(moments: Moments, fits: Array) -> Array:
     """For each of fits, points × targets × (columns + 1), averaged over targets."""
     errors = [moments.squared_errors(fits[:, t, :-1], fits[:, t, -1], t) for t in range(moments.k)]
-    return np.sqrt(np.array(errors) / moments.weight).mean(axis=0)  # type: ignore[no-any-return]
+    return np.sqrt(np.array(errors) / moments.weight).mean(axis=0)
 
 
 def _grow(data: Data, solve: Solver, factored: bool, split: Any, sizes: Array) -> Array:

@@ -6,11 +6,13 @@ from typing import Any, Self
 import numpy as np
 from sklearn import exceptions
 from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from fastreg import feedback
+from fastreg.algebra.columns import mean_r_squared
 from fastreg.estimators.encoding import Encoding
-from fastreg.inputs import as_frame, as_numbers, is_lazy, text_columns
+from fastreg.inputs import Data, as_frame, as_numbers, as_targets, as_weights, is_lazy, text_columns
 from fastreg.kernels.jit import Array
 from fastreg.results.linear import Fit
 
@@ -93,6 +95,15 @@ class Regressor(RegressorMixin, BaseEstimator):
                 f"{self.n_features_in_} features as input."
             )
         return X
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², averaged over the targets, as scikit-learn's `r2_score` defines it."""
+        predicted = self.predict(X)
+        if is_lazy(predicted) or is_lazy(y) or len(predicted) < 2:
+            return float(r2_score(y, predicted, sample_weight=sample_weight))
+        n = len(predicted)
+        data = Data(None, as_targets(y, n), as_weights(sample_weight, n), None)
+        return mean_r_squared(data, predicted.reshape(n, -1))
 
     def _keep(self, result: Any, width: int, encoding: Encoding | None, **attributes: Any) -> Self:
         """Replace every fitted attribute, in one step."""

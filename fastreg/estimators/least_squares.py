@@ -45,7 +45,7 @@ class SummaryMixin(Regressor):
         """
         X = self._rows(X)
         found = self.result_.summary(X, y, sample_weight, cov_type=cov_type, level=level)
-        return dataclasses.replace(found, encoding=self.encoding_)  # type: ignore[no-any-return]
+        return dataclasses.replace(found, encoding=self.encoding_)
 
 
 class _Streaming(LinearRegressor):

@@ -8,8 +8,8 @@ from sklearn.metrics import get_scorer
 
 from fastreg import options
 from fastreg.algebra.least_squares import Objective
+from fastreg.algebra.leave_out import leave_one_out
 from fastreg.algebra.moments import Moments
-from fastreg.algebra.spectrum import decompose, leave_one_out
 from fastreg.estimators.base import LinearRegressor, is_column
 from fastreg.estimators.splitting import lazy_folds, split_rows
 from fastreg.feedback import progress
@@ -19,7 +19,7 @@ from fastreg.kernels.storage import Compressed
 from fastreg.results.base import public
 from fastreg.results.linear import Fit, per_target
 from fastreg.solvers.least_squares import as_objective, ridge_record, solve_ridge
-from fastreg.solvers.tuning import Folds, r_squared, ridge_folds, ridge_paths
+from fastreg.solvers.tuning import Folds, fold_r_squared, ridge_folds, ridge_paths
 
 _MOMENT_SCORES = (None, "r2", "neg_mean_squared_error")
 
@@ -86,9 +86,8 @@ class RidgeCV(LinearRegressor):
         if (np.count_nonzero(data.weights) or n) < 2:
             raise ValueError("leave-one-out needs 2 rows of positive weight, and has 1 sample")
         options.require_room(keeps * n * k * len(alphas), "the result for each row and alpha")
-        spectrum = decompose(data, objective)
         with progress(self.verbose, n, "row") as advance:
-            sums, kept = leave_one_out(data, spectrum, alphas, objective.centred, keeps, advance)
+            sums, kept, *path = leave_one_out(data, objective, alphas, keeps, advance)
         scores = sums / -n
         if self.scoring is None:
             kept **= 2
@@ -97,14 +96,14 @@ class RidgeCV(LinearRegressor):
             kept = data.y.T[:, None] - kept / np.where(roots > 0, roots, 1.0)
             scores = self._score(data.y, kept, data.weights)
         results = np.moveaxis(per_target(kept), -1, 0) if self.store_cv_results else None
-        return scores[:, :, None], results, spectrum.path(alphas)
+        return scores[:, :, None], results, path
 
     def _fold_score(self, whole: Any, test: Any, coefs: Array, intercepts: Array) -> Array:
         if isinstance(test, Moments):
             if self.scoring != "neg_mean_squared_error":
-                return r_squared(test, coefs, intercepts)
+                return fold_r_squared(test, coefs, intercepts)
             errors = [test.squared_errors(coefs[t], intercepts[t], t) for t in range(test.k)]
-            return -np.array(errors) / test.weight  # type: ignore[no-any-return]
+            return -np.array(errors) / test.weight
         rows = as_scipy(whole.X, "csr")[test] if type(whole.X) is Compressed else whole.X[test]
         predicted = Fit(coefs.reshape(-1, coefs.shape[2]), intercepts.ravel(), None).predict(rows)
         weights = whole.weights[test] if len(whole.weights) else whole.weights

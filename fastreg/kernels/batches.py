@@ -10,7 +10,6 @@ from fastreg.kernels.chain import Rules
 from fastreg.kernels.epochs import (
     RUN,
     Lap,
-    Responses,
     Run,
     Visit,
     adjacent,
@@ -30,7 +29,7 @@ from fastreg.kernels.jit import (
 from fastreg.kernels.rows import Scaling, fetch, is_dense
 from fastreg.kernels.runs import add_run, measure_run, step_sums, step_touched
 from fastreg.kernels.simd import add_scaled, dot, fill, fma
-from fastreg.kernels.storage import Design, share, width_of
+from fastreg.kernels.storage import Design, Responses, share, width_of
 from fastreg.kernels.upkeep import (
     Chain,
     implicit_of,

@@ -151,7 +151,7 @@ def truncated(w: float, owed: float, paid: float) -> float:
     """A coefficient, or a vector of them, after paying what it can of its L1 penalty."""
     down, up = w - (owed + paid), w + (owed - paid)
     negative = if_less(w, 0.0, if_less(up, 0.0, up, 0.0), w)
-    return if_less(0.0, w, if_less(0.0, down, down, 0.0), negative)  # type: ignore[no-any-return]
+    return if_less(0.0, w, if_less(0.0, down, down, 0.0), negative)
 
 
 @helper
@@ -335,7 +335,7 @@ def read(rules: Rules, vectors: Array, state: Array, smoothed: bool, coef: Array
     if state[AVERAGED] > 0.0:
         for j in range(p):
             coef[j] = (vectors[SUMMED, j] + state[SCALE_SUM] * vectors[COEF, j]) / state[AVERAGED]
-        return state[INTERCEPT_SUM] / state[AVERAGED]  # type: ignore[no-any-return]
+        return state[INTERCEPT_SUM] / state[AVERAGED]
     smoothed = smoothed and rules.automatic
     for j in range(p):
         coef[j] = state[SCALE] * vectors[COEF, j]

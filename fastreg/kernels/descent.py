@@ -59,6 +59,8 @@ class SparseSet(NamedTuple):
 
 
 WorkingSet = Any
+Progress = tuple[int, int, bool]
+"""The sweeps so far, the cost of the last, and whether at its rate many more are needed."""
 
 
 @by_storage
@@ -199,13 +201,14 @@ def _anderson(table: Array, size: int, system: Array) -> bool:
 
 @by_storage
 def _accelerate(
-    S: GramSet, table: Array, problem: Problem, sweeps: int, cost: int, scratch: Array
+    S: GramSet, table: Array, problem: Problem, progress: Progress, scratch: Array
 ) -> Any:
-    """Jump ahead of plain sweeps, the last of which cost `cost`. Return the cost of doing so.
+    """Jump ahead of plain sweeps, and return the cost of doing so.
 
     With a Gram matrix the jump is a Newton step, taken once sweeps have cost enough to pay for it.
     """
-    if not can_afford_newton(S, table, problem, cost):
+    _, cost, is_slow = progress
+    if not can_afford_newton(S, table, problem, cost * (6 if is_slow else 1)):
         return 0
     spent = propose_newton(S, table, problem)
     _swap_in(S, table, problem)
@@ -215,8 +218,9 @@ def _accelerate(
 @_accelerate.of(DenseSet)
 @_accelerate.of(SparseSet)
 def _extrapolate(
-    S: WorkingSet, table: Array, problem: Problem, sweeps: int, cost: int, scratch: Array
+    S: WorkingSet, table: Array, problem: Problem, progress: Progress, scratch: Array
 ) -> int:
+    sweeps, cost, _ = progress
     turn, propose = sweeps % MEMORY, False
     if sweeps == 0:
         # Along a path, each coefficient is linear in alpha until the support changes.
@@ -251,7 +255,7 @@ def _is_unknown(S: WorkingSet) -> bool:
 
 @helper
 def _certify(S: WorkingSet, table: Array, problem: Problem) -> tuple[float, float, float, float]:
-    """The duality gap at the dual point s·residual is a·(1 - s)² + b - c·s. Return (s, a, b, c).
+    """The scale s of the dual point s·residual, and the other terms of its `duality_gap`.
 
     s is the largest scale that the working set allows. The ridge term counts as extra rows of X.
     A gradient at the level of rounding counts as zero, which lets unpenalised columns pass.
@@ -278,6 +282,12 @@ def _certify(S: WorkingSet, table: Array, problem: Problem) -> tuple[float, floa
     return scale, a, b, c
 
 
+def duality_gap(scale: Any, a: Any, b: Any, c: Any) -> Any:
+    """From the terms that `_certify` returns, as numbers or arrays."""
+    return a * (1.0 - scale) * (1.0 - scale) + b - c * scale
+
+
+compiled_gap = inline(duality_gap)
 Outcome = tuple[int, float, float, float, float, float]
 
 
@@ -289,13 +299,15 @@ def minimise(
 
     Takes and returns the count of sweeps, followed by the cost and the result of `_certify`.
     """
-    spent, cost = 0.0, 0
+    spent, cost, gap, is_slow = 0.0, 0, math.inf, True
     while True:
-        spent += _accelerate(S, table, problem, sweeps, cost, scratch)
+        spent += _accelerate(S, table, problem, (sweeps, cost, is_slow), scratch)
         stopping = sweeps >= problem.max_sweeps or spent > budget
         if stopping or (sweeps > 0 and sweeps % problem.check_every == 0):
             scale, a, b, c = _certify(S, table, problem)
-            if stopping or a * (1.0 - scale) ** 2 + b - c * scale <= problem.tolerance:
+            before, gap = gap, compiled_gap(scale, a, b, c)
+            is_slow = gap * (gap / before) ** 30 > problem.tolerance
+            if stopping or gap <= problem.tolerance:
                 return sweeps, spent, scale, a, b, c
         cost = _sweep(S, table, problem)
         spent += cost

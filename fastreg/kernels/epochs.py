@@ -1,11 +1,10 @@
 """The order in which gradient descent visits rows, and getting those rows ready in time."""
 
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastreg.kernels.jit import (
-    BORROWED,
     Array,
     Borrowed,
     allocating,
@@ -23,10 +22,6 @@ from fastreg.kernels.storage import Compressed, Design, share
 
 IN_ORDER, SHUFFLED, REPLACED = range(3)
 RUN = 32  # Rows that are listed, and given their rates, at a time.
-
-
-Responses = Annotated[tuple[Array, Array], BORROWED]
-"""y, as rows × targets, and the weights."""
 
 
 class Lap(NamedTuple):

@@ -84,7 +84,7 @@ def _solve_ridge(groups: Groups, g: int, summary: Array, ridge: Array, space: Ar
     solve_lower(space, fit, p)
     rss = summary[MATRIX + p, p] - dot(fit, fit, p)
     solve_upper(space, fit, p)
-    fit[p] = intercept_of(summary, fit, p)
+    fit[p] = intercept_of(summary, fit, p, 0)
     if rank < p and ridge[0] == 0.0:
         return TOO_FEW_ROWS if freedom < 0 else SINGULAR
     if len(groups.errors) and freedom > 0:

@@ -1,7 +1,7 @@
-"""Exact leave-one-out residuals of ridge at many alphas, from the scores U of its design.
+"""Exact leave-one-out residuals of ridge: each is the residual over one minus the leverage.
 
-Both the residual and one minus the leverage are written as those of least squares plus what the
-penalty gives up, so that a small alpha cancels nothing.
+The `add_` kernels sum a share of a span's weighted squared residuals in each of `parts`, targets ×
+alphas. `kept` is targets × alphas × rows for the residuals times √weight, or has no rows.
 """
 
 import math
@@ -9,15 +9,42 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.kernels.jit import Array, Borrowed, allocating, helper, kernel, prange, signed
+from fastreg.kernels.jit import Array, allocating, helper, inline, kernel, prange, signed
+from fastreg.kernels.moments import MATRIX, TOTALS, WEIGHT
+from fastreg.kernels.normal import factorise, intercept_of
 from fastreg.kernels.products import mix_rows
-from fastreg.kernels.simd import LANES, copy, dot, load, store
-from fastreg.kernels.storage import Design, fill_block, new_block, share, width_of
+from fastreg.kernels.simd import LANES, copy, dot, fma, if_less, load, splat, store
+from fastreg.kernels.storage import (
+    Design,
+    Responses,
+    fill_block,
+    fill_dense,
+    new_block,
+    share,
+    width_of,
+)
+from fastreg.kernels.triangular import solve_lower, solve_upper
 
 _ROWS = 64  # Few enough that a block's scores stay in the first-level cache.
+_LEAST_FREEDOM = 1e-3
+
+
+class Factors(NamedTuple):
+    """A Cholesky factor L for each alpha."""
+
+    summary: Array
+    factors: Array
+    projections: Array  # L⁻¹·Xᵀy, alphas × targets × columns.
+    centred: bool
 
 
 class Shrinkage(NamedTuple):
+    """Every alpha, from the scores U of the design.
+
+    The residual and one minus the leverage are written as those of least squares plus what the
+    penalty gives up, so that a small alpha cancels nothing.
+    """
+
     centres: Array  # The two header rows of X's means.
     y_means: Array
     whitening: Array  # Takes a centred row to its scores. Empty if X is U already.
@@ -27,19 +54,33 @@ class Shrinkage(NamedTuple):
     interpolates: bool  # Whether least squares leaves no residual.
 
 
+@inline
+def _weigh(rows: Array, width: int, centres: Array, weights: Array, span: tuple[int, int]) -> None:
+    """Centre and weight a block's first `width` rows. Its last gets the roots of the weights."""
+    (start, count), roots = span, rows[-1]
+    for i in range(count):
+        roots[i] = math.sqrt(weights[start + i]) if len(weights) else 1.0
+    for j in range(width):
+        for i in range(0, count, LANES):
+            centred = load(rows, (j, i)) - centres[0, j] - centres[1, j]
+            store(rows, (j, i), centred * load(roots, i))
+
+
+@inline
+def _tally(errors: Array, t: int, a: int, span: tuple[int, int], sums: Array, kept: Array) -> None:
+    sums[t, a] += dot(errors, errors, span[1])
+    if kept.shape[2]:
+        copy(kept[t, a, span[0] :], errors, span[1])
+
+
 @helper
 def _add_block(data: Any, S: Shrinkage, span: Any, blocks: Any, sums: Array, kept: Array) -> None:
     (_, y, weights), (start, count), (rows, scores, squares, freedom, errors) = data, span, blocks
     alphas, rank = len(S.given_up) - 1, S.given_up.shape[1]
     roots, base = rows[-1], rows[-2]
-    for i in range(count):
-        roots[i] = math.sqrt(weights[start + i]) if len(weights) else 1.0
     for j in range(0 if len(S.whitening) else rank):
         copy(scores[j], rows[j], count)
-    for j in range(S.whitening.shape[1]):
-        for i in range(0, count, LANES):
-            centred = load(rows, (j, i)) - S.centres[0, j] - S.centres[1, j]
-            store(rows, (j, i), centred * load(roots, i))
+    _weigh(rows, S.whitening.shape[1], S.centres, weights, span)
     mix_rows(S.whitening, rows, scores, count)
     for j in range(rank):
         for i in range(0, count, LANES):
@@ -57,9 +98,7 @@ def _add_block(data: Any, S: Shrinkage, span: Any, blocks: Any, sums: Array, kep
             for i in range(0, count, LANES):
                 divisor = load(freedom, (a, i)) + load(freedom, (alphas, i))
                 store(errors, (a, i), (load(errors, (a, i)) + load(base, i)) / divisor)
-            sums[t, a] += dot(errors[a], errors[a], count)
-            if kept.shape[2]:
-                copy(kept[t, a, start:], errors[a], count)
+            _tally(errors[a], t, a, span, sums, kept)
 
 
 @allocating
@@ -75,19 +114,87 @@ def _task(data: Any, S: Shrinkage, start: int, stop: int, sums: Array, kept: Arr
 
 
 @kernel
-def add_left_out(
-    X: Design,
-    y: Borrowed,
-    weights: Borrowed,
-    S: Shrinkage,
-    span: tuple[int, int],
-    parts: Array,
-    kept: Array,
+def add_shrunk(
+    X: Design, responses: Responses, S: Shrinkage, span: tuple[int, int], parts: Array, kept: Array
 ) -> None:
-    """Add a share of the span's weighted squared residuals to each of `parts`, targets × alphas.
-
-    `kept` is targets × alphas × rows for the residuals times √weight, or has no rows.
-    """
+    y, weights = responses
     for task in prange(len(parts)):
         start, stop = share(span[1] - span[0], signed(task), len(parts))
         _task((X, y, weights), S, span[0] + start, span[0] + stop, parts[task], kept)
+
+
+@allocating
+def _factorise_one(F: Factors, a: int, ridge: Array, fits: Array) -> float:
+    summary, factor, p = F.summary, F.factors[a], len(ridge)
+    inflation = factorise(summary, ridge, factor, np.empty((2, p)))[0]
+    for t in range(len(fits)):
+        projection, fit = F.projections[a, t], fits[t, a]
+        copy(projection, summary[MATRIX + p + t], p)
+        solve_lower(factor, projection, p)
+        copy(fit, projection, p)
+        solve_upper(factor, fit, p)
+        fit[p] = intercept_of(summary, fit, p, t)
+    return inflation
+
+
+@kernel
+def factorise_each(F: Factors, ridges: Array, fits: Array, inflations: Array) -> None:
+    """Fill the factors and projections, and the fits: targets × alphas × (columns + 1)."""
+    for a in prange(len(ridges)):
+        inflations[a] = _factorise_one(F, signed(a), ridges[a], fits)
+
+
+@helper
+def _substitute(factor: Array, rows: Array, scores: Array, count: int) -> None:
+    """scores = L⁻¹·rows."""
+    for top in range(0, len(factor), 4):
+        mix_rows(factor[top : top + 4, :top], scores, scores[top:], count)
+        for j in range(top, min(top + 4, len(factor))):
+            inverse = 1.0 / factor[j, j]
+            for i in range(0, count, LANES):
+                left = load(rows, (j, i)) - load(scores, (j, i))
+                for k in range(top, j):
+                    left = fma(-factor[j, k], load(scores, (k, i)), left)
+                store(scores, (j, i), left * inverse)
+
+
+@helper
+def _add_alpha(F: Factors, a: int, span: Any, blocks: Any, sums: Array, kept: Array) -> None:
+    (rows, scores, errors), p, count = blocks, F.factors.shape[1], span[1]
+    _substitute(F.factors[a], rows, scores, count)
+    mix_rows(F.projections[a], scores, errors, count)
+    for i in range(0, count, LANES):
+        roots, even, odd = load(rows[-1], i), splat(0.0), splat(0.0)
+        for j in range(p):
+            even, odd = odd, fma(load(scores, (j, i)), load(scores, (j, i)), even)
+        freedom = 1.0 - roots * roots * (F.centred / F.summary[TOTALS, WEIGHT]) - (even + odd)
+        freedom = if_less(freedom, _LEAST_FREEDOM, math.nan, freedom)
+        for t in range(len(sums)):
+            store(errors, (t, i), (load(rows, (p + t, i)) - load(errors, (t, i))) / freedom)
+    for t in range(len(sums)):
+        _tally(errors[t], t, a, span, sums, kept)
+
+
+@allocating
+def _factored_task(data: Any, F: Factors, start: int, stop: int, sums: Array, kept: Array) -> None:
+    (X, y, weights), p, every = data, F.factors.shape[1], np.empty(0, np.int64)
+    rows = new_block(p + len(sums), _ROWS + 8)
+    blocks = rows, new_block(p + 1, _ROWS + 8), new_block(len(sums) + 1, _ROWS + 8)
+    for first in range(start, stop, _ROWS):
+        count = min(_ROWS, stop - first)
+        fill_block(X, every, first, count, rows)
+        fill_dense(y, every, first, count, rows[p:])
+        _weigh(rows, p + len(sums), F.summary, weights, (first, count))
+        for a in range(len(F.factors)):
+            _add_alpha(F, a, (first, count), blocks, sums, kept)
+
+
+@kernel
+def add_factored(
+    X: Design, responses: Responses, F: Factors, span: tuple[int, int], parts: Array, kept: Array
+) -> None:
+    """A row whose leverage is within _LEAST_FREEDOM of 1 gives NaN."""
+    y, weights = responses
+    for task in prange(len(parts)):
+        start, stop = share(span[1] - span[0], signed(task), len(parts))
+        _factored_task((X, y, weights), F, span[0] + start, span[0] + stop, parts[task], kept)

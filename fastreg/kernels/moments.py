@@ -44,6 +44,7 @@ from fastreg.kernels.storage import (
     new_block,
     pick,
     share,
+    tiled_width,
     upcoming,
     width_of,
 )
@@ -68,7 +69,7 @@ class SummaryPlan(NamedTuple):
 
 
 def summary_shape(width: int) -> tuple[int, int]:
-    side = (width + 5) & -4  # storage.tiled, without the call into compiled code
+    side = tiled_width(width)
     return MATRIX + side, side
 
 
@@ -229,7 +230,7 @@ def summarise_rows(
 
 @helper
 def merge(summary: Array, other: Array, width: int, factored: bool, block: Array) -> None:
-    """Add `other` to `summary`. The block is scratch, for `width` + 1 observations if factored."""
+    """Add `other` to `summary`. The block is scratch, for `width` + 1 (padded) if factored."""
     held, added = summary[TOTALS, WEIGHT], other[TOTALS, WEIGHT]
     if held == 0.0:
         copy(summary[ORIGIN], other[ORIGIN], width)
@@ -244,7 +245,8 @@ def merge(summary: Array, other: Array, width: int, factored: bool, block: Array
     if factored:
         for j in range(width):
             copy(block[j], other[MATRIX + j], width)
-        absorb(summary[MATRIX:], block, width, width + 1)
+            fill(block[j, width + 1 :], 0.0, padded(width + 1) - width - 1)
+        absorb(summary[MATRIX:], block, width, padded(width + 1))
     else:
         for j in range(width):
             for k in range(j + 1):
@@ -253,7 +255,7 @@ def merge(summary: Array, other: Array, width: int, factored: bool, block: Array
 
 @serial
 def merge_all(summary: Array, others: Array, width: int, factored: bool) -> None:
-    block = np.empty((width, width + 1 if factored else 1))
+    block = np.empty((width, padded(width + 1) if factored else 1))
     for k in range(len(others)):
         merge(summary, others[k], width, factored, block)
 

@@ -47,8 +47,8 @@ def _is_stale(S: Any, problem: Problem) -> bool:
 
 @helper
 def can_afford_newton(S: Any, table: Array, problem: Problem, banked: int) -> bool:
-    """Bank the cost of a sweep, and say whether a Newton step is now affordable."""
-    S.ledger[CREDIT] += 6 * banked
+    """Bank the credit for a sweep, and say whether a Newton step is now affordable."""
+    S.ledger[CREDIT] += banked
     free = changes = 0
     stale = _is_stale(S, problem)
     for j in range(problem.size):
@@ -64,7 +64,7 @@ def _rotate(factor: Array, i: int, column: int, turn: tuple[float, float], carri
     """Move an entry of row i + 1 up and left through a rotation, and return the new carry."""
     entry = factor[np.uint64(i + 1), np.uint64(column + 1)]
     factor[np.uint64(i), np.uint64(column)] = fma(turn[0], carried, turn[1] * entry)
-    return fma(-turn[1], carried, turn[0] * entry)  # type: ignore[no-any-return]
+    return fma(-turn[1], carried, turn[0] * entry)
 
 
 @helper

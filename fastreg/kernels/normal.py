@@ -33,7 +33,7 @@ REFINABLE = 1e11
 def storage_noise(summary: Array, j: int) -> float:
     """The sum of squares that rounding alone could give column j."""
     mean = summary[ORIGIN, j] + summary[OFFSET, j]
-    return (STORAGE_NOISE * mean) ** 2 * summary[TOTALS, WEIGHT]  # type: ignore[no-any-return]
+    return (STORAGE_NOISE * mean) ** 2 * summary[TOTALS, WEIGHT]
 
 
 @helper
@@ -119,7 +119,7 @@ def fit_small(
 
 
 @inline
-def intercept_of(summary: Array, coef: Array, p: int) -> float:
-    """The intercept that goes with the first target's coefficients."""
-    near: float = summary[ORIGIN, p] - dot(summary[ORIGIN], coef, p)
-    return near + (summary[OFFSET, p] - dot(summary[OFFSET], coef, p))  # type: ignore[no-any-return]
+def intercept_of(summary: Array, coef: Array, p: int, target: int) -> float:
+    """The intercept that goes with a target's coefficients."""
+    near: float = summary[ORIGIN, p + target] - dot(summary[ORIGIN], coef, p)
+    return near + (summary[OFFSET, p + target] - dot(summary[OFFSET], coef, p))

@@ -11,7 +11,7 @@ from typing import Any
 from fastreg.kernels import chain as c
 from fastreg.kernels.batches import LOSS, SLOPE, WEIGHT, mean_gradient, merge_shares, sum_share
 from fastreg.kernels.chain import Rules
-from fastreg.kernels.epochs import Responses, Visit
+from fastreg.kernels.epochs import Visit
 from fastreg.kernels.jit import (
     Array,
     helper,
@@ -21,7 +21,7 @@ from fastreg.kernels.jit import (
     signed,
 )
 from fastreg.kernels.simd import add_scaled, copy, dot
-from fastreg.kernels.storage import Design, share
+from fastreg.kernels.storage import Design, Responses, share
 from fastreg.kernels.upkeep import Chain, tend
 
 _MEMORY = 8

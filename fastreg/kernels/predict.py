@@ -5,7 +5,16 @@ import numpy as np
 from fastreg.kernels.jit import Array, allocating, by_storage, helper, kernel, prange, signed
 from fastreg.kernels.products import mix_rows
 from fastreg.kernels.simd import LANES, fill, fma, load, splat, store, total, whole
-from fastreg.kernels.storage import BLOCK, Compressed, Design, Terms, fill_block, new_block, share
+from fastreg.kernels.storage import (
+    BLOCK,
+    Compressed,
+    Design,
+    Terms,
+    entries,
+    fill_block,
+    new_block,
+    share,
+)
 
 
 @by_storage
@@ -29,7 +38,7 @@ def row_dot(X: Array, i: int, coef: Array) -> float:
 @row_dot.of(Compressed)
 def _sparse_dot(X: Compressed, i: int, coef: Array) -> float:
     result = 0.0
-    for k in range(np.uint64(X.starts[i]), np.uint64(X.starts[i + 1])):
+    for k in entries(X, i):
         result = fma(X.values[k], coef[X.indices[k]], result)
     return result
 

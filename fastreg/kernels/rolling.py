@@ -104,7 +104,7 @@ def _solve(summary: Array, factored: bool, space: Array, fit: Array) -> bool:
             return False
         copy(fit, summary[MATRIX + p], p)
         solve_upper(space, fit, p)
-    fit[p] = intercept_of(summary, fit, p)
+    fit[p] = intercept_of(summary, fit, p, 0)
     return True
 
 

@@ -6,24 +6,22 @@ compiles only the lines that apply.
 
 from typing import Any
 
-import numpy as np
-
 from fastreg.kernels.chain import PAID, SUMMED, truncated
 from fastreg.kernels.jit import Array, by_storage, inline
 from fastreg.kernels.simd import (
     LANES,
     Vector,
     address_of,
-    after,
     fma,
     load,
     load_first,
+    onward,
     prefetch,
     splat,
     store,
     total,
 )
-from fastreg.kernels.storage import Compressed, Design
+from fastreg.kernels.storage import Compressed, Design, entries
 
 Scaling = tuple[Array, Array] | None
 Implicit = tuple[float, float, float]
@@ -42,11 +40,6 @@ def is_dense(X: Design) -> Any:
 @is_dense.of(Compressed)
 def _is_not_dense(X: Compressed) -> bool:
     return False
-
-
-@inline
-def entries(X: Compressed, i: int) -> range:
-    return range(np.uint64(X.starts[i]), np.uint64(X.starts[i + 1]))
 
 
 @inline
@@ -93,7 +86,7 @@ def measure(X: Array, i: int, coef: Array, scaling: Scaling, implicit: Implicit)
         if scaling is not None:
             z = z - load(scaling[0], j)
             norm = fma(z * load(scaling[1], j), z, norm)
-        even, odd, j = odd, fma(load(coef, j), z, even), after(j)
+        even, odd, j = odd, fma(load(coef, j), z, even), onward(j)
     return total(even + odd), total(norm), 0.0
 
 
@@ -160,7 +153,7 @@ def step_row(
             new, z = fma(step, (x - centre) * gain, old), z - centre
             norm = fma(z * gain, z, norm)
         store(coef, j, new)
-        even, odd, j = odd, fma(new, z, even), after(j)
+        even, odd, j = odd, fma(new, z, even), onward(j)
     prefetch(ahead + (p - 1) * X.itemsize)
     return total(even + odd), total(norm), 0.0
 

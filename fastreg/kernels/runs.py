@@ -5,20 +5,20 @@ from typing import Any
 from fastreg.kernels.chain import COEF, FIRST, MASS, SQUARES, SUM
 from fastreg.kernels.epochs import Run
 from fastreg.kernels.jit import Array, by_storage, inline
-from fastreg.kernels.rows import Charges, Scaling, charged, entries, fetch, measure, move_one, piece
+from fastreg.kernels.rows import Charges, Scaling, charged, fetch, measure, move_one, piece
 from fastreg.kernels.simd import (
     LANES,
     address_of,
-    after,
     fma,
     if_less,
     load,
+    onward,
     prefetch,
     splat,
     store,
     store_totals,
 )
-from fastreg.kernels.storage import Compressed
+from fastreg.kernels.storage import Compressed, entries
 
 
 @inline
@@ -57,7 +57,7 @@ def measure_run(X: Array, run: Run, count: int, coef: Array, scaling: Scaling, _
                 gain = load(scaling[1], j)
                 na, nb = fma(a * gain, a, na), fma(b * gain, b, nb)
                 nc, nd = fma(c * gain, c, nc), fma(d * gain, d, nd)
-            j = after(j)
+            j = onward(j)
         _fetch_two(X, coming, X.shape[1] - 1)
         store_totals(run.errors, k, pa, pb, pc, pd)
         if scaling is not None:
@@ -88,7 +88,7 @@ def add_run(X: Array, run: Run, count: int, scaling: Scaling, sums: Array) -> No
             _fetch_two(X, coming, j)
             a, b, c, d = _four(X, rows, j, scaling)
             store(sums, j, fma(sa, a, fma(sb, b, fma(sc, c, fma(sd, d, load(sums, j))))))
-            j = after(j)
+            j = onward(j)
         _fetch_two(X, coming, X.shape[1] - 1)
 
 

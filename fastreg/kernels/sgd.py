@@ -12,7 +12,7 @@ import numpy as np
 from fastreg.kernels import chain as c
 from fastreg.kernels.batches import run_batches
 from fastreg.kernels.chain import Rules
-from fastreg.kernels.epochs import IN_ORDER, Lap, Responses, Visit, draw_rows, row_at
+from fastreg.kernels.epochs import IN_ORDER, Lap, Visit, draw_rows, row_at
 from fastreg.kernels.jit import (
     Array,
     allocating,
@@ -26,7 +26,7 @@ from fastreg.kernels.jit import (
 from fastreg.kernels.predict import row_dot
 from fastreg.kernels.simd import copy
 from fastreg.kernels.steps import run_rows
-from fastreg.kernels.storage import Design
+from fastreg.kernels.storage import Design, Responses
 from fastreg.kernels.upkeep import AutomaticBatches, Chain, TextbookBatches
 
 

@@ -212,7 +212,7 @@ def prefetch(context: Any, builder: Any, kinds: Any, address: Any) -> None:
 
 
 @_primitive(types.int64)
-def after(context: Any, builder: Any, kinds: Any, index: Any) -> Any:
+def onward(context: Any, builder: Any, kinds: Any, index: Any) -> Any:
     """index + LANES, hidden from LLVM so that it leaves the loop rolled.
 
     Its unrolled loops take longer to set up than a row of a few vectors takes to run.

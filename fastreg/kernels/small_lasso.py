@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastreg.kernels import working_set as ws
-from fastreg.kernels.descent import GramSet, minimise
+from fastreg.kernels.descent import GramSet, compiled_gap, minimise
 from fastreg.kernels.jit import Array, Borrowed, allocating, helper, serial
 from fastreg.kernels.moments import MATRIX, TOTALS, WEIGHT, SummaryPlan, add_rows, in_range
 from fastreg.kernels.normal import intercept_of, storage_noise
@@ -44,8 +44,8 @@ def descend_on_summary(
     problem = ws.Problem(p, l1, l2, y_square, max(tol, 1e-14) * y_square, 0.0, max_iter, 1)
     sweeps, _, scale, a, b, c = minimise(S, table, problem, 0, math.inf, table)
     copy(fit, table[ws.COEF], p)
-    fit[p] = intercept_of(summary, fit, p)
-    gap = a * (1.0 - scale) * (1.0 - scale) + b - c * scale
+    fit[p] = intercept_of(summary, fit, p, 0)
+    gap = compiled_gap(scale, a, b, c)
     return gap <= problem.tolerance, max(gap, 0.0) / weight, sweeps
 
 

@@ -19,6 +19,8 @@ from fastreg.kernels.simd import LANES, address_of, copy_transposed, fill, load,
 EVERY = np.empty(0, np.int64)
 """In place of a list of rows or columns: all of them, in order."""
 UNWEIGHTED = np.empty(0)
+Responses = Annotated[tuple[Array, Array], BORROWED]
+"""y, as rows × targets, and the weights."""
 BLOCK = 248
 """Observations a block. With a spare slot and padding, that makes 256."""
 
@@ -74,7 +76,7 @@ def aligned_zeros(shape: Sequence[int], dtype: Any = np.float64) -> Array:
     size = math.prod(shape)
     memory: Any = np.zeros(size + 8, dtype)
     skip = (-ctypes.addressof(ctypes.c_char.from_buffer(memory)) & 63) >> 3
-    return memory[skip : skip + size].reshape(shape)  # type: ignore[no-any-return]
+    return memory[skip : skip + size].reshape(shape)
 
 
 @allocating
@@ -89,10 +91,18 @@ def new_block(width: int, length: int) -> Array:
     return block
 
 
-@inline
-def tiled(width: int) -> int:
+def tiled_width(width: int) -> int:
     """`width`, rounded up so that 3 × 4 tiles fit."""
     return (width + 5) & -4
+
+
+tiled = inline(tiled_width)
+
+
+@inline
+def entries(X: Compressed, i: int) -> range:
+    """Where row or column i is stored. Unsigned indices need no test for wrapping around."""
+    return range(np.uint64(X.starts[i]), np.uint64(X.starts[i + 1]))
 
 
 @inline

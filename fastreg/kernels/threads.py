@@ -90,11 +90,16 @@ def should_thread(work: float) -> bool:
 @contextlib.contextmanager
 def threaded_from(work: float) -> Iterator[None]:
     """Move this thread's threshold for the parallel twins, to compile or test one kind."""
-    _worker.parallel_work = work
+    before, _worker.parallel_work = _worker.parallel_work, work
     try:
         yield
     finally:
-        del _worker.parallel_work
+        _worker.parallel_work = before
+
+
+def beside_blas() -> contextlib.AbstractContextManager[None]:
+    """Keep short kernels serial. BLAS's threads spin after a call, and would stall ours."""
+    return threaded_from(40 * _worker.parallel_work)
 
 
 def stop_if_cancelled() -> None:

@@ -176,7 +176,7 @@ def _sorted_radius(tree: Tree, running: Array, query: Array, wanted: float) -> f
         left, right = query[0] - x[first], x[end - 1] - query[0] if end <= n else math.inf
         best = min(best, max(left, right))
         low, high = (first + 1, high) if left > right else (low, first - 1)
-    return (best * tree.gains[0]) ** 2  # type: ignore[no-any-return]
+    return (best * tree.gains[0]) ** 2
 
 
 @helper
@@ -203,4 +203,4 @@ def span_radius(
             stop = middle
         else:
             start, wanted = middle, wanted - mass
-    return distances[start]  # type: ignore[no-any-return]
+    return distances[start]

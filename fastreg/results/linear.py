@@ -169,7 +169,7 @@ class Path:
         coefs = np.swapaxes(self.coefs, -1, -2)
         flat = np.ascontiguousarray(coefs.reshape(-1, coefs.shape[-1]))
         predicted = Fit(flat, self.intercepts.ravel(), self.feature_names).predict(X)
-        return predicted.reshape(-1, *self.intercepts.shape)  # type: ignore[no-any-return]
+        return predicted.reshape(-1, *self.intercepts.shape)
 
 
 @record
@@ -221,4 +221,4 @@ class StagewiseFit(Fit):
         sizes = np.repeat(self.steps, np.diff(self.stage_ends, prepend=0))
         changes = np.zeros((count, self.n_features))
         trace.sized(20 * self.n_iter)(self.moves, sizes, stops, changes)
-        return (changes.cumsum(axis=0) * self.units).T  # type: ignore[no-any-return]
+        return (changes.cumsum(axis=0) * self.units).T

@@ -44,7 +44,7 @@ class GroupFits:
             chosen = np.array([self._positions[key] for key in keys.tolist()])[codes]
         except KeyError as error:
             raise ValueError(f"groups holds {error.args[0]!r}, which the fit never saw") from None
-        return np.einsum("ij,ij->i", X, self.coef[chosen]) + self.intercept[chosen]  # type: ignore[no-any-return]
+        return np.einsum("ij,ij->i", X, self.coef[chosen]) + self.intercept[chosen]
 
 
 @record

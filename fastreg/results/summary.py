@@ -134,7 +134,7 @@ def _sides(freedom: int, level: float) -> Array:
     from scipy.special import stdtrit
 
     level = options.number("level", level, 0.0, 1.0, above=True)
-    return stdtrit(freedom, (1 + level) / 2) * np.array([-1.0, 1.0])  # type: ignore[no-any-return]
+    return stdtrit(freedom, (1 + level) / 2) * np.array([-1.0, 1.0])
 
 
 def _robust_root(data: Data, centres: Array, whitening: Array, squares: Array, power: int) -> Array:
@@ -149,7 +149,7 @@ def _robust_root(data: Data, centres: Array, whitening: Array, squares: Array, p
         scores *= np.sqrt(weights * squares[span] * inflation)
         filling += scores @ scores.T
     values, vectors = np.linalg.eigh(filling)
-    return vectors * np.sqrt(values.clip(0.0))  # type: ignore[no-any-return]
+    return vectors * np.sqrt(values.clip(0.0))
 
 
 def summarise_fit(

@@ -6,10 +6,11 @@ import numpy as np
 
 from fastreg import options
 from fastreg.algebra.elastic_net import Descent, Penalty, Solved, geometries
-from fastreg.algebra.least_squares import SMALL, Objective
+from fastreg.algebra.least_squares import Objective
 from fastreg.algebra.moments import Moments
 from fastreg.feedback import warn_unconverged
 from fastreg.inputs import Data, Names, as_numbers, by_rows
+from fastreg.kernels import threads
 from fastreg.kernels.doubled import HIGH
 from fastreg.kernels.jit import Array
 from fastreg.kernels.moments import summary_shape
@@ -105,7 +106,7 @@ def _fit_small(data: Data, penalty: Penalty, alpha: float) -> ElasticNetFit | No
     plain = not (penalty.standardize or penalty.bounds) and penalty.factors is None
     if not (plain and alpha * penalty.l1_ratio and type(X) is np.ndarray and y.shape[1] == 1):
         return None
-    if X.size > SMALL or X.shape[1] > 64:
+    if X.size * (X.shape[1] / 2 + 8) > threads.PARALLEL_WORK or X.shape[1] > 64:
         return None
     summary, fit = np.zeros(summary_shape(X.shape[1] + 1)), np.empty(X.shape[1] + 1)
     rules = alpha, penalty.l1_ratio, penalty.tol, penalty.max_iter

@@ -7,6 +7,7 @@ import numpy as np
 from fastreg import options
 from fastreg.algebra.elastic_net import Descent, Penalty, geometries
 from fastreg.algebra.least_squares import Objective, solve
+from fastreg.algebra.stacked import MOST_STACKED_WORK, solve_stacked
 from fastreg.feedback import warn_unconverged
 from fastreg.inputs import Data, as_data, require_one_target
 from fastreg.kernels import groups as kernels
@@ -21,6 +22,7 @@ from fastreg.kernels.groups import (
     UNCONVERGED,
     Groups,
 )
+from fastreg.kernels.jit import Array
 from fastreg.kernels.storage import EVERY
 from fastreg.keys import as_keys
 from fastreg.results.many import GroupFits
@@ -36,6 +38,41 @@ def _rows_of(data: Data, groups: Groups, g: int) -> Data:
     return Data(
         data.X[rows], data.y[rows], data.weights[rows] if len(data.weights) else data.weights, None
     )
+
+
+def _fit_stack(data: Data, groups: Groups, chosen: Array, size: int) -> None:
+    """Least squares on groups of one size. Those that it cannot trust stay deferred."""
+    p, rows = data.shape[1], groups.starts[chosen, None] + np.arange(size)
+    rows = groups.rows[rows] if len(groups.rows) else rows
+    weights = data.weights[rows] if len(data.weights) else np.ones(rows.shape)
+    values = np.concatenate([data.X[rows], data.y[rows]], axis=2, dtype=np.float64)
+    weight = weights.sum(axis=1, keepdims=True)
+    origins = values[np.arange(len(rows)), weights.argmax(axis=1)] * groups.centred
+    values -= origins[:, None]
+    offsets = np.einsum("gi,gij->gj", weights * groups.centred / weight, values)
+    reduced, means = np.zeros((len(rows), max(size, p), p + 1)), origins + offsets
+    reduced[:, :size] = (values - offsets[:, None]) * np.sqrt(weights)[:, :, None]
+    designs, targets = reduced[:, :, :p], reduced[:, :, p]
+    solved, coef, rank, whitening = solve_stacked(designs, targets, means[:, :p], weight)
+    freedom = np.count_nonzero(weights, axis=1) - p - groups.centred
+    status = np.where(rank == p, OK, np.where(freedom < 0, TOO_FEW_ROWS, SINGULAR))
+    intercepts = sum(part[:, p] - (part[:, :p] * coef).sum(axis=1) for part in (origins, offsets))
+    groups.fits[chosen[solved]] = np.column_stack([coef, intercepts])[solved]
+    groups.status[chosen[solved]] = status[solved]
+    rss = np.square(targets - np.einsum("gij,gj->gi", designs, coef)).sum(axis=1)
+    spreads = np.square(np.concatenate([whitening, means[:, None, :p] @ whitening], 1)).sum(axis=2)
+    spreads[:, p:] += 1 / weight
+    tested = solved & (rank == p) & (freedom > 0)
+    groups.errors[chosen[tested]] = np.sqrt(spreads[tested] * (rss / freedom.clip(1))[tested, None])
+
+
+def _fit_stacks(data: Data, groups: Groups, sizes: Array) -> None:
+    p = data.shape[1]
+    wanted = (groups.status == DEFERRED) & (np.maximum(sizes, p) * p * p < MOST_STACKED_WORK)
+    for size in np.unique(sizes[wanted]).tolist():
+        chosen, step = np.flatnonzero(wanted & (sizes == size)), 2**18 // (max(size, p) * p) + 1
+        for first in range(0, len(chosen), step):
+            _fit_stack(data, groups, chosen[first : first + step], size)
 
 
 def _fit_ridge_alone(part: Data, groups: Groups, g: int, alpha: float) -> int:
@@ -108,10 +145,12 @@ def fit_groups(
             kernels.fit_elastic_net_groups.sized(part)(*data[:3], job, rules, cuts)
         else:
             kernels.fit_ridge_groups.sized(part)(*data[:3], job, alpha, cuts)
-    deferred = np.flatnonzero(job.status == DEFERRED).tolist()
-    if deferred:
+    if (job.status == DEFERRED).any():
         data.require_finite()
-    for g in deferred:
+        if not alpha:
+            with np.errstate(over="ignore", invalid="ignore"):  # Such groups stay deferred.
+                _fit_stacks(data, job, sizes)
+    for g in np.flatnonzero(job.status == DEFERRED).tolist():
         own = _rows_of(data, job, g)
         if len(own.weights) and not own.weights.any():
             job.status[g] = NO_WEIGHT

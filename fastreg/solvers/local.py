@@ -156,4 +156,4 @@ def lowess(
     )
     queries = data.X if x_new is None else as_query(x_new, 1, None, None, "x_new")
     require_finite("x_new", queries)
-    return fit.predict(queries)  # type: ignore[no-any-return]
+    return fit.predict(queries)

@@ -8,11 +8,21 @@ import numpy as np
 from fastreg import options
 from fastreg.algebra.least_squares import Objective, solve_moments
 from fastreg.algebra.moments import Moments, summarise
+from fastreg.algebra.stacked import solve_stacked
 from fastreg.inputs import Data, as_data, require_one_target
 from fastreg.kernels import threads
 from fastreg.kernels.doubled import HIGH
 from fastreg.kernels.jit import Array
-from fastreg.kernels.moments import COUNT, TOTALS, is_in_range, summary_shape
+from fastreg.kernels.moments import (
+    COUNT,
+    MATRIX,
+    OFFSET,
+    ORIGIN,
+    TOTALS,
+    WEIGHT,
+    is_in_range,
+    summary_shape,
+)
 from fastreg.kernels.rolling import Windows, fit_windows
 from fastreg.kernels.storage import EVERY
 from fastreg.results.many import RollingFits
@@ -39,6 +49,32 @@ def _fit(data: Data, windows: Windows, chunks: Array) -> None:
         count = span.stop - span.start
         tasks = threads.task_count(count * each, count)
         fit_windows.sized(count * each)(*data[:3], windows, chunks[span], tasks)
+
+
+def _fit_singular(data: Data, windows: Windows) -> None:
+    """Give each window that is left its fit of least norm, from its factor."""
+    p = data.shape[1]
+    for index in _unsolved_chunks(windows):
+        _fit(data, windows, np.array([index]))
+        first = index * windows.chunk
+        left = np.flatnonzero(windows.unsolved[first : first + windows.chunk])
+        summaries = windows.spill[left]
+        if not all(is_in_range(summary, p + 1, True) for summary in summaries):
+            data.refuse_values()
+        means, lower = summaries[:, ORIGIN] + summaries[:, OFFSET], summaries[:, MATRIX:]
+        weights = summaries[:, TOTALS, WEIGHT, None]
+        solved, coef = solve_stacked(lower[:, :p, :p].mT, lower[:, p, :p], means[:, :p], weights)[
+            :2
+        ]
+        windows.fits[first + left, :p] = coef
+        windows.fits[first + left, p] = means[:, p] - (means[:, :p] * coef).sum(axis=1)
+        for k in left[~solved]:
+            moments = Moments(windows.spill[k], p, 1, True)
+            if windows.alpha:
+                moments.summary[TOTALS, COUNT] += p  # The penalty's rows are in the factor.
+            windows.fits[first + k] = solve_moments(moments, Objective(windows.centred)).pairs[
+                0, HIGH
+            ]
 
 
 def fit_rolling(
@@ -83,15 +119,6 @@ def fit_rolling(
         if unsolved.any():
             windows = _with_totals(data, windows._replace(factored=factored))
             _fit(data, windows, _unsolved_chunks(windows))
-    # What is left is singular, and takes the fit of least norm.
-    windows = windows._replace(spill=np.zeros((chunk * unsolved.any(), *shape)))
-    for index in _unsolved_chunks(windows):
-        _fit(data, windows, np.array([index]))
-        for k in np.flatnonzero(unsolved[index * chunk : (index + 1) * chunk]):
-            if not is_in_range(windows.spill[k], p + 1, True):
-                data.refuse_values()
-            moments = Moments(windows.spill[k], p, 1, True)
-            if alpha:
-                moments.summary[TOTALS, COUNT] += p  # The penalty's rows are in the factor.
-            fits[index * chunk + k] = solve_moments(moments, Objective(centred)).pairs[0, HIGH]
+    if unsolved.any():
+        _fit_singular(data, windows._replace(spill=np.zeros((chunk, *shape))))
     return RollingFits(fits[:, :p], fits[:, p], data.names)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg.algebra import folds
-from fastreg.algebra.columns import predict
+from fastreg.algebra.columns import predict, r_squared
 from fastreg.algebra.elastic_net import Descent, Penalty, Solved, geometries
 from fastreg.algebra.factors import as_factored
 from fastreg.algebra.least_squares import Objective
@@ -150,8 +150,7 @@ def ridge_paths(
         yield decompose(splits.training(k), objective).path(alphas)
 
 
-def r_squared(test: Moments, coefs: Array, intercepts: Array) -> Array:
-    """R² on the test moments, targets × alphas, with scikit-learn's values for a constant y."""
+def fold_r_squared(test: Moments, coefs: Array, intercepts: Array) -> Array:
+    """R² on the test moments, targets × alphas."""
     rss = np.array([test.squared_errors(coefs[t], intercepts[t], t) for t in range(test.k)])
-    tss = test.squares[test.p :, None]
-    return np.where(tss > 0, 1 - rss / np.where(tss > 0, tss, 1.0), rss == 0)  # type: ignore[no-any-return]
+    return r_squared(rss, test.squares[test.p :, None])

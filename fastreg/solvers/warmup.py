@@ -7,9 +7,10 @@ import numpy as np
 
 from fastreg import options
 from fastreg.algebra.least_squares import Objective
+from fastreg.algebra.leave_out import leave_one_out
 from fastreg.algebra.moments import summarise
-from fastreg.algebra.spectrum import decompose, leave_one_out
-from fastreg.inputs import as_data
+from fastreg.algebra.sparse import solve_iterative
+from fastreg.inputs import as_data, is_sparse
 from fastreg.kernels import threads
 from fastreg.solvers.elastic_net import elastic_net_path, lasso
 from fastreg.solvers.groups import fit_groups
@@ -29,7 +30,10 @@ def _least_squares(X: Any, y: Any) -> None:
     ridge(X[:20], y[:20])
     ridge_path(X, y, alphas=2).predict(X)
     data = as_data(X, y, None)
-    leave_one_out(data, decompose(data, Objective(True)), np.ones(1), True, False)
+    for count in (1, 30):
+        leave_one_out(data, Objective(True), np.ones(count), False)
+    if is_sparse(X):
+        solve_iterative(data, True, 1.0, None)
     moments = summarise(data, True)
     moments.merged(moments).cross()
 
@@ -54,6 +58,11 @@ def _sgd(X: Any, y: Any) -> None:
             settings = as_settings(batch_size=batch_size, eta0=eta0)
             fit = sgd_step(as_data(X[:9], y[:9], None), None, settings, 0)
             sgd_step(as_data(X[:1], y[:1], None), fit, settings, 0).predict(X)
+    sgd(X, y)
+    if not is_sparse(X):
+        sgd(
+            np.asfortranarray(np.tile(X, (8, 1))), np.tile(y, 8), max_iter=1, tol=None
+        )  # Large and column-major.
 
 
 def _stagewise(X: Any, y: Any) -> None:
