@@ -6,6 +6,8 @@ Pairs of shapes straddle the thresholds at which a route or threading changes.
 from functools import partial
 
 import numpy as np
+from scipy.sparse import issparse
+from sklearn.base import clone
 
 import fastreg
 
@@ -39,6 +41,7 @@ SHAPES = (
     (650, 700),
     (150, 3000),
 )
+SPARSE_SHAPES = (30_000, 2500), (19_000, 300), (400, 9000)
 
 
 def as_frame(X):
@@ -73,7 +76,11 @@ def pair(ours, peer, method, X, y, weights=None):
 
     arguments = {"X": X} if method == "predict" else {"X": X, "y": y, **given}
     ours_call, peer_call = (partial(getattr(model, method), **arguments) for model in (ours, peer))
-    return Case(ours_call, verify, {"sklearn": peer_call})
+    peers = {"sklearn": peer_call}
+    if method == "fit" and issparse(X) and type(peer).__name__ in ("LinearRegression", "Ridge"):
+        # Its default stops at four to six digits.
+        peers["sklearn at tol=1e-12"] = partial(clone(peer).set_params(tol=1e-12).fit, **arguments)
+    return Case(ours_call, verify, peers)
 
 
 def namesakes(model):
@@ -84,8 +91,8 @@ def dense(model, method, shape, form, size):
     return pair(*namesakes(model), method, *FORMS[form](*gaussian(shape, size)))
 
 
-def sparse(model, method, size):
-    X, y = datasets.sparse(size(30_000), size(2500), 0.01, 300, "csr", seed=SEED)
+def sparse(model, method, shape, size):
+    X, y = datasets.sparse(size(shape[0]), size(shape[1]), 0.01, 300, "csr", seed=SEED)
     return pair(*namesakes(model), method, X, y)
 
 
@@ -176,8 +183,8 @@ for model in MODELS:
         continue
     for form in list(FORMS)[1 : -1 if model in ("LassoCV", "SGDRegressor") else None]:
         cell(f"{model}.fit {label(MIDDLING)} {form}", dense, model, "fit", MIDDLING, form)
-    if model != "RidgeCV":
-        cell(f"{model}.fit sparse", sparse, model, "fit", tracked=model == "Ridge")
+    for shape in SPARSE_SHAPES[model in ("RidgeCV", "LassoCV") :]:
+        cell(f"{model}.fit {label(shape)} sparse", sparse, model, "fit", shape)
     if model != "SGDRegressor":  # scikit-learn's diverges on them.
         for name in (
             "abalone",
@@ -192,7 +199,13 @@ for model in MODELS:
 for method in ("predict", "score"):
     for form in list(FORMS)[1:]:
         cell(f"Ridge.{method} {label(MIDDLING)} {form}", dense, "Ridge", method, MIDDLING, form)
-    cell(f"Ridge.{method} sparse", sparse, "Ridge", method)
+    cell(
+        f"Ridge.{method} {label(SPARSE_SHAPES[0])} sparse",
+        sparse,
+        "Ridge",
+        method,
+        SPARSE_SHAPES[0],
+    )
 for shape in SIZES:
     n, p = shape
     for method in ("predict", "score"):

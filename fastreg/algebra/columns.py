@@ -32,6 +32,11 @@ class Columns(NamedTuple):
     def means(self) -> Array:
         return self.centres[0] + self.centres[1]
 
+    @property
+    def far(self) -> Array:
+        """Which columns lie so far from zero that centring their sums would cancel digits."""
+        return self.means**2 * self.weight > 1e4 * self.squares
+
 
 def scales(squares: Array, weight: float) -> Array:
     """What `standardize` divides each column by."""
@@ -96,8 +101,8 @@ def correlate(X: Design, vectors: Array, origin: Array | None = None) -> Array:
 
 def scatter_tasks(X: Compressed) -> tuple[int, float]:
     """How many tasks a `scatter` kernel should have, and its work."""
-    work = 2.0 * SPARSE_READ * len(X.values)
-    return threads.task_count(work / 4, len(X.values) // (16 * X.n_columns)), work
+    work = 4.0 * SPARSE_READ * (len(X.values) + 8 * X.n_rows)  # Regions in a row start fast.
+    return threads.task_count(min(work, 3e7), len(X.values) // (8 * X.n_columns)), work
 
 
 def describe(data: Data, centred: bool, layout: str = "csr") -> Columns:

@@ -1,13 +1,14 @@
-"""Wide dense data, through the matrix of products of its rows."""
+"""Wide data, through the matrix of products of its rows."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from fastreg.algebra.columns import Columns, centre_targets, describe
-from fastreg.inputs import Data
+from fastreg.inputs import Data, as_scipy
 from fastreg.kernels.columns import scale_panel
 from fastreg.kernels.jit import Array
+from fastreg.kernels.storage import Compressed, Terms
 from fastreg.kernels.triangular import estimate_inflation, solve_rows
 
 _MIXED_PRECISION_WORK = 5e8
@@ -24,15 +25,27 @@ class Wide(NamedTuple):
     centred: bool
 
     @classmethod
-    def of(cls, data: Data, centred: bool, metric: Array | None) -> "Wide":
+    def of(cls, data: Data, centred: bool, metric: Array | None) -> "Wide | None":
+        """None for sparse columns too far from zero to centre implicitly."""
         columns = describe(data, centred)
+        if type(data.X) is Terms or (
+            type(data.X) is Compressed and (columns.far & (columns.squares > 0)).any()
+        ):
+            return None
+        if type(data.X) is Compressed:
+            data = data._replace(X=as_scipy(data.X, "csr"))
         weights = data.weights if len(data.weights) else np.ones(len(data.y))
         rows = np.flatnonzero(weights)
         gains = (columns.squares > 0) / (1.0 if metric is None else metric)
         return cls(data, columns, rows, np.sqrt(weights[rows]), gains, centred)
 
-    def row_products(self, dtype: type = np.float64) -> Array:
-        """Z·Zᵀ, a panel of columns at a time."""
+    def _sparse_products(self) -> Array:
+        scaled, means = self.data.X * self.gains, self.columns.means * self.gains
+        overlaps = scaled @ means - means @ means / 2
+        return (scaled @ scaled.T).toarray() - overlaps - overlaps[:, None]
+
+    def _dense_products(self, dtype: type) -> Array:
+        """A panel of columns at a time."""
         X, means = self.data.X, self.columns.means
         n, p = X.shape
         # In these units nothing overflows float32.
@@ -45,27 +58,33 @@ class Wide(NamedTuple):
             panel = buffer[:, : span.stop - start]
             scale_panel(X, start, means[span], self.gains[span] / unit, panel)
             products += panel @ panel.T
+        products *= unit * unit
+        return products
+
+    def row_products(self, dtype: type, null_value: float) -> Array:
+        """Z·Zᵀ. The null vector that centring makes gets this multiple of the mean eigenvalue."""
+        is_dense, n = type(self.data.X) is np.ndarray, len(self.data.y)
+        products = self._dense_products(dtype) if is_dense else self._sparse_products()
         if len(self.rows) < n:
             products = products[np.ix_(self.rows, self.rows)]
-        products *= (unit * self.roots)[:, None]
-        products *= unit * self.roots
+        lift = null_value * self.centred * np.average(products.diagonal(), weights=self.roots**2)
+        products += lift / len(self.rows)
+        if len(self.data.weights):
+            products *= np.outer(self.roots, self.roots)
         return products
 
     def slopes(self, duals: Array) -> Array:
         """The user's coefficients for Zᵀ·dual, for each row of `duals`."""
         spread = np.zeros((len(duals), len(self.data.y)))
         spread[:, self.rows] = duals * self.roots
-        centring = spread.sum(axis=1, keepdims=True) * self.columns.means
-        return (spread @ self.data.X - centring) * self.gains**2
+        slopes: Array = spread @ self.data.X
+        slopes -= spread.sum(axis=1, keepdims=True) * self.columns.means
+        return np.ascontiguousarray(slopes * self.gains**2)
 
 
 def _refine_dual(wide: Wide, targets: Array, alpha: float, dtype: type) -> Array | None:
     """Solve (Z·Zᵀ + αI)·dual = targets by refinement on a factor of the given precision."""
-    gram = wide.row_products(dtype)
-    if wide.centred:
-        # Centring leaves the roots as a null vector. The targets have no part along it.
-        unit = wide.roots / np.linalg.norm(wide.roots)
-        gram += np.outer(unit * gram.diagonal().mean(), unit)
+    gram = wide.row_products(dtype, 1.0)  # The targets have no part along the null vector.
     gram[np.diag_indices_from(gram)] += alpha
     try:
         factor = np.linalg.cholesky(gram)
@@ -100,11 +119,13 @@ def solve_dual(
 
     The product of the rows is nearly all the work, so it is tried in float32 first.
     """
-    data = data._replace(X=data.X.astype(np.float64, copy=False))
-    wide, (n, p) = Wide.of(data, centred, metric), data.shape
+    is_dense, (n, p) = type(data.X) is np.ndarray, data.shape
+    data = data._replace(X=data.X.astype(np.float64, copy=False)) if is_dense else data
+    if (wide := Wide.of(data, centred, metric)) is None:
+        return None
     y_means, y = centre_targets(data, centred)
     targets = np.ascontiguousarray(y[wide.rows].T * wide.roots)
-    for dtype in (np.float32, np.float64)[n * n * p < _MIXED_PRECISION_WORK :]:
+    for dtype in (np.float32, np.float64)[not is_dense or n * n * p < _MIXED_PRECISION_WORK :]:
         if (coef := _refine_dual(wide, targets, alpha, dtype)) is not None:
             return coef, y_means - coef @ wide.columns.means, len(wide.rows) - centred
     return None

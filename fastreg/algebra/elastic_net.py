@@ -35,6 +35,7 @@ from fastreg.kernels.working_set import (
 _BATCH = 8  # Alphas certified in one pass.
 _LEAST_GROWTH = 96
 _SCOUT_FRACTION = 16
+_MOST_CACHED = 2**20  # Elements of an X that is cheaper to sweep whole than to screen.
 _MOST_WHOLE_GRAM = 1200  # Columns, of data that is not tall.
 
 
@@ -69,8 +70,6 @@ class Solved(NamedTuple):
 def is_tall(data: Data) -> bool:
     """Whether the fit goes through rows of the Gram matrix."""
     n, p = data.shape
-    if type(data.X) is Compressed:
-        return False
     return type(data.X) is Terms or n >= 6 * p or (p <= 64 and p <= n)
 
 
@@ -78,21 +77,26 @@ def geometries(
     source: Data | Moments, penalty: Penalty, alpha: float | None = None
 ) -> Iterator[Geometry]:
     """A geometry for each target. A lone `alpha` lets tall data skip most of its Gram matrix."""
-    if isinstance(source, Data):
-        data, (n, p), k = source, source.shape, source.y.shape[1]
-        if not is_tall(data):
-            kind = SparseColumns if type(data.X) is Compressed else DenseColumns
-            each = (kind(data.target(t), penalty.centred) for t in range(k))
-            if kind is SparseColumns or p > min(n, _MOST_WHOLE_GRAM):
-                return each
-            if alpha is not None and k == 1 and not _fills_up(only := next(each), penalty, alpha):
-                return iter([only])
-        elif alpha is not None and k == 1 and p >= 96 and n >= 20_000:
+    if isinstance(source, Moments):
+        return (GramRows(source, t) for t in range(source.k))
+    data, (n, p), k, centred = source, source.shape, source.y.shape[1], penalty.centred
+    if type(data.X) is Compressed:
+        return (SparseColumns(data.target(t), centred) for t in range(k))
+    if is_tall(data):
+        if alpha is not None and k == 1 and p >= 96 and n >= 20_000:
             focus = _scout(data, penalty, alpha)
             if len(focus) < p / 3:
-                return iter([GramRows.focused(data, penalty.centred, focus)])
-        source = summarise(data, penalty.centred)
-    return (GramRows(source, t) for t in range(source.k))
+                return iter([GramRows.focused(data, centred, focus)])
+    else:
+        is_whole = alpha is not None and 200 < p < 2 * n and n * p <= _MOST_CACHED
+        each = (DenseColumns(data.target(t), centred, is_whole) for t in range(k))
+        if is_whole or p > min(n, _MOST_WHOLE_GRAM):
+            return each
+        if alpha is not None and k == 1:
+            if not _fills_up(only := next(each), penalty, alpha):
+                return iter([only])
+            return iter([GramRows(summarise(data, centred), 0, p)])
+    return geometries(summarise(data, centred), penalty)
 
 
 def _fills_up(geometry: Geometry, penalty: Penalty, alpha: float) -> bool:

@@ -15,18 +15,19 @@ from fastreg.kernels.normal import EPS, ONE_PASS, STORAGE_NOISE, factorise_summa
 from fastreg.kernels.triangular import estimate_inflation, project_rows
 from fastreg.options import require_room
 
-_LAPACK_COLUMNS = 1000  # From here, LAPACK's blocking outweighs the clash of two thread pools.
+LAPACK_COLUMNS = 1000  # From here, LAPACK's blocking outweighs the clash of two thread pools.
 
 
 def cholesky(moments: Moments, ridge: Array) -> tuple[Array, float, int]:
     """The factor, inflation and rank from `kernels.normal.factorise`, at any size."""
     p = moments.p
-    if p < _LAPACK_COLUMNS:
+    if p < LAPACK_COLUMNS:
         factor = np.zeros((p, p))
         return factor, *factorise_summary(moments.summary, ridge, factor)
     live = varying(moments.squares, moments.means, moments.weight)[:p]
     diagonal = np.where(live, moments.squares[:p] + ridge, 1.0)
-    gram = moments.lower[:p, :p] * (live[:, None] & live)
+    gram = moments.lower[:p, :p].copy()
+    gram[~live] = gram[:, ~live] = 0.0
     np.fill_diagonal(gram, diagonal)
     try:
         factor = np.linalg.cholesky(gram)

@@ -17,7 +17,6 @@ from fastreg.kernels.jit import Array
 from fastreg.kernels.storage import EVERY, aligned_zeros
 
 _MOST_OPTIONAL_GRAM = 4000
-_WHOLE_SET = 400
 
 
 def grown(array: Array, shape: tuple[int, ...], most: int = 2**62) -> Array:
@@ -87,8 +86,10 @@ class GramRows(Geometry):
     _rows: Array
     _slots: Array  # Where each column's row is, or -1.
 
-    def __init__(self, moments: Moments, target: int = 0) -> None:
+    def __init__(self, moments: Moments, target: int = 0, most_whole: int = 400) -> None:
+        """With up to `most_whole` columns, the working set is all of them from the start."""
         self._data: Data | None = None
+        self._most_whole = most_whole
         self._read(moments, target, EVERY)
 
     @classmethod
@@ -118,7 +119,7 @@ class GramRows(Geometry):
 
     def at_hand(self) -> Array:
         held = np.flatnonzero(self._slots >= 0)
-        return held if len(held) <= _WHOLE_SET or self._data is not None else EVERY
+        return held if self._data is not None or len(held) <= self._most_whole else EVERY
 
     def admit(self, columns: Array) -> None:
         super().admit(columns)
@@ -184,9 +185,14 @@ class DenseColumns(_Residuals):
 
     rows_per_pass = 9
 
-    def __init__(self, data: Data, centred: bool) -> None:
+    def __init__(self, data: Data, centred: bool, is_whole: bool = False) -> None:
+        """With `is_whole`, sweep all the columns, and form their Gram matrix only if that drags."""
         super().__init__(data, describe(data, centred), centred)
+        self._is_whole = is_whole
         self._copies = np.zeros((0, (len(data.y) + 7) // 8 * 8 | 8))
+
+    def at_hand(self) -> Array:
+        return np.arange(len(self.means)) if self._is_whole else EVERY
 
     def admit(self, columns: Array) -> None:
         first, n = len(self.working), len(self._y)
@@ -204,6 +210,8 @@ class DenseColumns(_Residuals):
 
     def gram_cost(self) -> float:
         size, (n, p) = len(self.working), self._X.shape
+        if self._is_whole:
+            return size**2 * (n / 8 + size / 12)
         if size <= max(min(4 * n, p // 2), n, 512):
             return 0.0
         return _gram_cost(size, n * size / 8)

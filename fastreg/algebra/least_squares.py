@@ -239,7 +239,7 @@ def solve(data: Data, objective: Objective) -> Solution:
     if p <= n:
         return _solve_tall(data, objective)
     objective = objective.scaled_for(data)
-    if type(X) is np.ndarray and not positive:
+    if not positive:
         with threads.beside_blas():
             found = solve_dual(data, centred, alpha, objective.metric)
         if found is not None:

@@ -4,16 +4,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastreg.algebra.columns import describe
+from fastreg.algebra.factors import LAPACK_COLUMNS, cholesky
 from fastreg.algebra.least_squares import Objective
 from fastreg.algebra.moments import Moments, summarise
-from fastreg.algebra.spectrum import Spectrum, of_cross, of_factor, of_wide
+from fastreg.algebra.spectrum import Spectrum, for_scores, of_cross, of_factor, of_wide
 from fastreg.feedback import Advance
-from fastreg.inputs import Data
+from fastreg.inputs import Data, as_scipy
 from fastreg.kernels import leverage, threads
 from fastreg.kernels.jit import Array
 from fastreg.kernels.leverage import Factors, Shrinkage
+from fastreg.kernels.storage import Compressed
 
-_MOST_INFLATION = 1e6  # So the coefficients keep ten digits.
 # Factors cost more for each alpha. But they are blind to scale, where a spectrum would need QR.
 _FEW_ALPHAS, _MOST_FACTORED_ALPHAS = 4, 24
 
@@ -44,21 +46,45 @@ def _by_factors(
     data: Data, moments: Moments, objective: Objective, alphas: Array, kept: Array, advance: Advance
 ) -> LeftOut | None:
     (p, k), count = moments[1:3], len(alphas)
-    if count * p**3 > 3 * threads.CALL_WORK:
-        return None
     metric = objective.scaled_by(moments).metric
     ridges = np.multiply.outer(alphas, np.ones(p) if metric is None else metric**2)
     model = Factors(
         moments.summary, np.zeros((count, p, p)), np.empty((count, k, p)), objective.centred
     )
     fits, inflations = np.empty((k, count, p + 1)), np.empty(count)
-    leverage.factorise_each.sized(count * p**3 / 2)(model, ridges, fits, inflations)
-    if max(inflations.tolist()) > _MOST_INFLATION:
+    if p < LAPACK_COLUMNS:
+        leverage.factorise_each.sized(count * p**3 / 2)(model, ridges, inflations)
+    else:
+        for a, ridge in enumerate(ridges):
+            model.factors[a], inflations[a], _ = cholesky(moments, ridge)
+    if max(inflations.tolist()) > for_scores(alphas).tall:
         return None
+    leverage.solve_each(model, fits)
     row_work = count * (p + 8) * (p / 2 + k + 8)
     squares = _over_rows(leverage.add_factored, data, model, row_work, kept, advance)
     # A row of leverage near 1 makes the sums NaN, since its residual would lose too many digits.
     return LeftOut(squares, kept, fits[:, :, :p], fits[:, :, p]) if squares.sum() >= 0 else None
+
+
+def _is_thin(data: Data) -> bool:
+    """Whether sparse rows can be multiplied as they are, and centred afterwards."""
+    n, p = data.shape
+    is_sparse = type(data.X) is Compressed and p > 100 and len(data.X.values) < n * p / 20
+    return is_sparse and not describe(data, True).far.any()
+
+
+def _over_sparse_rows(data: Data, model: Shrinkage, kept: Array, advance: Advance) -> Array:
+    (n, p), X, directions = data.shape, as_scipy(data.X, "csr"), model.whitening.T.copy()
+    centre, rank = model.centres[:, :p].sum(axis=0) @ directions, len(model.whitening)
+    model = model._replace(centres=np.empty((0, 0)), whitening=np.empty((0, 0)))
+    sums, step = np.zeros(kept.shape[:2]), 2**20 // max(rank, 1) + 1
+    for span in (slice(start, start + step) for start in range(0, n, step)):
+        scores, weights = X[span] @ directions - centre, data.weights[span]
+        scores *= np.sqrt(weights)[:, None] if len(weights) else 1.0
+        part, own = Data(scores, data.y[span], weights, None), kept[:, :, span].copy()
+        sums += _over_rows(leverage.add_shrunk, part, model, 20.0 * rank, own, advance)
+        kept[:, :, span] = own
+    return sums
 
 
 def _by_spectrum(
@@ -67,18 +93,21 @@ def _by_spectrum(
     weights, (n, k), rank = data.weights, data.y.shape, len(spectrum.singular)
     weight, count = (float(weights.sum()), np.count_nonzero(weights)) if len(weights) else (n, n)
     given_up = np.ones((len(alphas) + 1, rank))
-    given_up[:-1] = alphas[:, None] / (spectrum.singular**2 + alphas[:, None])
+    given_up[:-1] = spectrum.shrinkage(alphas)
     shortfalls = np.ascontiguousarray(given_up * spectrum.targets[:, None])
     centres, whitening = spectrum.centres, spectrum.scores
     if centres is None:
         data, centres, whitening = data._replace(X=whitening), np.empty((0, 0)), np.empty((0, 0))
-    saturated = bool(rank + centred == count)
+    saturated = bool(rank + centred == count) and not spectrum.shift
     model = Shrinkage(
         centres, spectrum.means[-k:], whitening, given_up, shortfalls, centred / weight, saturated
     )
     row_work = (rank + 8) * (data.shape[1] + (k + 1) * (len(alphas) + 8))
     with threads.beside_blas():
-        squares = _over_rows(leverage.add_shrunk, data, model, row_work, kept, advance)
+        if _is_thin(data):
+            squares = _over_sparse_rows(data, model, kept, advance)
+        else:
+            squares = _over_rows(leverage.add_shrunk, data, model, row_work, kept, advance)
     return LeftOut(squares, kept, *spectrum.path(alphas))
 
 
@@ -88,17 +117,24 @@ def leave_one_out(
     (n, p), count = data.shape, len(alphas)
     kept = np.empty((data.y.shape[1], count, n * keep))
     if p > n:
-        spectrum = of_wide(data, objective, _MOST_INFLATION)
+        spectrum = of_wide(data, objective, for_scores(alphas))
     else:
         moments = summarise(data, objective.centred)
 
         def factored() -> LeftOut | None:
             return _by_factors(data, moments, objective, alphas, kept, advance)
 
-        if count <= _FEW_ALPHAS and (found := factored()):
+        is_thin = _is_thin(data)
+        factors_first = count <= _FEW_ALPHAS and p < LAPACK_COLUMNS and not is_thin
+        if factors_first and (found := factored()):
             return found
-        quick = of_cross(moments, objective, _MOST_INFLATION)
-        if not quick and _FEW_ALPHAS < count <= _MOST_FACTORED_ALPHAS and (found := factored()):
+        quick = of_cross(moments, objective, for_scores(alphas))
+        if (
+            not quick
+            and not factors_first
+            and count <= _MOST_FACTORED_ALPHAS
+            and (found := factored())
+        ):
             return found
         spectrum = quick or of_factor(data, moments, objective)
     return _by_spectrum(data, spectrum, objective.centred, alphas, kept, advance)

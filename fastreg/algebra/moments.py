@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg.inputs import Data
+from fastreg.inputs import Data, as_scipy
 from fastreg.kernels import moments as kernels
 from fastreg.kernels import threads
 from fastreg.kernels.jit import Array
 from fastreg.kernels.moments import COUNT, MATRIX, OFFSET, ORIGIN, TOTALS, WEIGHT, SummaryPlan
 from fastreg.kernels.normal import STORAGE_NOISE
-from fastreg.kernels.storage import EVERY, row_range
+from fastreg.kernels.storage import EVERY, Compressed, row_range
 from fastreg.options import require_room
 
 
@@ -102,6 +102,32 @@ def varying(squares: Array, means: Array, weight: float) -> Array:
     return squares > (STORAGE_NOISE * means) ** 2 * weight
 
 
+def _summarise_sparse(data: Data, centred: bool) -> Moments | None:
+    """From products of the stored entries, unless they are too many or centring would cancel."""
+    (n, p), k, lengths = data.shape, data.y.shape[1], np.diff(data.X.starts)
+    if 100 * (np.square(lengths).sum() + 10 * len(data.X.values)) + 1e7 > n * p * (p / 2 + 8):
+        return None
+    X, weights = as_scipy(data.X, "csr"), data.weights if len(data.weights) else np.ones(n)
+    moments = Moments(np.zeros(kernels.summary_shape(p + k)), p, k, False)
+    summary, lower, weight = moments.summary, moments.lower, weights.sum()
+    if not weight:
+        return None
+    with np.errstate(invalid="ignore", over="ignore"):
+        summary[TOTALS, [WEIGHT, COUNT]] = weight, np.count_nonzero(weights)
+        summary[ORIGIN, p : p + k] = data.y[weights.argmax()] * centred
+        y = data.y - summary[ORIGIN, p : p + k]
+        weighted = (X * weights[:, None] if len(data.weights) else X).T
+        lower[:p, :p], lower[p:, :p] = (weighted @ X).toarray(), (weighted @ y).T
+        lower[p:, p:] = np.einsum("i,ij,ik", weights, y, y)
+        sums = np.append(weighted @ np.ones(n), np.einsum("i,ij", weights, y)) * centred
+        summary[OFFSET, : p + k] = sums / weight
+        shares = sums * sums / weight
+        if not (shares <= 0.99 * lower.diagonal()).all():
+            return None
+        lower -= np.outer(sums, sums / weight)
+    return moments if kernels.is_in_range(summary, p + k, False) else None
+
+
 def summarise(
     data: Data,
     centred: bool,
@@ -114,6 +140,9 @@ def summarise(
     (n, p), k = data.shape, data.y.shape[1]
     width, count = p + len(focus) + k, len(rows) or n
     require_room(width * width, f"the cross-products of {p:,} columns")
+    is_plain = type(data.X) is Compressed and not (factored or len(rows) or len(focus))
+    if is_plain and (sparse := _summarise_sparse(data, centred)):
+        return sparse
     row_work = width * ((len(focus) + k if len(focus) else width * (2 if factored else 0.5)) + 8)
     # The partial sums take at most 4 MB, or 4% of the data.
     most_parts = max(2**19, count * p // 25) // (width + 8) ** 2

@@ -31,7 +31,7 @@ def describe_sparse(data: Data, centred: bool, layout: str) -> tuple[Data, Colum
     Such a column has an entry in nearly every row already. Returns the shifts too.
     """
     columns = describe(data, centred, layout)
-    far = np.flatnonzero(columns.means**2 * columns.weight > 1e4 * columns.squares)
+    far = np.flatnonzero(columns.far)
     shifts = np.zeros(data.shape[1])
     if not len(far):
         return data, columns, shifts

@@ -19,8 +19,27 @@ from fastreg.kernels.moments import TOTALS
 from fastreg.kernels.normal import ONE_PASS
 
 
+class Tolerance(NamedTuple):
+    """How ill-conditioned a matrix of products may be, once the least alpha is added to it."""
+
+    tall: float
+    wide: float
+    least_alpha: float
+
+
+_PATHS = Tolerance(ONE_PASS, 1e5, 0.0)
+
+
+def for_scores(alphas: Array) -> Tolerance:
+    """Choosing an alpha can make do with ten digits."""
+    return Tolerance(1e6, 1e6, float(alphas.min()))
+
+
 class Spectrum(NamedTuple):
-    """The weighted, centred design as U·S·Vᵀ, without its null space."""
+    """The weighted, centred design as U·S·Vᵀ, without its null space.
+
+    With a `shift`, the design has the rows of that much ridge penalty, and alphas count from it.
+    """
 
     singular: Array
     targets: Array  # Uᵀy, targets × rank.
@@ -28,10 +47,19 @@ class Spectrum(NamedTuple):
     slopes: Callable[[Array], Array]  # Rows of coordinates along V, as the user's coefficients.
     scores: Array  # Either U itself, with no `centres`, or what takes a centred row to its U.
     centres: Array | None
+    shift: float = 0.0
+
+    def shrinkage(self, alphas: Array) -> Array:
+        """The share of each direction's coefficient that each alpha gives up."""
+        extra = alphas[:, None] - self.shift
+        return extra / (self.singular**2 + extra)
 
     def path(self, alphas: Array) -> tuple[Array, Array]:
         """Coefficients, targets × alphas × columns, and their intercepts."""
-        k, gains = len(self.targets), self.singular / (self.singular**2 + alphas[:, None])
+        k, gains = (
+            len(self.targets),
+            self.singular / (self.singular**2 + (alphas[:, None] - self.shift)),
+        )
         coefs = np.array([self.slopes(gains * target) for target in self.targets])
         return coefs, self.means[-k:, None] - coefs @ self.means[:-k]
 
@@ -64,29 +92,34 @@ def _of_directions(singular: Array, targets: Array, directions: Array, header: A
     return Spectrum(singular, targets, means, lambda c: c @ rows, whitening, header[:TOTALS])
 
 
-def of_cross(moments: Moments, objective: Objective, most_inflation: float) -> Spectrum | None:
+def of_cross(moments: Moments, objective: Objective, tolerance: Tolerance) -> Spectrum | None:
     """From the cross-products' eigenvalues, if they are all accurate."""
     p, cross, metric = moments.p, moments.cross(), objective.scaled_by(moments).metric
-    gram = cross[:p, :p] if metric is None else cross[:p, :p] / np.outer(metric, metric)
-    values, vectors = np.linalg.eigh(gram)
-    if not (
-        values[0] * most_inflation > values[-1]
-        and varying(cross.diagonal(), moments.means, moments.weight).all()
-    ):
+    live = varying(cross.diagonal(), moments.means, moments.weight)[:p]
+    gains = live / (1.0 if metric is None else metric)
+    gram = cross[:p, :p] * np.outer(gains, gains)
+    squares, floor = gram.diagonal(), tolerance.least_alpha
+    if not (squares.min() + floor) * tolerance.tall > squares.max():
         return None
-    singular, directions = np.sqrt(values), vectors if metric is None else vectors / metric[:, None]
-    return _of_directions(
-        singular, cross[p:, :p] @ directions / singular, directions, moments.summary
-    )
+    values, vectors = np.linalg.eigh(gram)
+    shift = 0.0 if values[0] * ONE_PASS > values[-1] else floor
+    if not (values[0] + shift) * tolerance.tall > values[-1]:
+        return None
+    singular, directions = np.sqrt(values + shift), vectors * gains[:, None]
+    targets = cross[p:, :p] @ directions / singular
+    return _of_directions(singular, targets, directions, moments.summary)._replace(shift=shift)
 
 
-def _of_rows(data: Data, objective: Objective, most_inflation: float) -> Spectrum | None:
+def _of_rows(data: Data, objective: Objective, tolerance: Tolerance) -> Spectrum | None:
     """From the products of the rows, if they are well enough conditioned."""
     wide = Wide.of(data, objective.centred, objective.metric)
-    values, vectors = np.linalg.eigh(wide.row_products())
-    values, vectors = values[objective.centred :], vectors[:, objective.centred :]
-    if not len(values) or values[0] * most_inflation <= values[-1]:
+    if wide is None:
         return None
+    values, vectors = np.linalg.eigh(wide.row_products(np.float64, -1.0))
+    values, vectors = values[objective.centred :], vectors[:, objective.centred :]
+    if not len(values) or not 0 < values[-1] < (values[0] + tolerance.least_alpha) * tolerance.wide:
+        return None
+    values = values.clip(1e-20 * values[-1])
     y_means, y = centre_targets(data, objective.centred)
     singular, u = np.sqrt(values), np.zeros((len(y), len(values)))
     u[wide.rows] = vectors
@@ -100,10 +133,10 @@ def _of_rows(data: Data, objective: Objective, most_inflation: float) -> Spectru
     )
 
 
-def of_wide(data: Data, objective: Objective, most_inflation: float = 1e5) -> Spectrum:
+def of_wide(data: Data, objective: Objective, tolerance: Tolerance) -> Spectrum:
     with threads.beside_blas():
         objective = objective.scaled_for(data)
-        found = _of_rows(data, objective, most_inflation) if type(data.X) is np.ndarray else None
+        found = _of_rows(data, objective, tolerance)
         return found or _of_reduced(factors.reduce_wide(data, objective.centred), objective)
 
 
@@ -113,11 +146,13 @@ def of_factor(data: Data, moments: Moments, objective: Objective) -> Spectrum:
     return decompose(factored, objective)
 
 
-def decompose(source: Data | Moments, objective: Objective) -> Spectrum:
+def decompose(
+    source: Data | Moments, objective: Objective, tolerance: Tolerance = _PATHS
+) -> Spectrum:
     """Decompose data, or its factored moments."""
     if isinstance(source, Moments):
         return _of_reduced(factors.reduce_moments(source), objective.scaled_by(source))
     if source.shape[1] > source.shape[0]:
-        return of_wide(source, objective)
+        return of_wide(source, objective, tolerance)
     moments = summarise(source, objective.centred)
-    return of_cross(moments, objective, ONE_PASS) or of_factor(source, moments, objective)
+    return of_cross(moments, objective, tolerance) or of_factor(source, moments, objective)

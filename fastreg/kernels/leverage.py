@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.kernels.jit import Array, allocating, helper, inline, kernel, prange, signed
+from fastreg.kernels.jit import Array, allocating, helper, inline, kernel, prange, serial, signed
 from fastreg.kernels.moments import MATRIX, TOTALS, WEIGHT
 from fastreg.kernels.normal import factorise, intercept_of
 from fastreg.kernels.products import mix_rows
@@ -26,7 +26,7 @@ from fastreg.kernels.storage import (
 from fastreg.kernels.triangular import solve_lower, solve_upper
 
 _ROWS = 64  # Few enough that a block's scores stay in the first-level cache.
-_LEAST_FREEDOM = 1e-3
+_LEAST_FREEDOM = 1e-6
 
 
 class Factors(NamedTuple):
@@ -124,24 +124,28 @@ def add_shrunk(
 
 
 @allocating
-def _factorise_one(F: Factors, a: int, ridge: Array, fits: Array) -> float:
-    summary, factor, p = F.summary, F.factors[a], len(ridge)
-    inflation = factorise(summary, ridge, factor, np.empty((2, p)))[0]
-    for t in range(len(fits)):
-        projection, fit = F.projections[a, t], fits[t, a]
-        copy(projection, summary[MATRIX + p + t], p)
-        solve_lower(factor, projection, p)
-        copy(fit, projection, p)
-        solve_upper(factor, fit, p)
-        fit[p] = intercept_of(summary, fit, p, t)
-    return inflation
+def _factorise_one(summary: Array, ridge: Array, factor: Array) -> float:
+    return factorise(summary, ridge, factor, np.empty((2, len(ridge))))[0]
 
 
 @kernel
-def factorise_each(F: Factors, ridges: Array, fits: Array, inflations: Array) -> None:
-    """Fill the factors and projections, and the fits: targets × alphas × (columns + 1)."""
+def factorise_each(F: Factors, ridges: Array, inflations: Array) -> None:
     for a in prange(len(ridges)):
-        inflations[a] = _factorise_one(F, signed(a), ridges[a], fits)
+        inflations[a] = _factorise_one(F.summary, ridges[a], F.factors[a])
+
+
+@serial
+def solve_each(F: Factors, fits: Array) -> None:
+    """Fill the projections, and the fits: targets × alphas × (columns + 1)."""
+    p = F.factors.shape[1]
+    for a in range(len(F.factors)):
+        for t in range(len(fits)):
+            projection, fit = F.projections[a, t], fits[t, a]
+            copy(projection, F.summary[MATRIX + p + t], p)
+            solve_lower(F.factors[a], projection, p)
+            copy(fit, projection, p)
+            solve_upper(F.factors[a], fit, p)
+            fit[p] = intercept_of(F.summary, fit, p, t)
 
 
 @helper

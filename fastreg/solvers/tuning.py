@@ -12,7 +12,7 @@ from fastreg.algebra.elastic_net import Descent, Penalty, Solved, geometries
 from fastreg.algebra.factors import as_factored
 from fastreg.algebra.least_squares import Objective
 from fastreg.algebra.moments import Moments, merge
-from fastreg.algebra.spectrum import decompose
+from fastreg.algebra.spectrum import decompose, for_scores
 from fastreg.feedback import progress
 from fastreg.inputs import Data, as_scipy
 from fastreg.kernels import threads
@@ -147,7 +147,7 @@ def ridge_paths(
 ) -> Iterator[tuple[Array, Array]]:
     """Each split's coefficients, targets × alphas × columns, and intercepts."""
     for k in range(len(splits.tests)):
-        yield decompose(splits.training(k), objective).path(alphas)
+        yield decompose(splits.training(k), objective, for_scores(alphas)).path(alphas)
 
 
 def fold_r_squared(test: Moments, coefs: Array, intercepts: Array) -> Array:
