@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg.algebra.columns import Columns, centre_targets, describe
-from fastreg.inputs import Data, as_scipy
+from fastreg.inputs import Data, as_design, as_scipy
 from fastreg.kernels.columns import scale_panel
 from fastreg.kernels.jit import Array
+from fastreg.kernels.scatter import add_outer_products
 from fastreg.kernels.storage import Compressed, Terms
 from fastreg.kernels.triangular import estimate_inflation, solve_rows
 
@@ -40,9 +41,12 @@ class Wide(NamedTuple):
         return cls(data, columns, rows, np.sqrt(weights[rows]), gains, centred)
 
     def _sparse_products(self) -> Array:
-        scaled, means = self.data.X * self.gains, self.columns.means * self.gains
-        overlaps = scaled @ means - means @ means / 2
-        return (scaled @ scaled.T).toarray() - overlaps - overlaps[:, None]
+        X, means = self.data.X, self.columns.means
+        overlaps = X @ (means * self.gains**2) - np.square(means * self.gains).sum() / 2
+        products = np.zeros((X.shape[0],) * 2)
+        add_outer_products(as_design(X.T)[0], self.gains**2, products)
+        products += np.tril(products, -1).T
+        return products - overlaps - overlaps[:, None]
 
     def _dense_products(self, dtype: type) -> Array:
         """A panel of columns at a time."""

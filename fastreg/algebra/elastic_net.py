@@ -36,6 +36,7 @@ _BATCH = 8  # Alphas certified in one pass.
 _LEAST_GROWTH = 96
 _SCOUT_FRACTION = 16
 _MOST_CACHED = 2**20  # Elements of an X that is cheaper to sweep whole than to screen.
+_GRAM_BEATS_SWEEPS = 700  # Up to this many columns, it costs less than a dozen sweeps.
 _MOST_WHOLE_GRAM = 1200  # Columns, of data that is not tall.
 
 
@@ -93,7 +94,9 @@ def geometries(
         if is_whole or p > min(n, _MOST_WHOLE_GRAM):
             return each
         if alpha is not None and k == 1:
-            if not _fills_up(only := next(each), penalty, alpha):
+            only = next(each)
+            only.is_whole = _fills_up(only, penalty, alpha)
+            if not only.is_whole or p > _GRAM_BEATS_SWEEPS:
                 return iter([only])
             return iter([GramRows(summarise(data, centred), 0, p)])
     return geometries(summarise(data, centred), penalty)

@@ -188,11 +188,11 @@ class DenseColumns(_Residuals):
     def __init__(self, data: Data, centred: bool, is_whole: bool = False) -> None:
         """With `is_whole`, sweep all the columns, and form their Gram matrix only if that drags."""
         super().__init__(data, describe(data, centred), centred)
-        self._is_whole = is_whole
+        self.is_whole = is_whole
         self._copies = np.zeros((0, (len(data.y) + 7) // 8 * 8 | 8))
 
     def at_hand(self) -> Array:
-        return np.arange(len(self.means)) if self._is_whole else EVERY
+        return np.arange(len(self.means)) if self.is_whole else EVERY
 
     def admit(self, columns: Array) -> None:
         first, n = len(self.working), len(self._y)
@@ -210,8 +210,8 @@ class DenseColumns(_Residuals):
 
     def gram_cost(self) -> float:
         size, (n, p) = len(self.working), self._X.shape
-        if self._is_whole:
-            return size**2 * (n / 8 + size / 12)
+        if self.is_whole:
+            return 90.0 * n * size  # About sixty sweeps.
         if size <= max(min(4 * n, p // 2), n, 512):
             return 0.0
         return _gram_cost(size, n * size / 8)

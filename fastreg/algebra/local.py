@@ -13,6 +13,7 @@ from fastreg.kernels import local as kernels
 from fastreg.kernels import threads
 from fastreg.kernels.jit import Array
 from fastreg.kernels.local import LEVERAGE, TILE, VARIANCE, Queries
+from fastreg.kernels.lowess import fit_sorted_windows
 from fastreg.kernels.neighbourhood import TRICUBE, Model
 from fastreg.kernels.proxies import PROXIES, TARGETS, interpolate_level
 from fastreg.kernels.simd import LANES
@@ -23,6 +24,7 @@ from fastreg.options import require_room
 KERNELS = ("gaussian", "exponential", "tricube", "epanechnikov")
 MOST_SCORED = 2000
 """The bandwidth search scores a seeded sample of this many rows, each fitted from all the rest."""
+_MOST_DIRECT_PAIRS = 3e7  # Of a row and its neighbour, in a lowess that builds no index.
 
 
 def _build_tree(points: Array, gains: Array, leaf: int) -> tuple[Tree, Array]:
@@ -198,19 +200,25 @@ def search_radius(
     return errors
 
 
-def robustness_weights(residuals: Array, targets: Array, weights: Array) -> Array:
+def _negligible_residual(targets: Array) -> float:
+    """When most rows fit exactly, rounding must not decide which of them count."""
+    n = len(targets)
+    return max(1e-10 * float(np.abs(targets - targets.sum() / n).sum()) / n, 1e-300)
+
+
+def robustness_weights(residuals: Array, negligible: float, weights: Array | None) -> Array:
     """Cleveland's bisquare of the residuals over six times their median size."""
     sizes = np.abs(residuals)
-    if np.ptp(weights):
+    if weights is not None:
         low, high = (
             np.quantile(sign * sizes, 0.5, weights=weights, method="inverted_cdf")
             for sign in (1, -1)
         )
         median = (low - high) / 2
     else:
-        median = np.median(sizes)
-    # When most rows fit exactly, rounding must not decide which of them count.
-    limit = max(6 * median, 1e-10 * np.abs(targets - targets.mean()).mean(), 1e-300)
+        ordered = np.sort(sizes)
+        median = (ordered[len(sizes) // 2] + ordered[(len(sizes) - 1) // 2]) / 2
+    limit = max(6 * median, negligible)
     return np.square(1 - np.square(np.minimum(sizes, limit) / limit))
 
 
@@ -254,8 +262,31 @@ def fit_at(
 def resist_outliers(plain: Smoother, window: Window, iterations: int) -> Array:
     """The robustness weights of a one-target smoother's rows, in tree order."""
     smoother, rows, targets = plain, plain.rows, plain.targets[:, 0]
+    negligible, weights = _negligible_residual(targets), plain.weights
     for _ in range(iterations):
         residuals = targets - fit_at((smoother, plain), window, rows).values[:, 0]
-        robustness = robustness_weights(residuals, targets, plain.weights)
+        robustness = robustness_weights(residuals, negligible, weights if np.ptp(weights) else None)
         smoother = plain.discounted(robustness)
     return robustness
+
+
+def direct_lowess(x: Array, y: Array, size: int, iterations: int) -> Array | None:
+    """Unweighted lowess at every row, from its `size` nearest. None if it needs a `Smoother`."""
+    n = len(x)
+    if n * size > _MOST_DIRECT_PAIRS or size > n:
+        return None
+    order, table, values = x.argsort(), np.zeros((3, n + LANES)), np.empty(n)
+    level = y[order[n // 2]]  # Taken out, so that a large mean costs no digits.
+    if not abs(level) < 1e130:
+        return None
+    table[0, :n], table[1, :n], table[2, :n] = x[order], y[order] - level, 1.0
+    work, targets = 20 * n * (size + 50), table[1, :n]
+    fit, tasks = fit_sorted_windows.sized(work), threads.task_count(work, n)
+    for turn in range(iterations + 1):
+        if fit(table, size, values, tasks):
+            return None
+        if turn < iterations:
+            table[2, :n] = robustness_weights(targets - values, _negligible_residual(targets), None)
+    fitted = np.empty(n)
+    fitted[order] = values + level
+    return fitted

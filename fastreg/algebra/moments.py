@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg.inputs import Data, as_scipy
+from fastreg.inputs import Data
 from fastreg.kernels import moments as kernels
 from fastreg.kernels import threads
 from fastreg.kernels.jit import Array
 from fastreg.kernels.moments import COUNT, MATRIX, OFFSET, ORIGIN, TOTALS, WEIGHT, SummaryPlan
 from fastreg.kernels.normal import STORAGE_NOISE
+from fastreg.kernels.scatter import add_outer_products, describe_rows
 from fastreg.kernels.storage import EVERY, Compressed, row_range
 from fastreg.options import require_room
 
@@ -104,27 +105,28 @@ def varying(squares: Array, means: Array, weight: float) -> Array:
 
 def _summarise_sparse(data: Data, centred: bool) -> Moments | None:
     """From products of the stored entries, unless they are too many or centring would cancel."""
-    (n, p), k, lengths = data.shape, data.y.shape[1], np.diff(data.X.starts)
-    if 100 * (np.square(lengths).sum() + 10 * len(data.X.values)) + 1e7 > n * p * (p / 2 + 8):
+    (n, p), k, (X, _, weights, _) = data.shape, data.y.shape[1], data
+    if 20 * (np.square(np.diff(X.starts)).sum() + 10 * len(X.values)) + 3e6 > n * p * (p / 2 + 8):
         return None
-    X, weights = as_scipy(data.X, "csr"), data.weights if len(data.weights) else np.ones(n)
+    weight, count = (weights.sum(), np.count_nonzero(weights)) if len(weights) else (n, n)
+    if not count:
+        return None
     moments = Moments(np.zeros(kernels.summary_shape(p + k)), p, k, False)
-    summary, lower, weight = moments.summary, moments.lower, weights.sum()
-    if not weight:
-        return None
+    summary, lower, sums = moments.summary, moments.lower, np.zeros((k, 1, p, 3))
+    summary[TOTALS, [WEIGHT, COUNT]] = weight, count
+    summary[ORIGIN, p : p + k] = data.y[weights.argmax() if len(weights) else 0] * centred
     with np.errstate(invalid="ignore", over="ignore"):
-        summary[TOTALS, [WEIGHT, COUNT]] = weight, np.count_nonzero(weights)
-        summary[ORIGIN, p : p + k] = data.y[weights.argmax()] * centred
-        y = data.y - summary[ORIGIN, p : p + k]
-        weighted = (X * weights[:, None] if len(data.weights) else X).T
-        lower[:p, :p], lower[p:, :p] = (weighted @ X).toarray(), (weighted @ y).T
-        lower[p:, p:] = np.einsum("i,ij,ik", weights, y, y)
-        sums = np.append(weighted @ np.ones(n), np.einsum("i,ij", weights, y)) * centred
-        summary[OFFSET, : p + k] = sums / weight
-        shares = sums * sums / weight
-        if not (shares <= 0.99 * lower.diagonal()).all():
+        y = np.ascontiguousarray(data.y.T) - summary[ORIGIN, p : p + k, None]
+        weighted = y * weights if len(weights) else y
+        add_outer_products(X, weights, summary[MATRIX:])
+        for target, own in zip(y, sums, strict=True):
+            describe_rows.serial(X, weights, target, own)
+        lower[p:, :p], lower[p:, p:] = sums[:, 0, :, 1], np.einsum("ji,ki", weighted, y)
+        totals = np.append(sums[0, 0, :, 0], weighted.sum(axis=1)) * centred
+        summary[OFFSET, : p + k] = totals / weight
+        if not (totals * totals / weight <= 0.99 * lower.diagonal()).all():
             return None
-        lower -= np.outer(sums, sums / weight)
+        lower -= np.outer(totals, totals / weight)
     return moments if kernels.is_in_range(summary, p + k, False) else None
 
 

@@ -1,5 +1,6 @@
 """The parts of a model's squared error, by the bootstrap."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -22,18 +23,22 @@ def _as_vector(name: str, values: Any, n: int) -> Array:
     return column[:, 0]
 
 
+def _rows_of(X: Any, rows: Array) -> Any:
+    return X[rows] if type(X) is np.ndarray else _safe_indexing(X, rows)
+
+
 def _out_of_bag(
     model: Any, X: Any, y: Array, rounds: int, seed: int, advance: Any
 ) -> tuple[Array, Array, Array]:
     """For each row: how often it was left out, and the mean and variance of its predictions."""
     n, generator = len(y), np.random.default_rng(seed)
-    counts, means, squares = np.zeros((3, n))
+    unfitted, (counts, means, squares) = clone(model), np.zeros((3, n))
     for _ in range(rounds):
         drawn = generator.integers(n, size=n)
         left = np.flatnonzero(np.bincount(drawn, minlength=n) == 0)
         if len(left):
-            fitted = clone(model).fit(_safe_indexing(X, drawn), y[drawn])
-            predicted = np.ravel(fitted.predict(_safe_indexing(X, left)))
+            fitted = copy.deepcopy(unfitted).fit(_rows_of(X, drawn), y[drawn])
+            predicted = np.ravel(fitted.predict(_rows_of(X, left)))
             change = predicted - means[left]
             counts[left] += 1
             means[left] += change / counts[left]

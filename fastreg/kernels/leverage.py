@@ -87,13 +87,14 @@ def _add_block(data: Any, S: Shrinkage, span: Any, blocks: Any, sums: Array, kep
             store(squares, (j, i), load(scores, (j, i)) * load(scores, (j, i)))
     mix_rows(S.given_up, squares, freedom, count)
     for i in range(count):
-        left = max(1.0 - S.intercept_leverage * roots[i] * roots[i] - freedom[alphas, i], 0.0)
-        freedom[alphas, i] = 0.0 if S.interpolates and roots[i] else left
+        left = 1.0 - S.intercept_leverage * roots[i] * roots[i] - freedom[alphas, i]
+        # Rounding must not stand for the residual of a row that least squares fits exactly.
+        freedom[alphas, i] = 0.0 if (S.interpolates and roots[i]) or left < 1e-14 else left
     for t in range(y.shape[1]):
         mix_rows(S.shortfalls[t], scores, errors, count)
         for i in range(count):
             residual = roots[i] * (y[start + i, t] - S.y_means[t]) - errors[alphas, i]
-            base[i] = 0.0 if S.interpolates else residual
+            base[i] = residual if freedom[alphas, i] else 0.0
         for a in range(alphas):
             for i in range(0, count, LANES):
                 divisor = load(freedom, (a, i)) + load(freedom, (alphas, i))

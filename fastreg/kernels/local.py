@@ -13,6 +13,7 @@ import numpy as np
 from fastreg.kernels.jit import Array, allocating, helper, inline, kernel, prange, signed
 from fastreg.kernels.neighbourhood import (
     GAUSSIAN,
+    LEAST_PIVOT,
     TRICUBE,
     Model,
     compact,
@@ -31,7 +32,6 @@ from fastreg.kernels.tree import Tree, after, box_range, is_leaf, nearest, span_
 
 TILE = 96  # The most queries in a tile.
 _GATHER = 256
-_LEAST_PIVOT = 1e-5  # Relative to its diagonal. The fit's error is about 1e-16 over this.
 _CLOSE = 12.0  # In bits of weight: a row this near can stand for the nearest.
 LEVERAGE, VARIANCE = range(2)
 
@@ -176,7 +176,7 @@ def _eliminate(model: Model, sums: Array, least_spread: float, upper: Array, piv
             if b == a:
                 pivots[a] = entry
                 floor = sums[0] * least_spread ** ((a > 0) + (model.parent[a] > 0))
-                if not 1e150 > entry > _LEAST_PIVOT * max(sums[_pair(a, a)], floor, 1e-150):
+                if not 1e150 > entry > LEAST_PIVOT * max(sums[_pair(a, a)], floor, 1e-150):
                     return False
             upper[a, b] = entry / pivots[a]
     return True

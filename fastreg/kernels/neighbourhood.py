@@ -15,6 +15,7 @@ from fastreg.kernels.tree import Tree, collect, nearest
 
 GAUSSIAN, EXPONENTIAL, TRICUBE, EPANECHNIKOV = range(4)
 LOG2_E = 1.4426950408889634
+LEAST_PIVOT = 1e-5  # Of a quick fit, relative to its diagonal. Its error is about 1e-16 over this.
 _UNDERFLOW = 1000.0  # In bits.
 _BUCKETS = 256
 

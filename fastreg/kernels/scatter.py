@@ -1,6 +1,8 @@
-"""Passes over CSR rows that add into a sum for each column. Each task has sums of its own."""
+"""Passes over CSR rows that add into sums for the columns. Each task has sums of its own."""
 
-from fastreg.kernels.jit import Array, Borrowed, helper, kernel, prange, signed
+import numpy as np
+
+from fastreg.kernels.jit import Array, Borrowed, helper, kernel, prange, serial, signed
 from fastreg.kernels.predict import row_dot
 from fastreg.kernels.simd import fma
 from fastreg.kernels.storage import Compressed, Design, entries, share
@@ -43,3 +45,14 @@ def add_gradients(X: Design, y: Array, weights: Borrowed, fit: Array, parts: Arr
     """Add half the gradient of the RSS, intercept last, to `parts`. An empty y stands for zeros."""
     for task in prange(len(parts)):
         _gradient(X, (y, weights), share(X.n_rows, signed(task), len(parts)), fit, parts[task])
+
+
+@serial
+def add_outer_products(X: Design, weights: Borrowed, lower: Array) -> None:
+    """Add each row's weighted products with itself to a lower triangle."""
+    for i in range(X.n_rows):
+        weight, start = weights[i] if len(weights) else 1.0, np.uint64(X.starts[i])
+        for k in entries(X, i):
+            j, weighted = X.indices[k], weight * X.values[k]
+            for m in range(start, k + np.uint64(1)):
+                lower[j, X.indices[m]] = fma(weighted, X.values[m], lower[j, X.indices[m]])

@@ -6,7 +6,14 @@ import numpy as np
 
 from fastreg import options
 from fastreg.algebra.columns import describe, scales
-from fastreg.algebra.local import KERNELS, Smoother, Window, resist_outliers, search_radius
+from fastreg.algebra.local import (
+    KERNELS,
+    Smoother,
+    Window,
+    direct_lowess,
+    resist_outliers,
+    search_radius,
+)
 from fastreg.feedback import progress
 from fastreg.inputs import Data, as_data, as_query, require_finite, require_one_target
 from fastreg.kernels.jit import Array
@@ -145,12 +152,19 @@ def lowess(
     weights, rows = data.weights, len(data.y)
     if len(weights):
         rows = int(np.count_nonzero(weights) if (weights % 1).any() else weights.sum())
-    span = min(1.0, max(2, int(frac * rows + 1e-10)) / rows)
+    size, iterations = (
+        max(2, int(frac * rows + 1e-10)),
+        options.integer("iterations", iterations, 0, 1000),
+    )
+    if x_new is None and not len(weights):
+        data.require_finite()
+        if (fitted := direct_lowess(data.X[:, 0], data.y[:, 0], size, iterations)) is not None:
+            return fitted
     fit = local_fit(
         data.X,
         data.y,
         kernel="tricube",
-        span=span,
+        span=min(1.0, size / rows),
         iterations=iterations,
         sample_weight=sample_weight,
     )

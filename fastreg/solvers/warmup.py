@@ -73,6 +73,7 @@ def _stagewise(X: Any, y: Any) -> None:
 def _local(X: Any, y: Any) -> None:
     lwlr(X[:, :2], y, X[:2, :2])
     lowess(X[:, 0], y)
+    lowess(X[:, 0], y, x_new=X[:2, 0])
 
 
 def _groups(X: Any, y: Any) -> None:

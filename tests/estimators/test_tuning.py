@@ -1,7 +1,10 @@
+import itertools
+
 import numpy as np
 import pytest
 import scipy.sparse
 from sklearn import linear_model, model_selection
+from sklearn.metrics import r2_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -128,3 +131,43 @@ def test_partial_fit_is_as_accurate_as_qr():
     for rows in np.split(X, [1, 2, 4, 300]):
         stream.partial_fit(rows, rows.sum(axis=1))
     assert_close(stream.coef_, np.ones(6), 1e-6)
+
+
+def hat_matrix_errors(X, y, alphas, weights):
+    """Weighted squared leave-one-out errors, from the complement of the penalised design."""
+    roots, p, errors = np.sqrt(weights), X.shape[1], []
+    design = np.column_stack([X, np.ones(len(X))]) * roots[:, None]
+    for alpha in alphas:
+        q = np.linalg.qr(np.vstack([design, alpha**0.5 * np.eye(p, p + 1)]), "complete")[0]
+        rest = q[: len(X), p + 1 :]
+        errors.append(rest @ (rest.T @ (roots * y)) / np.square(rest).sum(axis=1))
+    return np.square(errors).T
+
+
+@pytest.mark.parametrize(
+    ("shape", "count"), [*itertools.product([(900, 130), (50, 400)], [3, 9, 30]), ((1100, 1010), 2)]
+)
+@pytest.mark.parametrize("kind", ["repeated", "scaled", "sparse"])
+def test_every_leave_one_out_route_agrees(shape, count, kind, rng):
+    X, y = datasets.sparse(*shape, 0.03)
+    X, alphas, weights = X.toarray(), np.geomspace(0.1, 100, count), rng.integers(0, 3, shape[0])
+    X[:, 1], X[1], X[:, 2] = X[:, 0], X[0], 0.0
+    X[:, 3] *= 1e6 if kind == "scaled" else 1.0
+    model = fastreg.RidgeCV(alphas, store_cv_results=True)
+    model.fit(scipy.sparse.csr_array(X) if kind == "sparse" else X, y, weights)
+    assert_close(model.cv_results_, hat_matrix_errors(X, y, alphas, weights), 1e-6)
+    assert_close(flat(model), flat(fastreg.ridge(X, y, model.alpha_, sample_weight=weights)), 1e-8)
+
+
+@pytest.mark.parametrize("targets", [1, 3])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_score_is_scikit_learns(targets, weighted):
+    X, y, weights = problem(50, 3)
+    Y = y if targets == 1 else np.column_stack([y + 1e9, np.ones(50), X[:, 0] ** 2])
+    model, weights = fastreg.Ridge().fit(X, Y), weights if weighted else None
+    expected = r2_score(Y, model.predict(X), sample_weight=weights)
+    assert model.score(X, Y, weights) == pytest.approx(expected, rel=1e-9)
+    with pytest.raises(ValueError, match="y contains NaN"):
+        model.score(X, Y * np.nan)
+    with pytest.raises(ValueError, match="2 targets"):
+        model.score(X, X[:, :2])

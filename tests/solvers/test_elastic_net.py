@@ -80,6 +80,16 @@ def test_path_reports_its_true_gaps(make, l1_ratio):
     assert path.coefs[:, 1].any()
 
 
+@pytest.mark.parametrize("shape", [(260, 300), (2000, 540), (1500, 720)])
+@pytest.mark.parametrize("rho", [0.3, 0.98])
+@pytest.mark.parametrize("share", [0.002, 0.3])
+def test_squarish_data_meets_its_gap_by_every_route(shape, rho, share):
+    X, y = datasets.gaussian(*shape, rho, 30)
+    alpha = 2 * share * np.abs(y @ X).max() / len(y)
+    fit = fastreg.elastic_net(X, y, alpha, fit_intercept=False)
+    assert baselines.duality_gaps(X, y, [alpha], fit.coef[:, None], 0.5) <= 1e-4 * (y @ y)
+
+
 def test_matches_the_numpy_oracle_and_scikit_learn():
     X, y, weights = problem(200, 12)
     assert_close(

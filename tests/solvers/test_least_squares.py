@@ -9,7 +9,7 @@ import fastreg
 from benchmarks import baselines, datasets
 from tests.helpers import assert_close, flat, peak_bytes, problem
 
-SHAPES = [(1, 1), (2, 3), (9, 1), (40, 7), (249, 4), (3000, 13), (30, 80), (900, 620)]
+SHAPES = [(1, 1), (2, 3), (9, 1), (40, 7), (249, 4), (3000, 13), (30, 80), (300, 61), (1200, 1010)]
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -156,3 +156,27 @@ def test_large_sparse(alpha, rng):
 def test_tall_fits_do_not_copy(fit):
     X, y = datasets.gaussian(200_000, 50)
     assert peak_bytes(lambda: fit(X, y)) < X.nbytes / 10
+
+
+@pytest.mark.parametrize("shape", [(3000, 200), (60, 900)])
+@pytest.mark.parametrize("alpha", [0.0, 0.5])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("level", [0.0, 1e6])
+def test_thin_sparse_equals_dense(shape, alpha, fit_intercept, level, rng):
+    X, y = datasets.sparse(*shape, 0.02)
+    X = scipy.sparse.hstack([X, level * fit_intercept + rng.standard_normal((shape[0], 1))])
+    Y, weights = np.column_stack([y + 1e7 * fit_intercept, y**2]), rng.integers(0, 3, shape[0])
+    fit = fastreg.ridge(X, Y, alpha, sample_weight=weights, fit_intercept=fit_intercept)
+    for t in range(2):
+        near = X.toarray() - np.eye(X.shape[1])[-1] * level * fit_intercept
+        expected = baselines.least_squares(near, Y[:, t], alpha, weights, fit_intercept)
+        assert_close(fit.coef[t], expected[:-1], 1e-7)
+
+
+@pytest.mark.parametrize("p", [11, 12, 13, 14, 30, 75])
+def test_the_streamed_factor_is_as_accurate_as_qr(p):
+    X, y = datasets.ill_conditioned(700, p, 1e7)
+    model = fastreg.LinearRegression()
+    for rows in np.array_split(np.arange(700), 3):
+        model.partial_fit(X[rows], y[rows])
+    assert_close(flat(model), baselines.least_squares(X, y), 1e-6)

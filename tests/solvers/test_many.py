@@ -96,3 +96,20 @@ def test_an_outlier_leaves_no_trace(window):
     assert_close(
         fastreg.fit_rolling(X, y, window).coef[1700 + window :], clean.coef[1700 + window :], 1e-13
     )
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("scale", [1.0, 300.0, 1e9])
+def test_small_and_singular_groups_equal_their_own_fits(fit_intercept, scale, rng):
+    codes = rng.permutation(np.arange(300).repeat(rng.integers(1, 10, 300)))
+    X, y, weights = problem(len(codes), 4)
+    X[codes % 3 == 0, 1], X[codes % 5 == 0, 2] = X[codes % 3 == 0, 0], 0.1
+    X[:, 3] *= scale
+    fits = fastreg.fit_groups(X, y, codes, sample_weight=weights + 1, fit_intercept=fit_intercept)
+    for g in range(300):
+        own = {"X": X[codes == g], "y": y[codes == g], "sample_weight": weights[codes == g] + 1}
+        alone = fastreg.ols(**own, fit_intercept=fit_intercept)
+        assert_close(np.append(fits.coef[g], fits.intercept[g]), flat(alone), 1e-8)
+        assert (fits.status[g] == "ok") == (alone.rank == 4)
+        if alone.rank == 4 and len(own["y"]) > 5:
+            assert_close(fits.standard_errors[g], alone.summary(**own).standard_errors[-4:], 1e-7)
