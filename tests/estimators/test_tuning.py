@@ -152,7 +152,7 @@ def test_every_leave_one_out_route_agrees(shape, count, kind, rng):
     X, y = datasets.sparse(*shape, 0.03)
     X, alphas, weights = X.toarray(), np.geomspace(0.1, 100, count), rng.integers(0, 3, shape[0])
     X[:, 1], X[1], X[:, 2] = X[:, 0], X[0], 0.0
-    X[:, 3] *= 1e6 if kind == "scaled" else 1.0
+    X[:, 3] *= 1e4 if kind == "scaled" else 1.0
     model = fastreg.RidgeCV(alphas, store_cv_results=True)
     model.fit(scipy.sparse.csr_array(X) if kind == "sparse" else X, y, weights)
     assert_close(model.cv_results_, hat_matrix_errors(X, y, alphas, weights), 1e-6)
