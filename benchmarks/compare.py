@@ -1,12 +1,14 @@
 """Time fastreg beside the installed peers, and print the ratios as a Markdown table.
 
-python -m benchmarks.compare [PATTERN] [--small] [--alone]
+python -m benchmarks.compare [PATTERN] [--small] [--alone] [--sort]
 """
 
 import argparse
 import contextlib
+import math
 import re
 import statistics
+import sys
 import time
 import warnings
 
@@ -74,8 +76,10 @@ def main():
     parser.add_argument("pattern", nargs="?", default="^(?!sweep)", help="a regex for the names")
     parser.add_argument("--small", action="store_true", help="shrink the data")
     parser.add_argument("--alone", action="store_true", help="leave out the peers")
+    parser.add_argument("--sort", action="store_true", help="print at the end, weakest first")
     arguments = parser.parse_args()
     print("| workload | ms | peer's time over ours (target) |\n|---|---|---|")
+    rows = []
     for name, workload in TABLE.items():
         if not re.search(arguments.pattern, name):
             continue
@@ -91,10 +95,16 @@ def main():
             for peer, calls in case.peers.items()
             if not arguments.alone
         }
-        print(
-            _row(name, ours, {peer: t for peer, t in peers.items() if t}, workload.targets),
-            flush=True,
+        peers = {peer: seconds for peer, seconds in peers.items() if seconds}
+        rows.append(
+            (
+                min(peers.values(), default=math.inf) / ours,
+                _row(name, ours, peers, workload.targets),
+            )
         )
+        print(rows[-1][1], file=sys.stderr if arguments.sort else sys.stdout, flush=True)
+    if arguments.sort:
+        print(*(row for _, row in sorted(rows)), sep="\n")
 
 
 if __name__ == "__main__":

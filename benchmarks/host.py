@@ -1,7 +1,8 @@
-"""Start-up times and thread scaling.
+"""Start-up times, thread scaling, and growth with size.
 
 python -m benchmarks.host start-up
 python -m benchmarks.host threads
+python -m benchmarks.host growth
 """
 
 import os
@@ -9,7 +10,11 @@ import subprocess
 import sys
 import tempfile
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
 
 from .compare import median_seconds, time_ours
 from .workloads import TABLE
@@ -89,5 +94,62 @@ def threads():
     print(_speed_ups("ols 20k×30, from Python threads", times))
 
 
+def _growing_calls():
+    """For each, the usual number of rows and a function that makes the call at any number."""
+    import fastreg
+
+    from .datasets import curved, gaussian, sparse
+
+    def tall(function, p, *arguments, **options):
+        return lambda n: partial(function, *gaussian(n, p, 0.6, 20), *arguments, **options)
+
+    def wide(function, *arguments, **options):
+        return lambda p: partial(function, *gaussian(500, p, 0.6, 50), *arguments, **options)
+
+    def thin(function, layout, *arguments, **options):
+        return lambda n: partial(
+            function, *sparse(n, 5000, 0.005, 500, layout), *arguments, **options
+        )
+
+    epochs = {"max_iter": 5, "tol": None}
+    return {
+        "ols, n × 50": (1_000_000, tall(fastreg.ols, 50)),
+        "RidgeCV, n × 50": (300_000, tall(fastreg.RidgeCV().fit, 50)),
+        "ridge, 500 × n": (20_000, wide(fastreg.ridge)),
+        "ridge, sparse n × 5000": (100_000, thin(fastreg.ridge, "csr")),
+        "lasso_path, n × 200": (100_000, tall(fastreg.lasso_path, 200)),
+        "lasso_path, 500 × n": (20_000, wide(fastreg.lasso_path, eps=1e-2)),
+        "lasso_path, sparse n × 5000": (20_000, thin(fastreg.lasso_path, "csc", eps=1e-2)),
+        "LassoCV, n × 200": (100_000, tall(fastreg.LassoCV().fit, 200)),
+        "sgd, n × 20": (1_000_000, tall(fastreg.sgd, 20, **epochs)),
+        "sgd, sparse n × 5000": (200_000, thin(fastreg.sgd, "csr", **epochs)),
+        "polynomial, n × 6, degree 3": (200_000, tall(fastreg.polynomial, 6, 3)),
+        "stagewise, n × 100": (100_000, tall(fastreg.stagewise, 100, n_steps=2000)),
+        "lowess, n": (100_000, lambda n: partial(fastreg.lowess, *curved(n, 1), 0.1)),
+        "fit_groups, n × 5": (
+            1_000_000,
+            lambda n: tall(fastreg.fit_groups, 5, np.arange(n) // 50)(n),
+        ),
+        "fit_rolling, n × 5": (200_000, tall(fastreg.fit_rolling, 5, 250)),
+    }
+
+
+def _cost(call):
+    """Seconds, and the peak of the arrays that the call makes, in megabytes."""
+    seconds = median_seconds(call, 0.0)
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return seconds, peak / 1e6
+
+
+def growth():
+    print("| call | n | time at 10n over n | MB at n | MB at 10n |\n|---|---|---|---|---|")
+    for name, (n, make) in _growing_calls().items():
+        (before, small), (after, large) = _cost(make(n)), _cost(make(10 * n))
+        print(f"| {name} | {n:,} | {after / before:.1f} | {small:.1f} | {large:.1f} |", flush=True)
+
+
 if __name__ == "__main__":
-    {"start-up": start_up, "threads": threads}[sys.argv[1]]()
+    {"start-up": start_up, "threads": threads, "growth": growth}[sys.argv[1]]()

@@ -5,11 +5,30 @@ from functools import partial
 import numpy as np
 
 import fastreg
+from fastreg.inputs import as_design
+from fastreg.kernels.jit import serial
+from fastreg.kernels.rows import fetch, locate
+from fastreg.kernels.simd import address_of, prefetch
 
 from .. import baselines, datasets
 from .case import Case, add, sklearn_model
 
 EPOCHS = {"max_iter": 5, "tol": None, "random_state": 0}
+
+
+@serial
+def _fetch_rows(X, y, order):
+    for k in range(len(order) - 16):
+        locate(X, order[k + 16])
+        fetch(X, order[k])
+        prefetch(address_of(y, order[k]))
+
+
+def read_shuffled(X, y, order):
+    """The memory limit: bring each epoch's rows into cache on one thread, and compute nothing."""
+    design = as_design(X)[0]
+    for _ in range(EPOCHS["max_iter"]):
+        _fetch_rows(design, y, order)
 
 
 def learns(X, y, share=0.5):
@@ -24,7 +43,10 @@ def learns(X, y, share=0.5):
 def per_sample(X, y, eta0, penalty):
     ours = partial(fastreg.sgd, X, y, eta0=eta0, penalty=penalty, **EPOCHS)
     peer = partial(sklearn_model("SGDRegressor", penalty=penalty, **EPOCHS).fit, X, y)
-    return Case(ours, learns(X, y, 0.9), {"sklearn": peer})
+    peers = {"sklearn": peer}
+    if X.size > 1e6 and penalty == "l2":
+        peers["read"] = partial(read_shuffled, X, y, np.random.default_rng(0).permutation(len(y)))
+    return Case(ours, learns(X, y, 0.9), peers)
 
 
 def dense(n, p, eta0, penalty, size):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg.algebra.moments import summarise, varying
-from fastreg.inputs import Data, Names, require_finite
+from fastreg.inputs import Data, Names, as_design, as_scipy, require_finite
 from fastreg.kernels import columns as kernels
 from fastreg.kernels import threads
 from fastreg.kernels.jit import Array
@@ -105,8 +105,7 @@ def scatter_tasks(X: Compressed) -> tuple[int, float]:
     return threads.task_count(min(work, 3e7), len(X.values) // (8 * X.n_columns)), work
 
 
-def describe(data: Data, centred: bool, layout: str = "csr") -> Columns:
-    """Describe the columns of any design, and refuse one that is not finite."""
+def _describe_once(data: Data, centred: bool, layout: str) -> Columns:
     X, (n, p) = data.X, data.shape
     if type(X) is Terms or (type(X) is not Compressed and p <= 16):  # Moments need no vector of n.
         moments = summarise(data, centred)
@@ -137,6 +136,39 @@ def describe(data: Data, centred: bool, layout: str = "csr") -> Columns:
     squares = sums[2] - sums[0] * centres[1]
     squares[~varying(squares, centres[0] + centres[1], weight)] = 0.0
     return Columns(centres, squares, weight, sums[1] * (squares > 0))
+
+
+def shifted(X: Compressed, shifts: Array, layout: str) -> Design:
+    """X - shifts, which stays sparse wherever the shift is zero."""
+    from scipy.sparse import csr_array
+
+    change = csr_array(np.ones((X.n_rows, 1))) @ csr_array(shifts[None])
+    return as_design(as_scipy(X, layout) - change, layout)[0]
+
+
+def describe_sparse(data: Data, centred: bool, layout: str) -> tuple[Data, Columns, Array]:
+    """Describe sparse data, first shifting any column too far from zero to centre implicitly.
+
+    Such a column has an entry in nearly every row already. Returns the shifts too.
+    """
+    columns = _describe_once(data, centred, layout)
+    far = np.flatnonzero(columns.far)
+    shifts = np.zeros(data.shape[1])
+    if not len(far):
+        return data, columns, shifts
+    heaviest = data.weights.argmax() if len(data.weights) else 0
+    shifts[far] = as_scipy(data.X, layout)[:, far][[heaviest]].toarray()
+    data = data._replace(X=shifted(data.X, shifts, layout))
+    return data, _describe_once(data, centred, layout), shifts
+
+
+def describe(data: Data, centred: bool) -> Columns:
+    """Describe dense, CSR or polynomial columns, and refuse any that is not finite."""
+    if type(data.X) is not Compressed:
+        return _describe_once(data, centred, "dense")
+    _, columns, shifts = describe_sparse(data, centred, "csr")
+    columns.centres[0] = shifts
+    return columns
 
 
 def centred_copy(X: Design, centres: Array, span: slice | None = None) -> Array:

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.algebra.columns import Columns, centre_targets, correlate, describe
+from fastreg.algebra.columns import Columns, centre_targets, correlate, describe, describe_sparse
 from fastreg.algebra.moments import Moments, summarise, varying
-from fastreg.algebra.sparse import describe_sparse
 from fastreg.inputs import Data, as_scipy
 from fastreg.kernels import columns as kernels
 from fastreg.kernels import threads

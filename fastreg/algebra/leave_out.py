@@ -18,6 +18,7 @@ from fastreg.kernels.storage import Compressed
 
 # Factors cost more for each alpha. But they are blind to scale, where a spectrum would need QR.
 _FEW_ALPHAS, _MOST_FACTORED_ALPHAS = 4, 24
+_MOST_FACTORED_ELEMENTS = 2**28
 
 
 class LeftOut(NamedTuple):
@@ -62,8 +63,7 @@ def _by_factors(
     leverage.solve_each(model, fits)
     row_work = count * (p + 8) * (p / 2 + k + 8)
     squares = _over_rows(leverage.add_factored, data, model, row_work, kept, advance)
-    # A row of leverage near 1 makes the sums NaN, since its residual would lose too many digits.
-    return LeftOut(squares, kept, fits[:, :, :p], fits[:, :, p]) if squares.sum() >= 0 else None
+    return LeftOut(squares, kept, fits[:, :, :p], fits[:, :, p])
 
 
 def _is_thin(data: Data) -> bool:
@@ -98,10 +98,8 @@ def _by_spectrum(
     centres, whitening = spectrum.centres, spectrum.scores
     if centres is None:
         data, centres, whitening = data._replace(X=whitening), np.empty((0, 0)), np.empty((0, 0))
-    saturated = bool(rank + centred == count) and not spectrum.shift
-    model = Shrinkage(
-        centres, spectrum.means[-k:], whitening, given_up, shortfalls, centred / weight, saturated
-    )
+    base = centred / weight, bool(rank + centred == count), bool(spectrum.shift)
+    model = Shrinkage(centres, spectrum.means[-k:], whitening, given_up, shortfalls, *base)
     row_work = (rank + 8) * (data.shape[1] + (k + 1) * (len(alphas) + 8))
     with threads.beside_blas():
         if _is_thin(data):
@@ -114,27 +112,18 @@ def _by_spectrum(
 def leave_one_out(
     data: Data, objective: Objective, alphas: Array, keep: bool, advance: Advance = bool
 ) -> LeftOut:
-    (n, p), count = data.shape, len(alphas)
-    kept = np.empty((data.y.shape[1], count, n * keep))
+    (n, p), count, tolerance = data.shape, len(alphas), for_scores(alphas)
+    job = alphas, np.empty((data.y.shape[1], count, n * keep)), advance
     if p > n:
-        spectrum = of_wide(data, objective, for_scores(alphas))
+        return _by_spectrum(data, of_wide(data, objective, tolerance), objective.centred, *job)
+    moments = summarise(data, objective.centred)
+    factors_first = count <= _FEW_ALPHAS and p < LAPACK_COLUMNS and not _is_thin(data)
+    spectrum = None if factors_first else of_cross(moments, objective, tolerance)
+    may_factor = count <= _MOST_FACTORED_ALPHAS and count * p * p <= _MOST_FACTORED_ELEMENTS
+    if spectrum:
+        found: LeftOut | None = _by_spectrum(data, spectrum, objective.centred, *job)
     else:
-        moments = summarise(data, objective.centred)
-
-        def factored() -> LeftOut | None:
-            return _by_factors(data, moments, objective, alphas, kept, advance)
-
-        is_thin = _is_thin(data)
-        factors_first = count <= _FEW_ALPHAS and p < LAPACK_COLUMNS and not is_thin
-        if factors_first and (found := factored()):
-            return found
-        quick = of_cross(moments, objective, for_scores(alphas))
-        if (
-            not quick
-            and not factors_first
-            and count <= _MOST_FACTORED_ALPHAS
-            and (found := factored())
-        ):
-            return found
-        spectrum = quick or of_factor(data, moments, objective)
-    return _by_spectrum(data, spectrum, objective.centred, alphas, kept, advance)
+        found = _by_factors(data, moments, objective, *job) if may_factor else None
+    if found and found.squares.sum() >= 0:  # A row of leverage near 1 makes them NaN.
+        return found
+    return _by_spectrum(data, of_factor(data, moments, objective), objective.centred, *job)

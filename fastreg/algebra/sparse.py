@@ -5,40 +5,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastreg.algebra.columns import Columns, centre_targets, describe, scatter_tasks
-from fastreg.inputs import Data, as_design, as_scipy
+from fastreg.algebra.columns import centre_targets, describe_sparse, scatter_tasks
+from fastreg.inputs import Data
 from fastreg.kernels.jit import Array
 from fastreg.kernels.scatter import add_gradients
-from fastreg.kernels.storage import Compressed, Design
 
 _MOST_PASSES = 5000
 _NO_TARGET = np.empty(0)
-
-
-def shifted(X: Design, shifts: Array, layout: str) -> Design:
-    """X - shifts. Sparse X, in the given layout, stays sparse wherever the shift is zero."""
-    if type(X) is not Compressed:
-        return X - shifts
-    from scipy.sparse import csr_array
-
-    change = csr_array(np.ones((X.n_rows, 1))) @ csr_array(shifts[None])
-    return as_design(as_scipy(X, layout) - change, layout)[0]
-
-
-def describe_sparse(data: Data, centred: bool, layout: str) -> tuple[Data, Columns, Array]:
-    """Describe sparse data, first shifting any column too far from zero to centre implicitly.
-
-    Such a column has an entry in nearly every row already. Returns the shifts too.
-    """
-    columns = describe(data, centred, layout)
-    far = np.flatnonzero(columns.far)
-    shifts = np.zeros(data.shape[1])
-    if not len(far):
-        return data, columns, shifts
-    heaviest = data.weights.argmax() if len(data.weights) else 0
-    shifts[far] = as_scipy(data.X, layout)[:, far][[heaviest]].toarray()
-    data = data._replace(X=shifted(data.X, shifts, layout))
-    return data, describe(data, centred, layout), shifts
 
 
 def _dot(a: Array, b: Array) -> float:

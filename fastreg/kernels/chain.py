@@ -30,8 +30,8 @@ from fastreg.kernels.simd import (
     GAIN,
     OWED,  # As L1_OWED, for each column.
     SMOOTHED,
-    PROBE,  # The direction of most curvature, and scratch for finding it.
-    PROBE_NEXT,
+    PROBE,  # The direction of most curvature.
+    _,  # Unused slots keep the others where stored models have them.
     FIRST,  # A column's first non-zero value, then weighted sums of 1, x - first and its square.
     MASS,
     SUM,
@@ -64,7 +64,7 @@ TEXTBOOK_VECTORS = CENTRE
     UNREFRESHED,  # Whether rows have been observed since the last `refresh`.
     SMOOTHED_INTERCEPT,
     COOLED_AT,  # The step at which the rate was last cut.
-    _,  # Unused slots keep the others where stored models have them.
+    _,
     CURVATURE,
     USUAL_NORM,  # A batch whose rows average more may have them all pointing one way.
     BOOST,  # Makes up for a loss whose slope is capped.
@@ -286,8 +286,8 @@ def y_spread(state: Array, centred: bool) -> float:
 
 @inline
 def least_gain(rules: Rules, state: Array) -> float:
-    """`tol`, relative to the loss of a constant."""
-    return rules.tol * loss_and_slope(rules, y_spread(state, True))[0]
+    """`tol`, relative to the loss of the best constant, or of zero if y is constant."""
+    return rules.tol * loss_and_slope(rules, y_spread(state, True) or y_spread(state, False))[0]
 
 
 @helper

@@ -13,6 +13,9 @@ Compiled code calls:
 
 No function uses fastmath: NaN must reach the sums that reveal it, and twins must agree to the
 bit. Vector code is explicit, in `simd`.
+
+Numba's `overload` would compile each helper to machine code by itself, so helpers are typed and
+lowered here through its compiler's own classes. Every kernel test covers those.
 """
 
 import functools

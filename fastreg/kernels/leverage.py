@@ -26,7 +26,7 @@ from fastreg.kernels.storage import (
 from fastreg.kernels.triangular import solve_lower, solve_upper
 
 _ROWS = 64  # Few enough that a block's scores stay in the first-level cache.
-_LEAST_FREEDOM = 1e-6
+_LEAST_FREEDOM = 1e-6  # Of one minus a ridge leverage. Less keeps too few digits, and gives NaN.
 
 
 class Factors(NamedTuple):
@@ -52,6 +52,7 @@ class Shrinkage(NamedTuple):
     shortfalls: Array  # For each target, `given_up` times its coordinates.
     intercept_leverage: float  # Of a unit weight.
     interpolates: bool  # Whether least squares leaves no residual.
+    is_shifted: bool  # Whether a small ridge stands in for least squares.
 
 
 @inline
@@ -88,8 +89,11 @@ def _add_block(data: Any, S: Shrinkage, span: Any, blocks: Any, sums: Array, kep
     mix_rows(S.given_up, squares, freedom, count)
     for i in range(count):
         left = 1.0 - S.intercept_leverage * roots[i] * roots[i] - freedom[alphas, i]
-        # Rounding must not stand for the residual of a row that least squares fits exactly.
-        freedom[alphas, i] = 0.0 if (S.interpolates and roots[i]) or left < 1e-14 else left
+        if S.is_shifted:
+            left = left if left >= _LEAST_FREEDOM else math.nan
+        elif (S.interpolates and roots[i]) or left < 1e-12:
+            left = 0.0  # Least squares fits this row exactly, and the rest is rounding.
+        freedom[alphas, i] = left
     for t in range(y.shape[1]):
         mix_rows(S.shortfalls[t], scores, errors, count)
         for i in range(count):
@@ -198,7 +202,6 @@ def _factored_task(data: Any, F: Factors, start: int, stop: int, sums: Array, ke
 def add_factored(
     X: Design, responses: Responses, F: Factors, span: tuple[int, int], parts: Array, kept: Array
 ) -> None:
-    """A row whose leverage is within _LEAST_FREEDOM of 1 gives NaN."""
     y, weights = responses
     for task in prange(len(parts)):
         start, stop = share(span[1] - span[0], signed(task), len(parts))

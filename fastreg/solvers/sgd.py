@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg import options
-from fastreg.algebra.chains import Chains, Plan, Validation, step_once
+from fastreg.algebra.chains import ALL_ROWS, Chains, Plan, Validation
+from fastreg.algebra.training import Outcome, step_once, stream, train
 from fastreg.feedback import progress, warn_unconverged
 from fastreg.inputs import (
     Data,
@@ -28,7 +29,6 @@ from fastreg.results.linear import History, SGDFit, per_target
 LOSSES = ("squared_error", "huber", "epsilon_insensitive", "squared_epsilon_insensitive")
 SCHEDULES = ("constant", "invscaling", "optimal", "adaptive", "annealing")
 _AUTOMATIC_RATE = 0.5
-_NO_ROWS = np.empty(0, np.uint32)
 
 
 class Settings(NamedTuple):
@@ -145,7 +145,7 @@ def _training_rows(data: Data) -> Array:
     if len(data.y) >= 2**32:
         raise ValueError("gradient descent takes under 2³² rows a call: use partial_fit on chunks")
     if not len(data.weights) or data.weights.all():
-        return _NO_ROWS
+        return ALL_ROWS
     data.require_finite()  # The rows left out would never show their NaN.
     return np.flatnonzero(data.weights).astype(np.uint32)
 
@@ -174,12 +174,12 @@ def _as_validation(data: Data, X_val: Any, y_val: Any, weights: Any) -> Validati
         raise ValueError(f"y_val has {y.shape[1]} targets, but y has {data.y.shape[1]}")
     require_finite("X_val", X, data.names)
     require_finite("y_val", y)
-    return Validation(Data(X, y, as_weights(weights, n), data.names), _NO_ROWS)
+    return Validation(Data(X, y, as_weights(weights, n), data.names), ALL_ROWS)
 
 
-def _records(chains: Chains, settings: Settings, names: Any) -> list[SGDFit]:
+def _records(chains: Chains, log: Outcome, settings: Settings) -> list[SGDFit]:
     """A record for each setting, from its chain for each target."""
-    k, log, records = chains.n_targets, chains.log, []
+    k, names, records = chains.n_targets, chains.data.names, []
     for first in range(0, len(chains.states), k):
         own: Any = slice(first, first + k) if k > 1 else first
         n_iter = len(log.train) if len(chains.states) == k else int(chains.epochs()[own].max())
@@ -187,10 +187,10 @@ def _records(chains: Chains, settings: Settings, names: Any) -> list[SGDFit]:
         if log.validation is not None:
             validation = log.validation[:n_iter, own]
             best = np.nanargmin(validation, axis=0) if k > 1 else int(np.nanargmin(validation))
-        if log.fits is not None:
-            coefs, intercepts = log.fits[: n_iter + 1, own, :-1], log.fits[: n_iter + 1, own, -1]
+        if log.path is not None:
+            coefs, intercepts = log.path[: n_iter + 1, own, :-1], log.path[: n_iter + 1, own, -1]
         history = History(log.train[:n_iter, own], validation, coefs, intercepts)
-        fits = chains.fits[first : first + k]
+        fits = log.fits[first : first + k]
         coef, intercept = per_target(np.ascontiguousarray(fits[:, :-1])), per_target(fits[:, -1])
         records.append(
             SGDFit(
@@ -228,8 +228,9 @@ def sgd(
     The options of scikit-learn's `SGDRegressor` keep their names and meanings. Beyond those:
 
     eta0: "auto" centres and scales the columns as it goes, sets its own steps, takes `tol`
-        relative to the spread of y, and returns a mean of its recent iterates. A number gives the
-        textbook update, as do the schedules that do not use eta0.
+        relative to the spread of y, and returns a mean of its recent iterates. When it stalls,
+        L-BFGS checks for more to gain. A number gives the textbook update, as do the schedules
+        that do not use eta0.
     batch_size: the rows in each step, or "full".
     learning_rate: also "annealing", t0/(t + t1), or a function of t, the step number from 0.
     replace: draw the rows with replacement.
@@ -249,12 +250,14 @@ def sgd(
     start = _as_start(coef_init, intercept_init, data.y.shape[1], data.shape[1])
     chains, rules = Chains.fresh(data, checked.plan, checked.chains, start), checked.plan.rules
     with progress(verbose, rules.max_iter, "epoch") as advance:
-        chains.train(rows, seed, validation, options.flag("keep_coefs", keep_coefs), advance)
+        outcome = train(
+            chains, rows, seed, validation, options.flag("keep_coefs", keep_coefs), advance
+        )
     if rules.tol >= 0 and chains.is_running():
         warn_unconverged(
-            f"gradient descent was still improving after max_iter={rules.max_iter} epochs: raise it"
+            f"gradient descent was still improving at max_iter={rules.max_iter}: raise it"
         )
-    records = _records(chains, checked, data.names)
+    records = _records(chains, outcome, checked)
     return records if checked.is_search else records[0]
 
 
@@ -269,5 +272,4 @@ def sgd_step(data: Data, previous: SGDFit | None, settings: Settings, random_sta
         chains = Chains.fresh(data, settings.plan, settings.chains, None)
     else:
         chains = Chains.resumed(data, settings.plan, settings.chains, previous.state)
-    chains.stream(_training_rows(data), seed)
-    return _records(chains, settings, data.names)[0]
+    return _records(chains, stream(chains, _training_rows(data), seed), settings)[0]

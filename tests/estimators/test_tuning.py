@@ -171,3 +171,14 @@ def test_score_is_scikit_learns(targets, weighted):
         model.score(X, Y * np.nan)
     with pytest.raises(ValueError, match="2 targets"):
         model.score(X, X[:, :2])
+
+
+@pytest.mark.parametrize("count", [2, 10])
+def test_leave_one_out_of_a_row_with_a_column_to_itself(count):
+    X, y = datasets.gaussian(24, 5)
+    X[:, 2], alphas = 1e3 * (np.arange(24) == 3), np.geomspace(1e-6, 1e3, count)
+    others = np.arange(24) != 3
+    fits = [baselines.least_squares(X[others], y[others], alpha) for alpha in alphas]
+    expected = [(y[3] - X[3] @ fit[:-1] - fit[-1]) ** 2 for fit in fits]
+    found = fastreg.RidgeCV(alphas, store_cv_results=True).fit(X, y).cv_results_[3]
+    np.testing.assert_allclose(found, expected, 1e-5)

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -5,7 +7,7 @@ import scipy.sparse
 import fastreg
 from benchmarks import datasets
 from fastreg.kernels import threads
-from fastreg.kernels.jit import serial
+from fastreg.kernels.jit import helper, serial
 from fastreg.kernels.predict import predict_rows
 from fastreg.kernels.simd import LANES, exp2, load, store
 from tests.helpers import assert_close
@@ -64,3 +66,18 @@ def test_exp2():
     found = x.copy()
     serial(powers)(found)
     np.testing.assert_allclose(found, np.exp2(x), 5e-16)
+
+
+def test_a_helper_may_hand_an_array_to_a_caller_that_allocates():
+    @helper
+    def tail(values):
+        return values[1:], len(values)
+
+    def total(values):
+        rest, count = tail(values)
+        return rest[0] + count + np.zeros(1)[0]
+
+    values = np.arange(3.0)
+    references = sys.getrefcount(values)
+    assert serial(total)(values) == 4.0
+    assert sys.getrefcount(values) == references

@@ -180,3 +180,16 @@ def test_the_streamed_factor_is_as_accurate_as_qr(p):
     for rows in np.array_split(np.arange(700), 3):
         model.partial_fit(X[rows], y[rows])
     assert_close(flat(model), baselines.least_squares(X, y), 1e-6)
+
+
+@pytest.mark.parametrize("step", [100, 1000, 1340])
+@pytest.mark.parametrize("standardize", [False, True])
+def test_wide_sparse_timestamps(step, standardize):
+    X, y = datasets.sparse(20, 50, 0.2)[0].toarray(), np.arange(20.0)
+    X[:, 0] = 1.7e12 + step * y
+    expected = fastreg.ridge(X, y, standardize=standardize).coef
+    X = scipy.sparse.csr_array(X)
+    assert_close(fastreg.ridge(X, y, standardize=standardize).coef, expected)
+    assert_close(
+        fastreg.ridge_path(X, y, alphas=[1.0], standardize=standardize).coefs[:, 0], expected
+    )

@@ -7,7 +7,7 @@ from sklearn.metrics import r2_score
 
 import fastreg
 from benchmarks import baselines, datasets
-from fastreg.algebra import chains
+from fastreg.algebra import passes
 from fastreg.solvers.sgd import LOSSES
 from tests.helpers import assert_close, flat, peak_bytes, problem
 
@@ -318,7 +318,7 @@ def test_columns_gathered_in_windows_give_the_same_bits(dtype, batch_size, eta0,
         {} if eta0 == "auto" else {"tol": None, "max_iter": 3}
     )
     expected = flat(fastreg.sgd(X, y, **settings))
-    monkeypatch.setattr(chains, "_GATHERED", 2000)
+    monkeypatch.setattr(passes, "_GATHERED", 2000)
     assert np.array_equal(flat(fastreg.sgd(np.asfortranarray(X), y, **settings)), expected)
 
 
@@ -327,3 +327,16 @@ def test_extra_memory_is_an_index_a_row(order):
     X, y = datasets.gaussian(400_000, 10, order=order)
     window = 2**21 * (order == "F")
     assert peak_bytes(lambda: fastreg.sgd(X, y, random_state=0)) < 8 * len(y) + window + 10**5
+
+
+def test_a_row_that_is_never_drawn_is_still_checked():
+    X, y = datasets.gaussian(50, 5)
+    X[-1, -1] = np.nan
+    with pytest.raises(ValueError, match="row 49, column 4"):
+        fastreg.sgd(X, y, replace=True, max_iter=1, random_state=0)
+
+
+def test_a_constant_target_converges_without_an_intercept():
+    X, y = problem(300, 5)[0], np.full(300, 0.1)
+    fit = fastreg.sgd(X, y, fit_intercept=False, batch_size="full")
+    assert_close(fit.predict(X), fastreg.ols(X, y, fit_intercept=False).predict(X), 0.1)
