@@ -32,10 +32,9 @@ class Columns(NamedTuple):
     def means(self) -> Array:
         return self.centres[0] + self.centres[1]
 
-    @property
-    def far(self) -> Array:
+    def far(self, spreads: float = 100.0) -> Array:
         """Which columns lie so far from zero that centring their sums would cancel digits."""
-        return self.means**2 * self.weight > 1e4 * self.squares
+        return self.means**2 * self.weight > spreads**2 * self.squares
 
 
 def scales(squares: Array, weight: float) -> Array:
@@ -152,7 +151,7 @@ def describe_sparse(data: Data, centred: bool, layout: str) -> tuple[Data, Colum
     Such a column has an entry in nearly every row already. Returns the shifts too.
     """
     columns = _describe_once(data, centred, layout)
-    far = np.flatnonzero(columns.far)
+    far = np.flatnonzero(columns.far())
     shifts = np.zeros(data.shape[1])
     if not len(far):
         return data, columns, shifts

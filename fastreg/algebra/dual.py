@@ -27,11 +27,10 @@ class Wide(NamedTuple):
 
     @classmethod
     def of(cls, data: Data, centred: bool, metric: Array | None) -> "Wide | None":
-        """None for sparse columns too far from zero to centre implicitly."""
+        """None for a polynomial, or for columns too far from zero to centre implicitly."""
         columns = describe(data, centred)
-        if type(data.X) is Terms or (
-            type(data.X) is Compressed and (columns.far & (columns.squares > 0)).any()
-        ):
+        far = columns.far(100.0 if type(data.X) is Compressed else 1e5) & (columns.squares > 0)
+        if type(data.X) is Terms or far.any():
             return None
         if type(data.X) is Compressed:
             data = data._replace(X=as_scipy(data.X, "csr"))

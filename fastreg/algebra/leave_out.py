@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg.algebra.columns import describe
-from fastreg.algebra.factors import LAPACK_COLUMNS, cholesky
+from fastreg.algebra.factors import LAPACK_COLUMNS
 from fastreg.algebra.least_squares import Objective
 from fastreg.algebra.moments import Moments, summarise
-from fastreg.algebra.spectrum import Spectrum, for_scores, of_cross, of_factor, of_wide
+from fastreg.algebra.spectrum import Spectrum, factor_each, for_scores, of_cross, of_factor, of_wide
 from fastreg.feedback import Advance
 from fastreg.inputs import Data, as_scipy
 from fastreg.kernels import leverage, threads
 from fastreg.kernels.jit import Array
-from fastreg.kernels.leverage import Factors, Shrinkage
+from fastreg.kernels.leverage import Shrinkage
 from fastreg.kernels.storage import Compressed
 
 # Factors cost more for each alpha. But they are blind to scale, where a spectrum would need QR.
@@ -46,21 +46,9 @@ def _over_rows(
 def _by_factors(
     data: Data, moments: Moments, objective: Objective, alphas: Array, kept: Array, advance: Advance
 ) -> LeftOut | None:
-    (p, k), count = moments[1:3], len(alphas)
-    metric = objective.scaled_by(moments).metric
-    ridges = np.multiply.outer(alphas, np.ones(p) if metric is None else metric**2)
-    model = Factors(
-        moments.summary, np.zeros((count, p, p)), np.empty((count, k, p)), objective.centred
-    )
-    fits, inflations = np.empty((k, count, p + 1)), np.empty(count)
-    if p < LAPACK_COLUMNS:
-        leverage.factorise_each.sized(count * p**3 / 2)(model, ridges, inflations)
-    else:
-        for a, ridge in enumerate(ridges):
-            model.factors[a], inflations[a], _ = cholesky(moments, ridge)
-    if max(inflations.tolist()) > for_scores(alphas).tall:
+    if not (found := factor_each(moments, objective, alphas, for_scores(alphas).tall)):
         return None
-    leverage.solve_each(model, fits)
+    (model, fits), (p, k), count = found, moments[1:3], len(alphas)
     row_work = count * (p + 8) * (p / 2 + k + 8)
     squares = _over_rows(leverage.add_factored, data, model, row_work, kept, advance)
     return LeftOut(squares, kept, fits[:, :, :p], fits[:, :, p])
@@ -70,7 +58,7 @@ def _is_thin(data: Data) -> bool:
     """Whether sparse rows can be multiplied as they are, and centred afterwards."""
     n, p = data.shape
     is_sparse = type(data.X) is Compressed and p > 100 and len(data.X.values) < n * p / 20
-    return is_sparse and not describe(data, True).far.any()
+    return is_sparse and not describe(data, True).far().any()
 
 
 def _over_sparse_rows(data: Data, model: Shrinkage, kept: Array, advance: Advance) -> Array:

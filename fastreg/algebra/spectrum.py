@@ -1,4 +1,4 @@
-"""Ridge at every alpha from one decomposition."""
+"""Ridge at many alphas: from one decomposition, or from a factor for each."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -13,8 +13,9 @@ from fastreg.algebra.factors import Reduced
 from fastreg.algebra.least_squares import Objective
 from fastreg.algebra.moments import Moments, summarise, varying
 from fastreg.inputs import Data
-from fastreg.kernels import threads
+from fastreg.kernels import leverage, threads
 from fastreg.kernels.jit import Array
+from fastreg.kernels.leverage import Factors
 from fastreg.kernels.moments import TOTALS
 from fastreg.kernels.normal import ONE_PASS
 
@@ -27,6 +28,7 @@ class Tolerance(NamedTuple):
     least_alpha: float
 
 
+_MOST_FACTORING = 1e8
 _PATHS = Tolerance(ONE_PASS, 1e5, 0.0)
 
 
@@ -156,3 +158,38 @@ def decompose(
         return of_wide(source, objective, tolerance)
     moments = summarise(source, objective.centred)
     return of_cross(moments, objective, tolerance) or of_factor(source, moments, objective)
+
+
+def factor_each(
+    moments: Moments, objective: Objective, alphas: Array, most_inflation: float
+) -> tuple[Factors, Array] | None:
+    """Factors and fits, targets × alphas × (columns + 1), unless any would lose too many digits."""
+    (p, k), count = moments[1:3], len(alphas)
+    metric = objective.scaled_by(moments).metric
+    ridges = np.multiply.outer(alphas, np.ones(p) if metric is None else metric**2)
+    model = Factors(
+        moments.summary, np.zeros((count, p, p)), np.empty((count, k, p)), objective.centred
+    )
+    fits, inflations = np.empty((k, count, p + 1)), np.empty(count)
+    if p < factors.LAPACK_COLUMNS:
+        leverage.factorise_each.sized(count * p**3 / 2)(model, ridges, inflations)
+    else:
+        for a, ridge in enumerate(ridges):
+            model.factors[a], inflations[a], _ = factors.cholesky(moments, ridge)
+    if max(inflations.tolist()) > most_inflation:
+        return None
+    leverage.solve_each(model, fits)
+    return model, fits
+
+
+def fit_path(source: Data | Moments, objective: Objective, alphas: Array) -> tuple[Array, Array]:
+    """As `Spectrum.path`. With few columns, a factor for each alpha is the quicker way."""
+    if isinstance(source, Moments):
+        return decompose(source, objective).path(alphas)
+    n, p = source.shape
+    if p > n or len(alphas) * (p + 8) ** 3 > _MOST_FACTORING:
+        return decompose(source, objective).path(alphas)
+    moments = summarise(source, objective.centred)
+    if found := factor_each(moments, objective, alphas, ONE_PASS):
+        return found[1][:, :, :p], found[1][:, :, p]
+    return of_factor(source, moments, objective).path(alphas)

@@ -51,13 +51,12 @@ def sort_codes(codes: Array, starts: Array, rows: Array) -> None:
 
 @helper
 def _summarise(data: Any, groups: Groups, g: int, summary: Array, block: Array) -> int:
-    X, y, weights = data
-    start, stop, width = groups.starts[g], groups.starts[g + 1], X.shape[1] + 1
+    start, stop, width = groups.starts[g], groups.starts[g + 1], data[0].shape[1] + 1
     if (stop - start) * width * width > MOST_WORK:
         return DEFERRED
     clear(summary)
     plan = SummaryPlan(groups.rows, groups.rows[:0], groups.centred, False, 1)
-    add_rows(X, y, weights, plan, (start, stop, 0), block, summary, summary[MATRIX:])
+    add_rows(data, plan, (start, stop, 0), (block, summary, summary[MATRIX:]), None)
     if not in_range(summary, width, False):
         return DEFERRED
     return OK if summary[TOTALS, WEIGHT] > 0.0 else NO_WEIGHT

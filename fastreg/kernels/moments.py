@@ -7,7 +7,7 @@ column centres to exactly zero.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -163,17 +163,14 @@ def _add_cross(
 
 @helper
 def add_rows(
-    X: Design,
-    y: Array,
-    weights: Array,
-    plan: SummaryPlan,
-    task: tuple[int, int, int],
-    block: Array,
-    header: Array,
-    matrix: Array,
+    data: Any, plan: SummaryPlan, task: tuple[int, int, int], space: Any, factored: bool | None
 ) -> None:
-    """Add some of the plan's rows to a summary. The task is (start, stop, strip)."""
-    first, stop, strip = task
+    """Add some of the plan's rows to a summary. The task is (start, stop, strip).
+
+    `space` is a block, the header and the matrix. A caller that never factors passes None for
+    the plan's `factored`, and so never compiles QR.
+    """
+    (X, y, weights), (first, stop, strip), (block, header, matrix) = data, task, space
     for start in range(first, stop, BLOCK):
         count = min(BLOCK, stop - start)
         width = _load(X, y, weights, plan, (start, count), block)
@@ -190,7 +187,7 @@ def add_rows(
         else:
             header[TOTALS, WEIGHT] += count
         header[TOTALS, COUNT] += count
-        if plan.factored:
+        if factored is not None and factored:
             absorb(matrix, block, width, padded(count + 1))
         else:
             ahead = NOTHING_AHEAD
@@ -213,7 +210,7 @@ def _summarise_task(
     block = new_block(summary.shape[1], min(BLOCK, stop - start) + 8)
     # Every strip tracks the means, and the first keeps them.
     header = summary if strip == 0 else np.zeros((MATRIX, summary.shape[1]))
-    add_rows(X, y, weights, plan, task, block, header, summary[MATRIX:])
+    add_rows((X, y, weights), plan, task, (block, header, summary[MATRIX:]), plan.factored)
 
 
 @kernel

@@ -96,7 +96,7 @@ def fit_small(
     rows = np.empty(0, np.int64)
     block = new_block(max(side, scratch_rows(p, k)), min(BLOCK, n) + 16)
     plan = SummaryPlan(rows, rows, centred, False, 1)
-    add_rows(X, y, weights, plan, (0, n, 0), block, summary, summary[MATRIX:])
+    add_rows((X, y, weights), plan, (0, n, 0), (block, summary, summary[MATRIX:]), None)
     if not in_range(summary, p + k, False):
         return -1
     growth, rank = factorise(summary, ridge, factor, scratch)

@@ -135,6 +135,16 @@ def _propose(space: Array, width: int, l1: float) -> None:
 
 
 @helper
+def _first_zero(space: Array, width: int) -> float:
+    """The length of step that just takes a first coefficient to zero."""
+    length = math.inf
+    for j in range(width):
+        if space[_POINT, j] * space[_DIRECTION, j] > 0.0:
+            length = min(length, space[_POINT, j] / space[_DIRECTION, j])
+    return length * (1.0 + 1e-9)
+
+
+@helper
 def _advance(X: Any, sums: Array, rules: Rules, chain: Chain, space: Array) -> bool:
     """Take in the sums at the trial point, and set the next. Return whether the search is over."""
     (vectors, state), ledger, trial = chain, space[_LEDGER], space[_TRIAL]
@@ -157,8 +167,12 @@ def _advance(X: Any, sums: Array, rules: Rules, chain: Chain, space: Array) -> b
     elif is_worse or (ledger[_TRIES] == 0.0 and not 0.8 < factor < 1.25):
         if is_worse:
             factor = min(factor, 0.2 if ledger[_TRIES] else 0.5) if value < math.inf else 1e-3
-        ledger[_LENGTH] *= factor
-        ledger[_TRIES] += 1.0
+        length = ledger[_LENGTH] * factor
+        if ledger[_CROSSINGS] < 0.0 and is_worse:
+            # Passing through zero failed too, so go at least as far as the first to reach it.
+            length, ledger[_CROSSINGS] = max(length, _first_zero(space, width)), 0.0
+            length = min(length, 0.99 * ledger[_LENGTH])
+        ledger[_LENGTH], ledger[_TRIES] = length, ledger[_TRIES] + 1.0
     else:
         ledger[_VALUE], ledger[_LENGTH], ledger[_TRIES], ledger[_CROSSINGS] = value, 1.0, 0.0, 0.0
         if min(value, _accept(space, sums, width, l1, l2)) <= needed / 4:

@@ -50,7 +50,7 @@ def _add_run(
 ) -> None:
     every = windows.every
     plan = SummaryPlan(every, every, windows.centred, windows.factored, 1)
-    add_rows(data[0], data[1], data[2], plan, (start, stop, 0), block, summary, summary[MATRIX:])
+    add_rows(data, plan, (start, stop, 0), (block, summary, summary[MATRIX:]), windows.factored)
 
 
 @inline

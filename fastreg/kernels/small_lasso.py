@@ -63,7 +63,7 @@ def fit_small_elastic_net(
     every = np.zeros((1, 0), np.int64)[0]
     block = new_block(summary.shape[1], min(BLOCK, len(y)) + 8)
     plan = SummaryPlan(every, every, centred, False, 1)
-    add_rows(X, y, weights, plan, (0, len(y), 0), block, summary, summary[MATRIX:])
+    add_rows((X, y, weights), plan, (0, len(y), 0), (block, summary, summary[MATRIX:]), None)
     if not in_range(summary, len(fit), False):
         return False, 0.0, 0
     return descend_on_summary(summary, rules, new_descent(len(fit) - 1), fit)

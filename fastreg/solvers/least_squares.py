@@ -6,7 +6,7 @@ import numpy as np
 
 from fastreg import options
 from fastreg.algebra.least_squares import Objective, Solution, solve, solve_moments
-from fastreg.algebra.spectrum import decompose
+from fastreg.algebra.spectrum import decompose, fit_path
 from fastreg.inputs import Data, Names
 from fastreg.kernels.doubled import HIGH
 from fastreg.kernels.jit import Array
@@ -112,7 +112,7 @@ def ridge_path(
     sample_weight: Any = None,
     standardize: bool = False,
 ) -> Path:
-    """`ridge` at many alphas, from one decomposition.
+    """`ridge` at many alphas, from one pass over the data.
 
     `alphas` is a list, or a count. A count runs from where every coefficient is shrunk to `eps` of
     its size, down to where none is shrunk by more than `eps`.
@@ -122,9 +122,11 @@ def ridge_path(
     source, names = as_source(X, y, sample_weight, objective.centred)
     p, k = size_of(source)
     options.require_room(len(grid) * p * k, f"a path of {len(grid):,} alphas")
-    spectrum = decompose(source, objective)
     if relative:
+        spectrum = decompose(source, objective)
         squares = spectrum.singular**2 if len(spectrum.singular) else np.ones(1)
         grid = np.geomspace(squares.max() / eps, squares.min() * eps, len(grid))
-    coefs, intercepts = spectrum.path(grid)
+        coefs, intercepts = spectrum.path(grid)
+    else:
+        coefs, intercepts = fit_path(source, objective, grid)
     return Path(grid, per_target(coefs.swapaxes(1, 2)), per_target(intercepts), names)

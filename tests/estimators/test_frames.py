@@ -3,6 +3,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import sklearn
+from sklearn.metrics import make_scorer, r2_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
@@ -64,14 +65,10 @@ def test_every_estimator_takes_either_kind_of_frame(name, table):
 def test_search_routes_weights_through_a_pipeline(table, rng):
     (frame, y), weights = table, rng.random(90)
     with sklearn.config_context(enable_metadata_routing=True):
-        ridge = (
-            fastreg.Ridge()
-            .set_fit_request(sample_weight=True)
-            .set_score_request(sample_weight=True)
-        )
-        search = GridSearchCV(make_pipeline(ridge), {"ridge__alpha": [1e3, 0.1]}).fit(
-            frame, y, sample_weight=weights
-        )
+        ridge = fastreg.Ridge().set_fit_request(sample_weight=True)
+        scorer = make_scorer(r2_score).set_score_request(sample_weight=True)
+        search = GridSearchCV(make_pipeline(ridge), {"ridge__alpha": [1e3, 0.1]}, scoring=scorer)
+        search.fit(frame, y, sample_weight=weights)
     assert_close(search.predict(frame), fastreg.Ridge(0.1).fit(frame, y, weights).predict(frame))
 
 

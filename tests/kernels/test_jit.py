@@ -68,11 +68,12 @@ def test_exp2():
     np.testing.assert_allclose(found, np.exp2(x), 5e-16)
 
 
-def test_a_helper_may_hand_an_array_to_a_caller_that_allocates():
-    @helper
-    def tail(values):
-        return values[1:], len(values)
+@helper
+def tail(values):
+    return values[1:], len(values)
 
+
+def test_a_helper_may_hand_an_array_to_a_caller_that_allocates():
     def total(values):
         rest, count = tail(values)
         return rest[0] + count + np.zeros(1)[0]

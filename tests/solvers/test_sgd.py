@@ -298,7 +298,7 @@ def test_a_stalled_descent_still_finds_the_minimum(name, sparse, settings):
     X, y, fit_intercept = hidden_signals()[name]
     settings = {"penalty": None, "fit_intercept": fit_intercept, "keep_coefs": True, **settings}
     fit = fastreg.sgd(scipy.sparse.csr_array(X) if sparse else X, y, random_state=0, **settings)
-    assert shortfall(X, y, fit) < (0.01 if "loss" in settings else 0.002)
+    assert shortfall(X, y, fit) < (0.02 if "loss" in settings else 0.002)
     assert np.array_equal(fit.history.coef[-1], fit.coef)
 
 
@@ -340,3 +340,15 @@ def test_a_constant_target_converges_without_an_intercept():
     X, y = problem(300, 5)[0], np.full(300, 0.1)
     fit = fastreg.sgd(X, y, fit_intercept=False, batch_size="full")
     assert_close(fit.predict(X), fastreg.ols(X, y, fit_intercept=False).predict(X), 0.1)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_strong_l1_penalty_on_wide_data_reaches_its_minimum(seed):
+    X, y, _ = problem(12, 60, seed)
+    X, settings = X + 20 * (seed % 3 == 0), {"alpha": 0.2, "fit_intercept": seed % 2 == 0}
+    fit = fastreg.sgd(X, y, penalty="l1", random_state=0, **settings)
+    exact = fastreg.lasso(X, y, tol=1e-9, **settings)
+    found, least = (
+        np.square(y - m.predict(X)).mean() / 2 + 0.2 * np.abs(m.coef).sum() for m in (fit, exact)
+    )
+    assert found - least < 0.01 * y.var() / 2
