@@ -11,7 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg.algebra.columns import scales
-from fastreg.algebra.geometry import DenseColumns, Geometry, GramRows, SparseColumns, grown
+from fastreg.algebra.geometry import (
+    WHOLE_GRAM,
+    DenseColumns,
+    Geometry,
+    GramRows,
+    SparseColumns,
+    grown,
+)
 from fastreg.algebra.moments import Moments, summarise
 from fastreg.inputs import Data
 from fastreg.kernels import threads
@@ -37,7 +44,6 @@ _LEAST_GROWTH = 96
 _SCOUT_FRACTION = 16
 _MOST_CACHED = 2**20  # Elements of an X that is cheaper to sweep whole than to screen.
 _GRAM_BEATS_SWEEPS = 700  # Up to this many columns, it costs less than a dozen sweeps.
-_MOST_WHOLE_GRAM = 1200  # Columns, of data that is not tall.
 
 
 class Penalty(NamedTuple):
@@ -91,14 +97,13 @@ def geometries(
     else:
         is_whole = alpha is not None and 200 < p < 2 * n and n * p <= _MOST_CACHED
         each = (DenseColumns(data.target(t), centred, is_whole) for t in range(k))
-        if is_whole or p > min(n, _MOST_WHOLE_GRAM):
+        if is_whole or p > min(n, WHOLE_GRAM):
             return each
         if alpha is not None and k == 1:
             only = next(each)
             only.is_whole = _fills_up(only, penalty, alpha)
             if not only.is_whole or p > _GRAM_BEATS_SWEEPS:
                 return iter([only])
-            return iter([GramRows(summarise(data, centred), 0, p)])
     return geometries(summarise(data, centred), penalty)
 
 

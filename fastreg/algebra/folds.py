@@ -97,4 +97,4 @@ def fold_moments(
 def suits_moments(data: Data, n_splits: int) -> bool:
     """Whether the folds' moments are small beside the data, or small anyway."""
     n, p = data.shape
-    return p < n and 2 * n_splits * (p + 8) ** 2 <= max(n * p / 2, 2**23)
+    return p < n and 2 * n_splits * (p + 8) ** 2 <= max(n * p / 2, 2**24)

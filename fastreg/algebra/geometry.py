@@ -16,6 +16,7 @@ from fastreg.kernels.jit import Array
 from fastreg.kernels.storage import EVERY, aligned_zeros
 
 _MOST_OPTIONAL_GRAM = 4000
+WHOLE_GRAM = 1200  # Up to this many columns, screening the Gram matrix costs more than it saves.
 
 
 def grown(array: Array, shape: tuple[int, ...], most: int = 2**62) -> Array:
@@ -85,10 +86,8 @@ class GramRows(Geometry):
     _rows: Array
     _slots: Array  # Where each column's row is, or -1.
 
-    def __init__(self, moments: Moments, target: int = 0, most_whole: int = 400) -> None:
-        """With up to `most_whole` columns, the working set is all of them from the start."""
+    def __init__(self, moments: Moments, target: int = 0) -> None:
         self._data: Data | None = None
-        self._most_whole = most_whole
         self._read(moments, target, EVERY)
 
     @classmethod
@@ -118,7 +117,7 @@ class GramRows(Geometry):
 
     def at_hand(self) -> Array:
         held = np.flatnonzero(self._slots >= 0)
-        return held if self._data is not None or len(held) <= self._most_whole else EVERY
+        return held if self._data is not None or len(held) <= WHOLE_GRAM else EVERY
 
     def admit(self, columns: Array) -> None:
         super().admit(columns)
