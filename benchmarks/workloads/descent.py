@@ -7,6 +7,7 @@ import numpy as np
 import fastreg
 from fastreg.inputs import as_design
 from fastreg.kernels.jit import serial
+from fastreg.kernels.predict import row_dot
 from fastreg.kernels.rows import fetch, locate
 from fastreg.kernels.simd import address_of, prefetch
 
@@ -17,18 +18,20 @@ EPOCHS = {"max_iter": 5, "tol": None, "random_state": 0}
 
 
 @serial
-def _fetch_rows(X, y, order):
+def _sum_errors(X, y, coef, order):
+    total = 0.0
     for k in range(len(order) - 16):
         locate(X, order[k + 16])
-        fetch(X, order[k])
-        prefetch(address_of(y, order[k]))
+        fetch(X, order[k + 8])
+        prefetch(address_of(y, order[k + 8]))
+        total += row_dot(X, order[k], coef) - y[order[k]]
+    return total
 
 
 def read_shuffled(X, y, order):
-    """The memory limit: bring each epoch's rows into cache on one thread, and compute nothing."""
-    design = as_design(X)[0]
-    for _ in range(EPOCHS["max_iter"]):
-        _fetch_rows(design, y, order)
+    """The memory limit: predict each epoch's rows on one thread, and take no steps."""
+    design, coef = as_design(X)[0], np.ones(X.shape[1])
+    return [_sum_errors(design, y, coef, order) for _ in range(EPOCHS["max_iter"])]
 
 
 def learns(X, y, share=0.5):

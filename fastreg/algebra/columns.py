@@ -104,7 +104,7 @@ def scatter_tasks(X: Compressed) -> tuple[int, float]:
     return threads.task_count(min(work, 3e7), len(X.values) // (8 * X.n_columns)), work
 
 
-def _describe_once(data: Data, centred: bool, layout: str) -> Columns:
+def _describe_once(data: Data, centred: bool, layout: str = "csr") -> Columns:
     X, (n, p) = data.X, data.shape
     if type(X) is Terms or (type(X) is not Compressed and p <= 16):  # Moments need no vector of n.
         moments = summarise(data, centred)
@@ -164,7 +164,7 @@ def describe_sparse(data: Data, centred: bool, layout: str) -> tuple[Data, Colum
 def describe(data: Data, centred: bool) -> Columns:
     """Describe dense, CSR or polynomial columns, and refuse any that is not finite."""
     if type(data.X) is not Compressed:
-        return _describe_once(data, centred, "dense")
+        return _describe_once(data, centred)
     _, columns, shifts = describe_sparse(data, centred, "csr")
     columns.centres[0] = shifts
     return columns

@@ -5,12 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg.algebra.columns import Columns, centre_targets, describe
+from fastreg.algebra.moments import add_sparse_products
 from fastreg.inputs import Data, as_design, as_scipy
 from fastreg.kernels.columns import scale_panel
 from fastreg.kernels.jit import Array
-from fastreg.kernels.scatter import add_outer_products
 from fastreg.kernels.storage import Compressed, Terms
 from fastreg.kernels.triangular import estimate_inflation, solve_rows
+from fastreg.options import require_room
 
 _MIXED_PRECISION_WORK = 5e8
 
@@ -28,6 +29,7 @@ class Wide(NamedTuple):
     @classmethod
     def of(cls, data: Data, centred: bool, metric: Array | None) -> "Wide | None":
         """None for a polynomial, or for columns too far from zero to centre implicitly."""
+        require_room(len(data.y) ** 2, f"the products of {len(data.y):,} rows")
         columns = describe(data, centred)
         far = columns.far(100.0 if type(data.X) is Compressed else 1e5) & (columns.squares > 0)
         if type(data.X) is Terms or far.any():
@@ -43,7 +45,7 @@ class Wide(NamedTuple):
         X, means = self.data.X, self.columns.means
         overlaps = X @ (means * self.gains**2) - np.square(means * self.gains).sum() / 2
         products = np.zeros((X.shape[0],) * 2)
-        add_outer_products(as_design(X.T)[0], self.gains**2, products)
+        add_sparse_products(as_design(X.T)[0], self.gains**2, products)
         products += np.tril(products, -1).T
         return products - overlaps - overlaps[:, None]
 

@@ -103,10 +103,20 @@ def varying(squares: Array, means: Array, weight: float) -> Array:
     return squares > (STORAGE_NOISE * means) ** 2 * weight
 
 
+def _product_work(X: Compressed) -> float:
+    return 20.0 * (np.square(np.diff(X.starts)).sum() + 10 * len(X.values))
+
+
+def add_sparse_products(X: Compressed, weights: Array, lower: Array) -> None:
+    """Add Xᵀ·diag(weights)·X to a lower triangle."""
+    for span in threads.spans(X.n_rows, _product_work(X) / X.n_rows):
+        add_outer_products(row_range(X, span), weights[span], lower)
+
+
 def _summarise_sparse(data: Data, centred: bool) -> Moments | None:
     """From products of the stored entries, unless they are too many or centring would cancel."""
     (n, p), k, (X, _, weights, _) = data.shape, data.y.shape[1], data
-    if 20 * (np.square(np.diff(X.starts)).sum() + 10 * len(X.values)) + 3e6 > n * p * (p / 2 + 8):
+    if _product_work(X) + 3e6 > n * p * (p / 2 + 8):
         return None
     weight, count = (weights.sum(), np.count_nonzero(weights)) if len(weights) else (n, n)
     if not count:
@@ -118,7 +128,7 @@ def _summarise_sparse(data: Data, centred: bool) -> Moments | None:
     with np.errstate(invalid="ignore", over="ignore"):
         y = np.ascontiguousarray(data.y.T) - summary[ORIGIN, p : p + k, None]
         weighted = y * weights if len(weights) else y
-        add_outer_products(X, weights, summary[MATRIX:])
+        add_sparse_products(X, weights, summary[MATRIX:])
         for target, own in zip(y, sums, strict=True):
             describe_rows.serial(X, weights, target, own)
         lower[p:, :p], lower[p:, p:] = sums[:, 0, :, 1], np.einsum("ji,ki", weighted, y)

@@ -28,7 +28,7 @@ class Tolerance(NamedTuple):
     least_alpha: float
 
 
-_MOST_FACTORING = 1e8
+_MOST_FACTORING = 1e8  # Alphas × columns³.
 _PATHS = Tolerance(ONE_PASS, 1e5, 0.0)
 
 
@@ -58,10 +58,8 @@ class Spectrum(NamedTuple):
 
     def path(self, alphas: Array) -> tuple[Array, Array]:
         """Coefficients, targets × alphas × columns, and their intercepts."""
-        k, gains = (
-            len(self.targets),
-            self.singular / (self.singular**2 + (alphas[:, None] - self.shift)),
-        )
+        k, extra = len(self.targets), alphas[:, None] - self.shift
+        gains = self.singular / (self.singular**2 + extra)
         coefs = np.array([self.slopes(gains * target) for target in self.targets])
         return coefs, self.means[-k:, None] - coefs @ self.means[:-k]
 

@@ -7,25 +7,8 @@ import numpy as np
 
 from fastreg.kernels import chain as c
 from fastreg.kernels.chain import Rules
-from fastreg.kernels.epochs import (
-    RUN,
-    Lap,
-    Run,
-    Visit,
-    adjacent,
-    list_run,
-    new_run,
-    row_at,
-)
-from fastreg.kernels.jit import (
-    Array,
-    allocating,
-    helper,
-    inline,
-    kernel,
-    prange,
-    signed,
-)
+from fastreg.kernels.epochs import RUN, Lap, Run, Visit, adjacent, list_run, new_run, row_at
+from fastreg.kernels.jit import Array, allocating, helper, inline, kernel, prange, signed
 from fastreg.kernels.rows import Scaling, fetch, is_dense
 from fastreg.kernels.runs import add_run, measure_run, step_sums, step_touched
 from fastreg.kernels.simd import add_scaled, dot, fill, fma
@@ -251,12 +234,8 @@ def run_large_batches(
         _before(style, whole, range(start, start + size), rules, chain, (lap.learning, parts[0]))
         for task in prange(len(parts)):
             first, last = share(size, signed(task), len(parts))
-            visit, at = (
-                Visit(X, y[:, 0], weights, order, -1, style.lead),
-                _line_of((vectors, state)),
-            )
-            sum_share(
-                style, visit, range(start + first, start + last), rules, (at, vectors), parts[task]
-            )
+            visit = Visit(X, y[:, 0], weights, order, -1, style.lead)
+            at = _line_of((vectors, state)), vectors
+            sum_share(style, visit, range(start + first, start + last), rules, at, parts[task])
         c.step_sizes(rules, state, width_of(X), rates[taken:], rate, 1)
         _after(style, X, size, rules, chain, (rate[0], parts))

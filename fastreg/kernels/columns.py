@@ -17,14 +17,7 @@ from fastreg.kernels.simd import (
     store,
     total,
 )
-from fastreg.kernels.storage import (
-    BLOCK,
-    Compressed,
-    Design,
-    fill_block,
-    new_block,
-    share,
-)
+from fastreg.kernels.storage import BLOCK, Compressed, Design, fill_block, new_block, share
 
 STRIP = 1024  # Columns a task.
 

@@ -12,20 +12,13 @@ from fastreg.kernels import chain as c
 from fastreg.kernels.batches import LOSS, SLOPE, WEIGHT, mean_gradient, merge_shares, sum_share
 from fastreg.kernels.chain import Rules
 from fastreg.kernels.epochs import Visit
-from fastreg.kernels.jit import (
-    Array,
-    helper,
-    inline,
-    kernel,
-    prange,
-    signed,
-)
+from fastreg.kernels.jit import Array, helper, inline, kernel, prange, signed
 from fastreg.kernels.simd import add_scaled, copy, dot
 from fastreg.kernels.storage import Design, Responses, share
 from fastreg.kernels.upkeep import Chain, tend
 
 _MEMORY = 8
-_PATIENCE = 60  # Passes in which the objective must gain `tol`.
+_PATIENCE = 60  # Passes in which the objective must gain a quarter of `tol`.
 # The rows of the search space. Each is a chain's width, and then the intercept.
 _LEDGER, _POINT, _GRADIENT, _TRIAL, _PULL, _DIRECTION, _METRIC, _MOVES = range(8)
 _CHANGES = _MOVES + _MEMORY  # Of the gradient, over each move.
@@ -223,11 +216,9 @@ def polish(
     for _ in range(passes):
         for task in prange(len(parts)):
             first, last = share(len(pool) or len(y), signed(task), len(parts))
-            visit, at = (
-                Visit(X, y[:, 0], weights, pool, -1, style.lead),
-                _trial_line(vectors, state, space),
-            )
-            sum_share(style, visit, range(first, last), rules, (at, vectors), parts[task])
+            visit = Visit(X, y[:, 0], weights, pool, -1, style.lead)
+            at = _trial_line(vectors, state, space), vectors
+            sum_share(style, visit, range(first, last), rules, at, parts[task])
         merge_shares(parts)
         is_over = _advance(X, parts[0], rules, chain, space)
         if is_over:
