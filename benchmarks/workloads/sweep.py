@@ -1,4 +1,4 @@
-"""Every public call beside its peer, on shapes, seeds and storages that nothing was tuned to.
+"""The public calls beside their peers, on shapes, seeds and storages beyond the named workloads.
 
 Pairs of shapes straddle the thresholds at which a route or threading changes.
 """
