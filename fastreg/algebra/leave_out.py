@@ -1,6 +1,6 @@
 """Ridge's exact leave-one-out residuals: from a factor for each alpha, or one spectrum for all."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,9 +11,9 @@ from fastreg.algebra.moments import Moments, summarise
 from fastreg.algebra.spectrum import Spectrum, factor_each, for_scores, of_cross, of_factor, of_wide
 from fastreg.feedback import Advance
 from fastreg.inputs import Data, as_scipy
-from fastreg.kernels import leverage, threads
+from fastreg.kernels import threads
 from fastreg.kernels.jit import Array
-from fastreg.kernels.leverage import Shrinkage
+from fastreg.kernels.leverage import Factors, Shrinkage, add_left_out
 from fastreg.kernels.storage import Compressed
 
 # Factors cost more for each alpha. But they are blind to scale, where a spectrum would need QR.
@@ -31,13 +31,13 @@ class LeftOut(NamedTuple):
 
 
 def _over_rows(
-    kernel: Any, data: Data, model: Any, row_work: float, kept: Array, advance: Advance
+    data: Data, model: Shrinkage | Factors, row_work: float, kept: Array, advance: Advance
 ) -> Array:
     n, sums = len(data.y), np.zeros(kept.shape[:2])
     for span in threads.spans(n, row_work):
         work = row_work * (span.stop - span.start)
         parts = np.zeros((threads.task_count(work, n // 64), *sums.shape))
-        kernel.sized(work)(data.X, data[1:3], model, (span.start, span.stop), parts, kept)
+        add_left_out.sized(work)(data.X, data[1:3], model, (span.start, span.stop), parts, kept)
         sums += parts.sum(axis=0) if len(parts) > 1 else parts[0]
         advance(span.stop - span.start)
     return sums
@@ -50,7 +50,7 @@ def _by_factors(
         return None
     (model, fits), (p, k), count = found, moments[1:3], len(alphas)
     row_work = count * (p + 8) * (p / 2 + k + 8)
-    squares = _over_rows(leverage.add_factored, data, model, row_work, kept, advance)
+    squares = _over_rows(data, model, row_work, kept, advance)
     return LeftOut(squares, kept, fits[:, :, :p], fits[:, :, p])
 
 
@@ -70,7 +70,7 @@ def _over_sparse_rows(data: Data, model: Shrinkage, kept: Array, advance: Advanc
         scores, weights = X[span] @ directions - centre, data.weights[span]
         scores *= np.sqrt(weights)[:, None] if len(weights) else 1.0
         part, own = Data(scores, data.y[span], weights, None), kept[:, :, span].copy()
-        sums += _over_rows(leverage.add_shrunk, part, model, 20.0 * rank, own, advance)
+        sums += _over_rows(part, model, 20.0 * rank, own, advance)
         kept[:, :, span] = own
     return sums
 
@@ -93,7 +93,7 @@ def _by_spectrum(
         if _is_thin(data):
             squares = _over_sparse_rows(data, model, kept, advance)
         else:
-            squares = _over_rows(leverage.add_shrunk, data, model, row_work, kept, advance)
+            squares = _over_rows(data, model, row_work, kept, advance)
     return LeftOut(squares, kept, *spectrum.path(alphas))
 
 

@@ -282,11 +282,13 @@ def direct_lowess(x: Array, y: Array, size: int, iterations: int) -> Array | Non
     table[0, :n], table[1, :n], table[2, :n] = x[order], y[order] - level, 1.0
     work, targets = 20 * n * (size + 50), table[1, :n]
     fit, tasks = fit_sorted_windows.sized(work), threads.task_count(work, n)
+    with np.errstate(over="ignore", invalid="ignore"):  # The first fit turns such a y away.
+        negligible = _negligible_residual(targets)
     for turn in range(iterations + 1):
         if fit(table, size, values, tasks):
             return None
         if turn < iterations:
-            table[2, :n] = robustness_weights(targets - values, _negligible_residual(targets), None)
+            table[2, :n] = robustness_weights(targets - values, negligible, None)
     fitted = np.empty(n)
     fitted[order] = values + level
     return fitted

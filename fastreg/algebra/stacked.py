@@ -8,9 +8,7 @@ from fastreg.kernels.jit import Array
 from fastreg.kernels.normal import EPS, STORAGE_NOISE
 
 MOST_STACKED_WORK = 2e6  # Rows × columns². Past it, a problem is worth a call of its own.
-_LEAST_SINGULAR = (
-    1e-4  # Of unit-norm columns. Between this and rounding, a problem needs more care.
-)
+_LEAST_SINGULAR = 1e-4  # Of unit-norm columns. From here down to rounding, the rank is in doubt.
 _WIDEST_SCALES = 1e4  # Past this ratio of columns' norms, rounding would blur the least norm.
 
 

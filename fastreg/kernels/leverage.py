@@ -1,15 +1,21 @@
-"""Exact leave-one-out residuals of ridge: each is the residual over one minus the leverage.
-
-The `add_` kernels sum a share of a span's weighted squared residuals in each of `parts`, targets ×
-alphas. `kept` is targets × alphas × rows for the residuals times √weight, or has no rows.
-"""
+"""Exact leave-one-out residuals of ridge: each is the residual over one minus the leverage."""
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.kernels.jit import Array, allocating, helper, inline, kernel, prange, serial, signed
+from fastreg.kernels.jit import (
+    Array,
+    allocating,
+    allocating_by_storage,
+    helper,
+    inline,
+    kernel,
+    prange,
+    serial,
+    signed,
+)
 from fastreg.kernels.moments import MATRIX, TOTALS, WEIGHT
 from fastreg.kernels.normal import factorise, intercept_of
 from fastreg.kernels.products import mix_rows
@@ -106,8 +112,8 @@ def _add_block(data: Any, S: Shrinkage, span: Any, blocks: Any, sums: Array, kep
             _tally(errors[a], t, a, span, sums, kept)
 
 
-@allocating
-def _task(data: Any, S: Shrinkage, start: int, stop: int, sums: Array, kept: Array) -> None:
+@allocating_by_storage
+def _task(S: Shrinkage, data: Any, start: int, stop: int, sums: Array, kept: Array) -> None:
     (alphas, rank), length, every = S.given_up.shape, _ROWS + 8, np.empty(0, np.int64)
     rows, scores = new_block(width_of(data[0]), length), new_block(rank + 1, length)
     outputs = new_block(alphas + 1, length), new_block(alphas + 1, length)
@@ -116,16 +122,6 @@ def _task(data: Any, S: Shrinkage, start: int, stop: int, sums: Array, kept: Arr
         count = min(_ROWS, stop - first)
         fill_block(data[0], every, first, count, rows)
         _add_block(data, S, (first, count), blocks, sums, kept)
-
-
-@kernel
-def add_shrunk(
-    X: Design, responses: Responses, S: Shrinkage, span: tuple[int, int], parts: Array, kept: Array
-) -> None:
-    y, weights = responses
-    for task in prange(len(parts)):
-        start, stop = share(span[1] - span[0], signed(task), len(parts))
-        _task((X, y, weights), S, span[0] + start, span[0] + stop, parts[task], kept)
 
 
 @allocating
@@ -184,8 +180,8 @@ def _add_alpha(F: Factors, a: int, span: Any, blocks: Any, sums: Array, kept: Ar
         _tally(errors[t], t, a, span, sums, kept)
 
 
-@allocating
-def _factored_task(data: Any, F: Factors, start: int, stop: int, sums: Array, kept: Array) -> None:
+@_task.of(Factors)
+def _factored_task(F: Factors, data: Any, start: int, stop: int, sums: Array, kept: Array) -> None:
     (X, y, weights), p, every = data, F.factors.shape[1], np.empty(0, np.int64)
     rows = new_block(p + len(sums), _ROWS + 8)
     blocks = rows, new_block(p + 1, _ROWS + 8), new_block(len(sums) + 1, _ROWS + 8)
@@ -199,10 +195,19 @@ def _factored_task(data: Any, F: Factors, start: int, stop: int, sums: Array, ke
 
 
 @kernel
-def add_factored(
-    X: Design, responses: Responses, F: Factors, span: tuple[int, int], parts: Array, kept: Array
+def add_left_out(
+    X: Design,
+    responses: Responses,
+    model: Shrinkage | Factors,
+    span: tuple[int, int],
+    parts: Array,
+    kept: Array,
 ) -> None:
+    """Add a share of the span's weighted squared residuals to each of `parts`, targets × alphas.
+
+    `kept` is targets × alphas × rows for the residuals times √weight, or has no rows.
+    """
     y, weights = responses
     for task in prange(len(parts)):
         start, stop = share(span[1] - span[0], signed(task), len(parts))
-        _factored_task((X, y, weights), F, span[0] + start, span[0] + stop, parts[task], kept)
+        _task(model, (X, y, weights), span[0] + start, span[0] + stop, parts[task], kept)

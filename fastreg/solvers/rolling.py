@@ -63,18 +63,16 @@ def _fit_singular(data: Data, windows: Windows) -> None:
             data.refuse_values()
         means, lower = summaries[:, ORIGIN] + summaries[:, OFFSET], summaries[:, MATRIX:]
         weights = summaries[:, TOTALS, WEIGHT, None]
-        solved, coef = solve_stacked(lower[:, :p, :p].mT, lower[:, p, :p], means[:, :p], weights)[
-            :2
-        ]
+        designs, targets = lower[:, :p, :p].mT, lower[:, p, :p]
+        solved, coef, _, _ = solve_stacked(designs, targets, means[:, :p], weights)
         windows.fits[first + left, :p] = coef
         windows.fits[first + left, p] = means[:, p] - (means[:, :p] * coef).sum(axis=1)
         for k in left[~solved]:
             moments = Moments(windows.spill[k], p, 1, True)
             if windows.alpha:
                 moments.summary[TOTALS, COUNT] += p  # The penalty's rows are in the factor.
-            windows.fits[first + k] = solve_moments(moments, Objective(windows.centred)).pairs[
-                0, HIGH
-            ]
+            solution = solve_moments(moments, Objective(windows.centred))
+            windows.fits[first + k] = solution.pairs[0, HIGH]
 
 
 def fit_rolling(
