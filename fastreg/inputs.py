@@ -266,6 +266,8 @@ def require_finite(name: str, values: Design, names: Names = None, layout: str =
     if type(values) is Terms:
         values = values.base
     stored = values.values if type(values) is Compressed else values
+    if stored.size <= 2**20 and np.count_nonzero(np.isfinite(stored)) == stored.size:
+        return
     step = max(1, 2**20 * len(stored) // max(1, stored.size))
     for start in range(0, len(stored), step):
         finite = np.isfinite(stored[start : start + step])

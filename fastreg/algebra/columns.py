@@ -33,8 +33,12 @@ class Columns(NamedTuple):
         return self.centres[0] + self.centres[1]
 
     def far(self, spreads: float = 100.0) -> Array:
-        """Which columns lie so far from zero that centring their sums would cancel digits."""
-        return self.means**2 * self.weight > spreads**2 * self.squares
+        return is_far(self.means, self.squares, self.weight, spreads)
+
+
+def is_far(means: Array, squares: Array, weight: float, spreads: float = 100.0) -> Array:
+    """Which columns lie so far from zero that centring their sums would cancel digits."""
+    return means**2 * weight > spreads**2 * squares
 
 
 def scales(squares: Array, weight: float) -> Array:
@@ -108,7 +112,7 @@ def _describe_once(data: Data, centred: bool, layout: str = "csr") -> Columns:
     X, (n, p) = data.X, data.shape
     if type(X) is Terms or (type(X) is not Compressed and p <= 16):  # Moments need no vector of n.
         moments = summarise(data, centred)
-        squares = moments.squares[:p] * varying(moments.squares, moments.means, moments.weight)[:p]
+        squares = moments.squares[:p] * moments.live
         return Columns(moments.summary[:TOTALS, :p], squares, moments.weight, moments.lower[p, :p])
     y = np.ascontiguousarray(centre_targets(data.target(0), centred)[1][:, 0])
     weights = data.weights if len(data.weights) else np.ones(n)

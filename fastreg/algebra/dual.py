@@ -5,12 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg.algebra.columns import Columns, centre_targets, describe
+from fastreg.algebra.factors import factor_matrix
 from fastreg.algebra.moments import add_sparse_products
 from fastreg.inputs import Data, as_design, as_scipy
 from fastreg.kernels.columns import scale_panel
 from fastreg.kernels.jit import Array
 from fastreg.kernels.storage import Compressed, Terms
-from fastreg.kernels.triangular import estimate_inflation, solve_rows
+from fastreg.kernels.triangular import solve_rows
 from fastreg.options import require_room
 
 _MIXED_PRECISION_WORK = 5e8
@@ -44,10 +45,9 @@ class Wide(NamedTuple):
     def _sparse_products(self) -> Array:
         X, means = self.data.X, self.columns.means
         overlaps = X @ (means * self.gains**2) - np.square(means * self.gains).sum() / 2
-        products = np.zeros((X.shape[0],) * 2)
+        products = np.add.outer(-overlaps, -overlaps)
         add_sparse_products(as_design(X.T)[0], self.gains**2, products)
-        products += np.tril(products, -1).T
-        return products - overlaps - overlaps[:, None]
+        return products
 
     def _dense_products(self, dtype: type) -> Array:
         """A panel of columns at a time."""
@@ -67,7 +67,10 @@ class Wide(NamedTuple):
         return products
 
     def row_products(self, dtype: type, null_value: float) -> Array:
-        """Z·Zᵀ. The null vector that centring makes gets this multiple of the mean eigenvalue."""
+        """Z·Zᵀ, valid only on and below its diagonal.
+
+        The null vector that centring makes gets `null_value` times the mean eigenvalue.
+        """
         is_dense, n = type(self.data.X) is np.ndarray, len(self.data.y)
         products = self._dense_products(dtype) if is_dense else self._sparse_products()
         if len(self.rows) < n:
@@ -77,6 +80,11 @@ class Wide(NamedTuple):
         if len(self.data.weights):
             products *= np.outer(self.roots, self.roots)
         return products
+
+    def targets(self) -> tuple[Array, Array]:
+        """The means of y, and a centred, weighted row for each target."""
+        y_means, y = centre_targets(self.data, self.centred)
+        return y_means, np.ascontiguousarray(y[self.rows].T * self.roots)
 
     def slopes(self, duals: Array) -> Array:
         """The user's coefficients for Zᵀ·dual, for each row of `duals`."""
@@ -91,11 +99,8 @@ def _refine_dual(wide: Wide, targets: Array, alpha: float, dtype: type) -> Array
     """Solve (Z·Zᵀ + αI)·dual = targets by refinement on a factor of the given precision."""
     gram = wide.row_products(dtype, 1.0)  # The targets have no part along the null vector.
     gram[np.diag_indices_from(gram)] += alpha
-    try:
-        factor = np.linalg.cholesky(gram)
-    except np.linalg.LinAlgError:
-        return None
-    if estimate_inflation(factor, np.sqrt(gram.diagonal())) * np.finfo(dtype).eps > 1e-3:
+    factor, inflation, rank = factor_matrix(gram)
+    if rank < len(gram) or inflation * np.finfo(dtype).eps > 1e-3:
         return None
     coef, duals = np.zeros((len(targets), len(wide.gains))), np.zeros(targets.shape)
     step, size, previous = targets.copy(), 0.0, np.inf
@@ -128,8 +133,7 @@ def solve_dual(
     data = data._replace(X=data.X.astype(np.float64, copy=False)) if is_dense else data
     if (wide := Wide.of(data, centred, metric)) is None:
         return None
-    y_means, y = centre_targets(data, centred)
-    targets = np.ascontiguousarray(y[wide.rows].T * wide.roots)
+    y_means, targets = wide.targets()
     for dtype in (np.float32, np.float64)[not is_dense or n * n * p < _MIXED_PRECISION_WORK :]:
         if (coef := _refine_dual(wide, targets, alpha, dtype)) is not None:
             return coef, y_means - coef @ wide.columns.means, len(wide.rows) - centred

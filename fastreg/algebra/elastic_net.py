@@ -22,7 +22,7 @@ from fastreg.algebra.geometry import (
 from fastreg.algebra.moments import Moments, summarise
 from fastreg.inputs import Data
 from fastreg.kernels import threads
-from fastreg.kernels.descent import GramSet, descend, duality_gap
+from fastreg.kernels.descent import LOGGED, GramSet, Leg, descend, duality_gap
 from fastreg.kernels.jit import Array
 from fastreg.kernels.storage import Compressed, Terms
 from fastreg.kernels.working_set import (
@@ -203,44 +203,47 @@ class Descent:
                 self._set = geometry.columns()
         return self._set
 
-    def _descend(self, alpha: float, tolerance: float) -> tuple[int, float, float, float, float]:
-        """Solve on the working set. Return the sweeps, and the terms of the gap."""
-        geometry, penalty = self._geometry, self._penalty
-        strength, size = alpha * geometry.weight, len(geometry.working)
-        older, last = self._last_alphas
+    def _problem(self, alpha: float, tolerance: float, on_gram: bool) -> Problem:
+        geometry, penalty, (older, last) = self._geometry, self._penalty, self._last_alphas
         momentum = (alpha - last) / (last - older) if older > last > alpha else 0.0
-        self._last_alphas = last, alpha
-        sweeps = 0
-        while True:
+        most_sweeps = penalty.max_iter
+        if not on_gram and self._gram_cost < np.inf:
+            most_sweeps = max(1, min(200, most_sweeps // 2))
+        return Problem(
+            len(geometry.working),
+            geometry.weight * penalty.l1_ratio,
+            geometry.weight * (1 - penalty.l1_ratio),
+            geometry.y_square,
+            tolerance,
+            momentum if momentum < 2 else 0.0,
+            most_sweeps,
+            # Over columns, a check costs half a sweep.
+            1 if on_gram else 2 if self._last_sweeps < 2 * MEMORY else MEMORY,
+        )
+
+    def _descend(self, alphas: Array, tolerance: float) -> Array:
+        """Solve on the working set at each alpha in turn, and return the log of `descend`."""
+        log, done = np.zeros((len(alphas), LOGGED + len(self._geometry.working))), 0
+        while done < len(alphas):
             threads.stop_if_cancelled()
             before, working_set = self._set, self._working_set()
-            on_gram = type(working_set) is GramSet
-            problem = Problem(
-                size,
-                strength * penalty.l1_ratio,
-                strength * (1 - penalty.l1_ratio),
-                geometry.y_square,
-                tolerance,
-                momentum if momentum < 2 else 0.0,
-                penalty.max_iter,
-                # Over columns, a check costs half a sweep.
-                1 if on_gram else 2 if self._last_sweeps < 2 * MEMORY else MEMORY,
-            )
-            budget = threads.CALL_WORK / 4
+            on_gram, budget = type(working_set) is GramSet, threads.CALL_WORK / 4
+            problem = self._problem(alphas.item(done), tolerance, on_gram)
             if not on_gram:
                 budget = min(budget, self._gram_cost - self._column_work)
-                if self._gram_cost < np.inf:
-                    problem = problem._replace(max_sweeps=max(1, min(200, penalty.max_iter // 2)))
-            sweeps, spent, scale, a, b, c = descend(
-                working_set, self._table, problem, sweeps, budget, working_set is not before
+            # Over columns, each alpha has its own momentum, and may tip the choice of storage.
+            leg = Leg(
+                alphas[done : None if on_gram else done + 1], budget, working_set is not before
             )
-            if not on_gram:
-                self._column_work += spent
-            if duality_gap(scale, a, b, c) <= tolerance or sweeps >= penalty.max_iter:
-                self._last_sweeps = sweeps
-                return sweeps, scale, a, b, c
-            if not on_gram and sweeps >= problem.max_sweeps:
+            begun, spent = descend(working_set, self._table, problem, leg, log[done:])
+            done, self._column_work = done + begun - 1, self._column_work + spent * (not on_gram)
+            sweeps, *terms = log[done, :LOGGED].tolist()
+            if duality_gap(*terms) <= tolerance or sweeps >= self._penalty.max_iter:
+                self._last_alphas = self._last_alphas[1], alphas.item(done)
+                self._last_sweeps, done = sweeps, done + 1
+            elif not on_gram and sweeps >= problem.max_sweeps:
                 self._column_work = 1e300  # Sweeps are not getting there, so Newton steps must.
+        return log
 
     def _scores(self, gradients: Array, outside: bool = True) -> Array:
         """The l1 strength at which each column would enter, overwriting rows of gradients."""
@@ -263,7 +266,7 @@ class Descent:
         geometry, size = self._geometry, len(self._geometry.working)
         gradient = geometry.cross[None].copy()
         if (self._table[L1, :size] == 0).any() or self._table[COEF].any():
-            self._descend(1e100, 1e-9 * geometry.y_square)
+            self._descend(np.array([1e100]), 1e-9 * geometry.y_square)
             gradient = geometry.gradients(self._table[COEF:CROSS, :size].copy())
             self._gradient = gradient[0].copy()
         largest = self._scores(gradient, outside=False).max() / geometry.weight
@@ -297,12 +300,10 @@ class Descent:
                 )
             size = len(geometry.working)
             coefs = grown(coefs, (count, size))
-            terms = np.empty((len(batch), 5))
-            for row, index in enumerate(batch):
-                # Some of the tolerance is left for the columns outside.
-                terms[row] = self._descend(alphas[index], 0.9 * allowed if size < p else allowed)
-                coefs[index, :size] = self._table[COEF, :size]
-            taken, scale, a, b, c = terms.T
+            # Some of the tolerance is left for the columns outside.
+            log = self._descend(alphas[done : batch.stop], 0.9 * allowed if size < p else allowed)
+            coefs[done : batch.stop, :size] = log[:, LOGGED:]
+            taken, scale, a, b, c = log[:, :LOGGED].T
             sweeps[done : batch.stop] += taken.astype(np.int64)
             settled = len(batch)
             if size < p:

@@ -7,43 +7,64 @@ import numpy as np
 import scipy.linalg
 
 from fastreg.algebra.columns import centre_targets, centred_copy, describe
-from fastreg.algebra.moments import Moments, summarise, varying
+from fastreg.algebra.moments import Moments, rounding_squares, varying
 from fastreg.inputs import Data
+from fastreg.kernels import threads
+from fastreg.kernels.cholesky import Gram, factor_panels
 from fastreg.kernels.jit import Array
 from fastreg.kernels.moments import COUNT, MATRIX, OFFSET, ORIGIN, TOTALS, WEIGHT
-from fastreg.kernels.normal import EPS, ONE_PASS, STORAGE_NOISE, factorise_summary
+from fastreg.kernels.normal import EPS, ONE_PASS, factorise_summary
+from fastreg.kernels.products import PANEL
 from fastreg.kernels.triangular import estimate_inflation, project_rows
 from fastreg.options import require_room
 
-LAPACK_COLUMNS = 1000  # From here, LAPACK's blocking outweighs the clash of two thread pools.
+FEW_COLUMNS = 64  # Up to here, a factor is formed row by row.
 
 
-def cholesky(moments: Moments, ridge: Array) -> tuple[Array, float, int]:
-    """The factor, inflation and rank from `kernels.normal.factorise`, at any size."""
+def _factor(gram: Gram) -> tuple[Array, int]:
+    p, rank = len(gram.ridge), 0
+    factor = np.zeros((p, p))
+    for span in threads.spans(-(-p // PANEL), PANEL * p * p / 4):
+        if (found := factor_panels.sized(p**3 / 6)(gram, factor, span.start, span.stop)) < 0:
+            return factor, -1
+        rank += found
+    return factor, rank
+
+
+def _factor_and_judge(gram: Gram) -> tuple[Array, float, int]:
+    factor, rank = _factor(gram)
+    if rank < 0:
+        return factor, math.inf, 0
+    squares = gram.lower.diagonal()[: len(factor)] + gram.ridge
+    norms = np.sqrt(np.where(factor.diagonal() < np.inf, squares, 0.0))
+    return factor, estimate_inflation(factor, norms), rank
+
+
+def factor_matrix(matrix: Array) -> tuple[Array, float, int]:
+    """The Cholesky factor of a lower triangle, its inflation, and how many columns it leaves in."""
+    zeros = np.zeros(len(matrix))
+    return _factor_and_judge(Gram(matrix, zeros, zeros, 0.0))
+
+
+def semidefinite_factor(matrix: Array) -> Array:
+    """The factor of a lower triangle, leaving out the columns that depend on earlier ones."""
+    zeros = np.zeros(len(matrix))
+    return _factor(Gram(matrix, zeros, zeros, 1e-13))[0]
+
+
+def cholesky(moments: Moments, ridge: Array, least: float = 0.0) -> tuple[Array, float, int]:
+    """As `factor_matrix`, for X's cross-products. See `Gram` for the columns left out."""
     p = moments.p
-    if p < LAPACK_COLUMNS:
+    if p <= FEW_COLUMNS and not least:
         factor = np.zeros((p, p))
         return factor, *factorise_summary(moments.summary, ridge, factor)
-    live = varying(moments.squares, moments.means, moments.weight)[:p]
-    diagonal = np.where(live, moments.squares[:p] + ridge, 1.0)
-    gram = moments.lower[:p, :p].copy()
-    gram[~live] = gram[:, ~live] = 0.0
-    np.fill_diagonal(gram, diagonal)
-    try:
-        factor = np.linalg.cholesky(gram)
-    except np.linalg.LinAlgError:
-        return gram, math.inf, 0
-    np.fill_diagonal(factor, np.where(live, factor.diagonal(), np.inf))
-    return factor, estimate_inflation(factor, np.sqrt(diagonal) * live), int(live.sum())
+    noise = rounding_squares(moments.means[:p], moments.weight)
+    return _factor_and_judge(Gram(moments.summary[MATRIX:], ridge, noise, least))
 
 
-def as_factored(moments: Moments, most_inflation: float = ONE_PASS) -> Moments | None:
-    """The factor that QR would give, from cross-products, if they are accurate enough for it."""
-    p = moments.p
-    factor, inflation, _ = cholesky(moments, np.zeros(p))
-    if inflation > most_inflation:
-        return None
-    result = Moments(moments.summary.copy(), p, moments.k, True)
+def from_factor(moments: Moments, factor: Array) -> Moments:
+    """Factored moments, from cross-products and their `cholesky` factor."""
+    p, result = moments.p, Moments(moments.summary.copy(), moments.p, moments.k, True)
     result.summary[MATRIX:] = 0.0
     targets = moments.lower[p:, :p].copy()
     project_rows(factor, targets)
@@ -53,9 +74,17 @@ def as_factored(moments: Moments, most_inflation: float = ONE_PASS) -> Moments |
     return result
 
 
-def factor_data(data: Data, centred: bool) -> Moments:
-    """Factored moments, by Cholesky where that is accurate and otherwise by QR."""
-    return as_factored(summarise(data, centred)) or summarise(data, centred, factored=True)
+def as_factored(moments: Moments, most_inflation: float = ONE_PASS) -> Moments | None:
+    """The factor that QR would give, from cross-products, if they are accurate enough for it."""
+    factor, inflation, _ = cholesky(moments, np.zeros(moments.p))
+    return None if inflation > most_inflation else from_factor(moments, factor)
+
+
+def residual_noise(norms: Array, header: Array) -> Array:
+    """For each column, the most that rounding could leave of it after its fit on the others."""
+    p, (weight, count) = len(norms), header[TOTALS, [WEIGHT, COUNT]]
+    stored = np.sqrt(rounding_squares((header[ORIGIN] + header[OFFSET])[:p], weight))
+    return EPS * (32 + 4 * math.sqrt(max(count, p))) * norms + stored / 2
 
 
 class Reduced(NamedTuple):
@@ -152,8 +181,7 @@ def independent(problem: Reduced, centred: bool, metric: Array | None = None) ->
     aliased = np.ones(p, bool)
     if not len(live):
         return Independent(np.empty((0, 0)), problem.targets[:0], np.empty((p, 0)), aliased)
-    noise = EPS * (32 + 4 * math.sqrt(max(count, p))) * norms
-    noise += STORAGE_NOISE * np.abs(means) * math.sqrt(weight) / 2
+    noise = residual_noise(norms, problem.header)
     q, r, pivots = scipy.linalg.qr(design[:, live] / noise[live], mode="economic", pivoting=True)
     rank = max(1, min(int((np.abs(r.diagonal()) > 1.0).sum()), int(count) - centred))
     kept, rest = live[pivots[:rank]], live[pivots[rank:]]

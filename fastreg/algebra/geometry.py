@@ -6,7 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.algebra.columns import Columns, centre_targets, correlate, describe, describe_sparse
+from fastreg.algebra.columns import (
+    Columns,
+    centre_targets,
+    correlate,
+    describe,
+    describe_sparse,
+    is_far,
+)
 from fastreg.algebra.moments import Moments, summarise, varying
 from fastreg.inputs import Data, as_scipy
 from fastreg.kernels import columns as kernels
@@ -169,7 +176,7 @@ class _Residuals(Geometry):
     @functools.cached_property
     def _is_far(self) -> bool:
         """Whether a mean is so large that the rounding in the residuals' sum would matter."""
-        return bool((self.means**2 * self.weight > 1e8 * self.squares).any())
+        return bool(is_far(self.means, self.squares, self.weight, 1e4).any())
 
     @abc.abstractmethod
     def _extend_gram(self, first: int, last: int) -> None: ...

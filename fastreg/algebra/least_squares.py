@@ -9,6 +9,7 @@ import scipy.linalg
 
 from fastreg.algebra import factors
 from fastreg.algebra.columns import describe, scales
+from fastreg.algebra.dependence import find_dependence
 from fastreg.algebra.dual import solve_dual
 from fastreg.algebra.factors import Independent, Reduced
 from fastreg.algebra.moments import Moments, summarise, varying
@@ -19,7 +20,7 @@ from fastreg.kernels import doubled, threads
 from fastreg.kernels.doubled import HIGH
 from fastreg.kernels.jit import Array
 from fastreg.kernels.moments import TOTALS, WEIGHT, summary_shape
-from fastreg.kernels.normal import ONE_PASS, REFINABLE, fit_small
+from fastreg.kernels.normal import ONE_PASS, REFINABLE, fit_small, solve_summary
 from fastreg.kernels.storage import Compressed, Terms, row_range
 from fastreg.kernels.triangular import solve_rows
 
@@ -47,8 +48,7 @@ class Objective(NamedTuple):
     def scaled_by(self, moments: Moments) -> "Objective":
         if not self.standardize:
             return self
-        squares = moments.squares * varying(moments.squares, moments.means, moments.weight)
-        return self.scaled(squares[: moments.p], moments.weight)
+        return self.scaled(moments.squares[: moments.p] * moments.live, moments.weight)
 
     def scaled_for(self, data: Data) -> "Objective":
         if not self.standardize:
@@ -59,6 +59,12 @@ class Objective(NamedTuple):
     @property
     def couples_columns(self) -> bool:
         return self.metric is not None and self.metric.ndim == 2
+
+    def ridge(self, p: int) -> Array:
+        """What the penalty adds to the diagonal, unless it couples the columns."""
+        if self.metric is None or not self.alpha:
+            return np.zeros(p) + self.alpha
+        return self.alpha * self.metric**2
 
     def pull(self, coef: Array) -> Array:
         """Half the penalty's gradient, for each row of coefficients."""
@@ -173,7 +179,7 @@ def solve_normal(
     p = moments.p
     if objective.positive or (objective.alpha and objective.couples_columns):
         return None
-    ridge = objective.pull(np.ones(p)) if objective.alpha else np.zeros(p)
+    ridge = objective.ridge(p)
     factor, inflation, rank = factors.cholesky(moments, ridge)
     if inflation > (ONE_PASS if data is None else REFINABLE):
         return None
@@ -182,7 +188,8 @@ def solve_normal(
         solve_rows(factor, rows)
         return rows
 
-    pairs = _from_slopes(solve(moments.lower[p:, :p].copy()), moments.summary)
+    pairs = np.zeros((moments.k, 2, p + 1))
+    solve_summary(moments.summary, factor, pairs)
     # Expanding a polynomial's coefficients cancels digits, so it needs spare ones.
     if data and (inflation > ONE_PASS or moments.count * p <= SMALL or type(data.X) is Terms):
         _refine(data, objective, pairs, moments.summary, np.sqrt(moments.squares[:p]), solve)
@@ -194,13 +201,27 @@ def solve_moments(moments: Moments, objective: Objective) -> Solution:
     objective = objective.scaled_by(moments)
     solution = solve_normal(moments.unfactored(), objective)
     solution = solution or solve_reduced(factors.reduce_moments(moments), objective)
-    return solution._replace(moments=moments)
+    return Solution(solution.pairs, solution.rank, moments)
+
+
+def _solve_dependent(data: Data, moments: Moments, objective: Objective) -> Solution | None:
+    """Least squares on columns with exact dependencies, if they need no QR."""
+    if objective.alpha or objective.positive or objective.couples_columns:
+        return None
+    if (found := find_dependence(data, moments, objective.metric)) is None:
+        return None
+    p, header = moments.p, moments.summary
+    pairs = _from_slopes(found.solve(moments.lower[p:, :p].copy()), header)
+    _refine(data, objective, pairs, header, np.sqrt(moments.squares[:p]), found.solve)
+    return Solution(pairs, found.rank, found.factored(moments))
 
 
 def _solve_tall(data: Data, objective: Objective) -> Solution:
     moments = summarise(data, objective.centred)
     objective = objective.scaled_by(moments)
-    if solution := solve_normal(moments, objective, data):
+    if solution := solve_normal(moments, objective, data) or _solve_dependent(
+        data, moments, objective
+    ):
         return solution
     moments = factors.as_factored(moments) or summarise(data, objective.centred, factored=True)
     return solve_reduced(factors.reduce_moments(moments), objective, data)._replace(moments=moments)

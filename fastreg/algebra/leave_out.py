@@ -4,20 +4,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg.algebra.columns import describe
-from fastreg.algebra.factors import LAPACK_COLUMNS
+from fastreg.algebra.columns import is_far
+from fastreg.algebra.dual import Wide
+from fastreg.algebra.factors import factor_matrix
 from fastreg.algebra.least_squares import Objective
 from fastreg.algebra.moments import Moments, summarise
+from fastreg.algebra.scores import sum_over_rows
 from fastreg.algebra.spectrum import Spectrum, factor_each, for_scores, of_cross, of_factor, of_wide
 from fastreg.feedback import Advance
 from fastreg.inputs import Data, as_scipy
 from fastreg.kernels import threads
 from fastreg.kernels.jit import Array
-from fastreg.kernels.leverage import Factors, Shrinkage, add_left_out
+from fastreg.kernels.leverage import Factors, Shrinkage, invert_diagonal
+from fastreg.kernels.scores import ROWS
 from fastreg.kernels.storage import Compressed
+from fastreg.kernels.triangular import solve_rows
 
 # Factors cost more for each alpha. But they are blind to scale, where a spectrum would need QR.
-_FEW_ALPHAS, _MOST_FACTORED_ALPHAS = 4, 24
+_FEW_ALPHAS, _FEW_WIDE_ALPHAS, _MOST_FACTORED_ALPHAS = 4, 8, 24
 _MOST_FACTORED_ELEMENTS = 2**28
 
 
@@ -30,55 +34,89 @@ class LeftOut(NamedTuple):
     intercepts: Array
 
 
-def _over_rows(
-    data: Data, model: Shrinkage | Factors, row_work: float, kept: Array, advance: Advance
-) -> Array:
-    n, sums = len(data.y), np.zeros(kept.shape[:2])
-    for span in threads.spans(n, row_work):
-        work = row_work * (span.stop - span.start)
-        parts = np.zeros((threads.task_count(work, n // 64), *sums.shape))
-        add_left_out.sized(work)(data.X, data[1:3], model, (span.start, span.stop), parts, kept)
-        sums += parts.sum(axis=0) if len(parts) > 1 else parts[0]
-        advance(span.stop - span.start)
-    return sums
+class _Job(NamedTuple):
+    alphas: Array
+    kept: Array  # Room for `LeftOut.residuals`.
+    advance: Advance
 
 
-def _by_factors(
-    data: Data, moments: Moments, objective: Objective, alphas: Array, kept: Array, advance: Advance
-) -> LeftOut | None:
+def _by_factors(data: Data, moments: Moments, objective: Objective, job: _Job) -> LeftOut | None:
+    alphas, kept, advance = job
     if not (found := factor_each(moments, objective, alphas, for_scores(alphas).tall)):
         return None
     (model, fits), (p, k), count = found, moments[1:3], len(alphas)
     row_work = count * (p + 8) * (p / 2 + k + 8)
-    squares = _over_rows(data, model, row_work, kept, advance)
+    squares = sum_over_rows(data, Factors(*model[:-1], kept), (k, count), row_work, advance)
     return LeftOut(squares, kept, fits[:, :, :p], fits[:, :, p])
 
 
-def _is_thin(data: Data) -> bool:
+def _inverse_diagonal(factor: Array) -> Array:
+    n = len(factor)
+    diagonal = np.zeros(n)
+    for span in threads.spans(-(-n // ROWS), ROWS * n * n / 2):
+        invert_diagonal.sized(n**3 / 6)(factor, (span.start, span.stop), diagonal)
+    return diagonal
+
+
+def _by_row_factors(data: Data, objective: Objective, alphas: Array, kept: Array) -> LeftOut | None:
+    """For wide X. With G = Z·Zᵀ + αI, the residuals are G⁻¹·y over the diagonal of G⁻¹."""
+    if (wide := Wide.of(data, objective.centred, objective.metric)) is None:
+        return None
+    (y_means, targets), gram = wide.targets(), wide.row_products(np.float64, 1.0)
+    null = wide.roots * (objective.centred / np.linalg.norm(wide.roots))
+    squares, duals, residuals = gram.diagonal().copy(), [], []
+    for alpha in alphas:
+        np.fill_diagonal(gram, squares + alpha)
+        factor, inflation, _ = factor_matrix(gram)
+        if not inflation <= for_scores(alphas).wide:
+            return None
+        solved, whole = np.vstack([targets, null]), _inverse_diagonal(factor)
+        solve_rows(factor, solved)
+        freedom = whole - null * solved[-1]  # The intercept fits the null vector in full.
+        if not (inflation * whole < 2 * for_scores(alphas).wide * freedom).all():
+            return None
+        duals.append(solved[:-1])
+        residuals.append(solved[:-1] / freedom)
+    errors = np.stack(residuals, axis=1)
+    if kept.size:
+        kept[:] = 0.0
+        kept[:, :, wide.rows] = errors
+    coefs = wide.slopes(np.stack(duals, axis=1).reshape(-1, len(null))).reshape(
+        *errors.shape[:2], -1
+    )
+    intercepts = y_means[:, None] - coefs @ wide.columns.means
+    return LeftOut(np.square(errors).sum(axis=2), kept, coefs, intercepts)
+
+
+def _is_thin(data: Data, moments: Moments) -> bool:
     """Whether sparse rows can be multiplied as they are, and centred afterwards."""
     n, p = data.shape
     is_sparse = type(data.X) is Compressed and p > 100 and len(data.X.values) < n * p / 20
-    return is_sparse and not describe(data, True).far().any()
+    return is_sparse and not is_far(moments.means, moments.squares, moments.weight)[:p].any()
 
 
-def _over_sparse_rows(data: Data, model: Shrinkage, kept: Array, advance: Advance) -> Array:
+def _over_sparse_rows(data: Data, model: Shrinkage, advance: Advance) -> Array:
     (n, p), X, directions = data.shape, as_scipy(data.X, "csr"), model.whitening.T.copy()
     centre, rank = model.centres[:, :p].sum(axis=0) @ directions, len(model.whitening)
+    kept, sums = model.kept, np.zeros(model.kept.shape[:2])
     model = model._replace(centres=np.empty((0, 0)), whitening=np.empty((0, 0)))
-    sums, step = np.zeros(kept.shape[:2]), 2**20 // max(rank, 1) + 1
+    step = 2**20 // max(rank, 1) + 1
     for span in (slice(start, start + step) for start in range(0, n, step)):
-        scores, weights = X[span] @ directions - centre, data.weights[span]
-        scores *= np.sqrt(weights)[:, None] if len(weights) else 1.0
+        scores, weights = X[span] @ directions, data.weights[span]
+        scores -= centre
+        if len(weights):
+            scores *= np.sqrt(weights)[:, None]
         part, own = Data(scores, data.y[span], weights, None), kept[:, :, span].copy()
-        sums += _over_rows(part, model, 20.0 * rank, own, advance)
+        sums += sum_over_rows(part, model._replace(kept=own), sums.shape, 20.0 * rank, advance)
         kept[:, :, span] = own
     return sums
 
 
 def _by_spectrum(
-    data: Data, spectrum: Spectrum, centred: bool, alphas: Array, kept: Array, advance: Advance
+    data: Data, spectrum: Spectrum, centred: bool, job: _Job, is_thin: bool = False
 ) -> LeftOut:
-    weights, (n, k), rank = data.weights, data.y.shape, len(spectrum.singular)
+    (alphas, kept, advance), weights = job, data.weights
+    (n, k), rank = data.y.shape, len(spectrum.singular)
     weight, count = (float(weights.sum()), np.count_nonzero(weights)) if len(weights) else (n, n)
     given_up = np.ones((len(alphas) + 1, rank))
     given_up[:-1] = spectrum.shrinkage(alphas)
@@ -87,31 +125,42 @@ def _by_spectrum(
     if centres is None:
         data, centres, whitening = data._replace(X=whitening), np.empty((0, 0)), np.empty((0, 0))
     base = centred / weight, bool(rank + centred == count), bool(spectrum.shift)
-    model = Shrinkage(centres, spectrum.means[-k:], whitening, given_up, shortfalls, *base)
+    model = Shrinkage(centres, spectrum.means[-k:], whitening, given_up, shortfalls, *base, kept)
     row_work = (rank + 8) * (data.shape[1] + (k + 1) * (len(alphas) + 8))
     with threads.beside_blas():
-        if _is_thin(data):
-            squares = _over_sparse_rows(data, model, kept, advance)
+        if is_thin:
+            squares = _over_sparse_rows(data, model, advance)
         else:
-            squares = _over_rows(data, model, row_work, kept, advance)
+            squares = sum_over_rows(data, model, kept.shape[:2], row_work, advance)
     return LeftOut(squares, kept, *spectrum.path(alphas))
+
+
+def _leave_wide_out(data: Data, objective: Objective, job: _Job) -> LeftOut:
+    alphas, kept, advance = job
+    objective = objective.scaled_for(data)
+    if len(alphas) <= _FEW_WIDE_ALPHAS:
+        with threads.beside_blas():
+            found = _by_row_factors(data, objective, alphas, kept)
+        if found:
+            advance(len(data.y))
+            return found
+    return _by_spectrum(data, of_wide(data, objective, for_scores(alphas)), objective.centred, job)
 
 
 def leave_one_out(
     data: Data, objective: Objective, alphas: Array, keep: bool, advance: Advance = bool
 ) -> LeftOut:
-    (n, p), count, tolerance = data.shape, len(alphas), for_scores(alphas)
-    job = alphas, np.empty((data.y.shape[1], count, n * keep)), advance
+    (n, p), count, centred = data.shape, len(alphas), objective.centred
+    job = _Job(alphas, np.empty((data.y.shape[1], count, n * keep)), advance)
     if p > n:
-        return _by_spectrum(data, of_wide(data, objective, tolerance), objective.centred, *job)
-    moments = summarise(data, objective.centred)
-    factors_first = count <= _FEW_ALPHAS and p < LAPACK_COLUMNS and not _is_thin(data)
-    spectrum = None if factors_first else of_cross(moments, objective, tolerance)
-    may_factor = count <= _MOST_FACTORED_ALPHAS and count * p * p <= _MOST_FACTORED_ELEMENTS
-    if spectrum:
-        found: LeftOut | None = _by_spectrum(data, spectrum, objective.centred, *job)
-    else:
-        found = _by_factors(data, moments, objective, *job) if may_factor else None
+        return _leave_wide_out(data, objective, job)
+    moments = summarise(data, centred)
+    is_thin, found = _is_thin(data, moments), None
+    factors_first = count <= _FEW_ALPHAS and not is_thin
+    if not factors_first and (spectrum := of_cross(moments, objective, for_scores(alphas))):
+        found = _by_spectrum(data, spectrum, centred, job, is_thin)
+    elif count <= _MOST_FACTORED_ALPHAS and count * p * p <= _MOST_FACTORED_ELEMENTS:
+        found = _by_factors(data, moments, objective, job)
     if found and found.squares.sum() >= 0:  # A row of leverage near 1 makes them NaN.
         return found
-    return _by_spectrum(data, of_factor(data, moments, objective), objective.centred, *job)
+    return _by_spectrum(data, of_factor(data, moments, objective), centred, job, is_thin)

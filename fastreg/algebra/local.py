@@ -13,12 +13,12 @@ from fastreg.kernels import local as kernels
 from fastreg.kernels import threads
 from fastreg.kernels.jit import Array
 from fastreg.kernels.local import LEVERAGE, TILE, VARIANCE, Queries
-from fastreg.kernels.lowess import fit_sorted_windows
+from fastreg.kernels.lowess import discount_outliers, fit_sorted_windows
 from fastreg.kernels.neighbourhood import TRICUBE, Model
 from fastreg.kernels.proxies import PROXIES, TARGETS, interpolate_level
 from fastreg.kernels.simd import LANES
 from fastreg.kernels.storage import EVERY
-from fastreg.kernels.tree import Tree, split_level
+from fastreg.kernels.tree import Tree, split_levels
 from fastreg.options import require_room
 
 KERNELS = ("gaussian", "exponential", "tricube", "epanechnikov")
@@ -37,8 +37,8 @@ def _build_tree(points: Array, gains: Array, leaf: int) -> tuple[Tree, Array]:
     tree = Tree(stored, np.empty((nodes, 2, d)), np.empty((nodes, 2), np.int64), gains)
     tree.spans[1] = 0, n
     keys, moves = np.empty(n), np.empty(n, np.int64)
-    for level in range(nodes.bit_length() - 1):
-        split_level.sized(20 * n * d)(tree, 1 << level, order, keys, moves)
+    for levels in threads.spans(nodes.bit_length() - 1, 200 * n * d):
+        split_levels.sized(20 * n * d)(tree, (levels.start, levels.stop), order, keys, moves)
     return tree, order
 
 
@@ -200,26 +200,11 @@ def search_radius(
     return errors
 
 
-def _negligible_residual(targets: Array) -> float:
-    """When most rows fit exactly, rounding must not decide which of them count."""
-    n = len(targets)
-    return max(1e-10 * float(np.abs(targets - targets.sum() / n).sum()) / n, 1e-300)
-
-
-def robustness_weights(residuals: Array, negligible: float, weights: Array | None) -> Array:
-    """Cleveland's bisquare of the residuals over six times their median size."""
-    sizes = np.abs(residuals)
-    if weights is not None:
-        low, high = (
-            np.quantile(sign * sizes, 0.5, weights=weights, method="inverted_cdf")
-            for sign in (1, -1)
-        )
-        median = (low - high) / 2
-    else:
-        ordered = np.sort(sizes)
-        median = (ordered[len(sizes) // 2] + ordered[(len(sizes) - 1) // 2]) / 2
-    limit = max(6 * median, negligible)
-    return np.square(1 - np.square(np.minimum(sizes, limit) / limit))
+def _weighted_median(sizes: Array, weights: Array) -> float:
+    low, high = (
+        np.quantile(sign * sizes, 0.5, weights=weights, method="inverted_cdf") for sign in (1, -1)
+    )
+    return float(low - high) / 2
 
 
 def noise_variance(fitted: Fitted, targets: Array, weights: Array) -> Array:
@@ -261,11 +246,12 @@ def fit_at(
 
 def resist_outliers(plain: Smoother, window: Window, iterations: int) -> Array:
     """The robustness weights of a one-target smoother's rows, in tree order."""
-    smoother, rows, targets = plain, plain.rows, plain.targets[:, 0]
-    negligible, weights = _negligible_residual(targets), plain.weights
+    smoother, rows, targets = plain, plain.rows, plain.targets[:, 0].copy()
+    weights, robustness = plain.weights, np.empty(len(targets))
     for _ in range(iterations):
         residuals = targets - fit_at((smoother, plain), window, rows).values[:, 0]
-        robustness = robustness_weights(residuals, negligible, weights if np.ptp(weights) else None)
+        median = _weighted_median(np.abs(residuals), weights) if np.ptp(weights) else -1.0
+        discount_outliers(residuals, median, targets, robustness)
         smoother = plain.discounted(robustness)
     return robustness
 
@@ -282,13 +268,11 @@ def direct_lowess(x: Array, y: Array, size: int, iterations: int) -> Array | Non
     table[0, :n], table[1, :n], table[2, :n] = x[order], y[order] - level, 1.0
     work, targets = 20 * n * (size + 50), table[1, :n]
     fit, tasks = fit_sorted_windows.sized(work), threads.task_count(work, n)
-    with np.errstate(over="ignore", invalid="ignore"):  # The first fit turns such a y away.
-        negligible = _negligible_residual(targets)
     for turn in range(iterations + 1):
         if fit(table, size, values, tasks):
             return None
         if turn < iterations:
-            table[2, :n] = robustness_weights(targets - values, negligible, None)
+            discount_outliers(targets - values, -1.0, targets, table[2])
     fitted = np.empty(n)
     fitted[order] = values + level
     return fitted

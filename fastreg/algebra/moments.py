@@ -54,18 +54,23 @@ class Moments(NamedTuple):
         lower = self.lower
         return np.einsum("ij,ij->i", lower, lower) if self.factored else lower.diagonal()
 
+    @property
+    def live(self) -> Array:
+        """Which columns of X vary."""
+        return varying(self.squares, self.means, self.weight)[: self.p]
+
     def cross(self) -> Array:
         """The full, symmetric matrix of centred cross-products."""
-        if self.factored:
-            return self.lower @ self.lower.T
         cross = np.empty(self.lower.shape)
-        kernels.mirror(self.summary, cross)
+        kernels.mirror(self.unfactored().summary, cross)
         return cross
 
     def unfactored(self) -> "Moments":
-        result = Moments(self.summary.copy(), self.p, self.k, False)
-        result.lower[:] = self.cross()
-        return result
+        if not self.factored:
+            return self
+        summary = self.summary.copy()
+        kernels.multiply_out(self.summary, summary, self.p + self.k)
+        return Moments(summary, self.p, self.k, False)
 
     def merged(self, other: "Moments") -> "Moments":
         summary = self.summary.copy()
@@ -98,9 +103,14 @@ def merge(parts: Iterable[Moments]) -> Moments:
     return functools.reduce(Moments.merged, parts)
 
 
+def rounding_squares(means: Array, weight: float) -> Array:
+    """The sums of squares that rounding alone could give columns of these means."""
+    return (STORAGE_NOISE * means) ** 2 * weight
+
+
 def varying(squares: Array, means: Array, weight: float) -> Array:
     """Which columns spread further than rounding could explain."""
-    return squares > (STORAGE_NOISE * means) ** 2 * weight
+    return squares > rounding_squares(means, weight)
 
 
 def _product_work(X: Compressed) -> float:
@@ -140,25 +150,12 @@ def _summarise_sparse(data: Data, centred: bool) -> Moments | None:
     return moments if kernels.is_in_range(summary, p + k, False) else None
 
 
-def summarise(
-    data: Data,
-    centred: bool,
-    *,
-    factored: bool = False,
-    rows: Array = EVERY,
-    focus: Array = EVERY,
-) -> Moments:
-    """The moments of the listed rows, or of all. Refuses data that is not finite."""
-    (n, p), k = data.shape, data.y.shape[1]
-    width, count = p + len(focus) + k, len(rows) or n
-    require_room(width * width, f"the cross-products of {p:,} columns")
-    is_plain = type(data.X) is Compressed and not (factored or len(rows) or len(focus))
-    if is_plain and (sparse := _summarise_sparse(data, centred)):
-        return sparse
-    row_work = width * ((len(focus) + k if len(focus) else width * (2 if factored else 0.5)) + 8)
+def _summarise_large(data: Data, plan: SummaryPlan, width: int, row_work: float) -> Array:
+    """A summary, by calls short enough to interrupt, each cut into tasks."""
+    (n, p), (rows, focus, _, factored, _), summary = data.shape, plan, None
+    count = len(rows) or n
     # The partial sums take at most 4 MB, or 4% of the data.
     most_parts = max(2**19, count * p // 25) // (width + 8) ** 2
-    moments = None
     for span in threads.spans(count, row_work, 256):
         length = span.stop - span.start
         work = length * row_work
@@ -166,21 +163,48 @@ def summarise(
         if factored and parts == 1:
             parts = threads.task_count(work, min(2, length // (4 * width)))
         strips = 1 if factored or len(focus) else threads.task_count(work / parts, width // 150)
-        strips = max(1, min(strips, 16 // parts))
         X, y, weights = data[:3]
         if length < n and not len(rows):
             X, y, weights = row_range(X, span), y[span], weights[span]
         summaries = np.zeros((parts, *kernels.summary_shape(width)))
-        plan = SummaryPlan(rows[span], focus, centred, factored, strips)
-        kernels.summarise_rows.sized(work)(X, y, weights, plan, summaries)
-        if moments is None:
-            moments = Moments(
-                summaries[0].copy() if parts > 1 else summaries[0], width - k, k, factored
-            )
-            summaries = summaries[1:]
+        own = plan._replace(rows=rows[span], strips=max(1, min(strips, 16 // parts)))
+        kernels.summarise_rows.sized(work)(X, y, weights, own, summaries)
+        if summary is None:
+            summary, summaries = summaries[0].copy() if parts > 1 else summaries[0], summaries[1:]
         if len(summaries):
-            kernels.merge_all(moments.summary, summaries, width, factored)
-    assert moments is not None
-    if not kernels.is_in_range(moments.summary, width, factored):
+            kernels.merge_all(summary, summaries, width, factored)
+    assert summary is not None
+    return summary
+
+
+def summarise(
+    data: Data,
+    centred: bool,
+    *,
+    factored: bool = False,
+    rows: Array = EVERY,
+    focus: Array = EVERY,
+    onto: Moments | None = None,
+) -> Moments:
+    """The moments of the listed rows, or of all. Refuses data that is not finite.
+
+    They also take in any rows already in `onto`, which is factored, and is left as it is.
+    """
+    (X, y, weights, _), (n, p), k = data, data.shape, data.y.shape[1]
+    width = p + len(focus) + k
+    require_room(width * width, f"the cross-products of {p:,} columns")
+    is_plain = type(X) is Compressed and not (factored or len(rows) or len(focus))
+    if is_plain and (sparse := _summarise_sparse(data, centred)):
+        return sparse
+    row_work = width * ((len(focus) + k if len(focus) else width * (2 if factored else 0.5)) + 8)
+    plan, work = SummaryPlan(rows, focus, centred, factored, 1), (len(rows) or n) * row_work
+    if work < threads.PARALLEL_WORK:
+        summary = onto.summary.copy() if onto else np.zeros(kernels.summary_shape(width))
+        kernels.summarise_rows.sized(work)(X, y, weights, plan, summary[None])
+    else:
+        summary = _summarise_large(data, plan, width, row_work)
+        if onto:
+            summary = onto.merged(onto._replace(summary=summary)).summary
+    if not kernels.is_in_range(summary, width, factored):
         data.refuse_values()
-    return moments
+    return Moments(summary, width - k, k, factored)

@@ -7,11 +7,10 @@ import numpy as np
 import scipy.linalg
 
 from fastreg.algebra import factors
-from fastreg.algebra.columns import centre_targets
 from fastreg.algebra.dual import Wide
 from fastreg.algebra.factors import Reduced
 from fastreg.algebra.least_squares import Objective
-from fastreg.algebra.moments import Moments, summarise, varying
+from fastreg.algebra.moments import Moments, summarise
 from fastreg.inputs import Data
 from fastreg.kernels import leverage, threads
 from fastreg.kernels.jit import Array
@@ -28,8 +27,7 @@ class Tolerance(NamedTuple):
     least_alpha: float
 
 
-_MOST_FACTORING = 1e8  # Alphas × columns³.
-_PATHS = Tolerance(ONE_PASS, 1e5, 0.0)
+FOR_PATHS = Tolerance(ONE_PASS, 1e5, 0.0)
 
 
 def for_scores(alphas: Array) -> Tolerance:
@@ -58,10 +56,13 @@ class Spectrum(NamedTuple):
 
     def path(self, alphas: Array) -> tuple[Array, Array]:
         """Coefficients, targets × alphas × columns, and their intercepts."""
-        k, extra = len(self.targets), alphas[:, None] - self.shift
-        gains = self.singular / (self.singular**2 + extra)
+        gains = self.singular / (self.singular**2 + (alphas[:, None] - self.shift))
         coefs = np.array([self.slopes(gains * target) for target in self.targets])
-        return coefs, self.means[-k:, None] - coefs @ self.means[:-k]
+        return coefs, self.intercepts(coefs)
+
+    def intercepts(self, coefs: Array) -> Array:
+        k = len(self.targets)
+        return self.means[-k:, None] - coefs @ self.means[:-k]
 
 
 def _svd(matrix: Array) -> tuple[Array, Array, Array]:
@@ -92,16 +93,18 @@ def _of_directions(singular: Array, targets: Array, directions: Array, header: A
     return Spectrum(singular, targets, means, lambda c: c @ rows, whitening, header[:TOTALS])
 
 
-def of_cross(moments: Moments, objective: Objective, tolerance: Tolerance) -> Spectrum | None:
-    """From the cross-products' eigenvalues, if they are all accurate."""
+def of_cross(
+    moments: Moments, objective: Objective, tolerance: Tolerance, nullity: int = 0
+) -> Spectrum | None:
+    """From the cross-products' eigenvalues, if all are accurate but `nullity` known zeros."""
     p, cross, metric = moments.p, moments.cross(), objective.scaled_by(moments).metric
-    live = varying(cross.diagonal(), moments.means, moments.weight)[:p]
-    gains = live / (1.0 if metric is None else metric)
+    gains = moments.live / (1.0 if metric is None else metric)
     gram = cross[:p, :p] * np.outer(gains, gains)
     squares, floor = gram.diagonal(), tolerance.least_alpha
-    if not (squares.min() + floor) * tolerance.tall > squares.max():
+    if nullity == p or not (np.sort(squares)[nullity] + floor) * tolerance.tall > squares.max():
         return None
     values, vectors = np.linalg.eigh(gram)
+    values, vectors = values[nullity:], vectors[:, nullity:]
     shift = 0.0 if values[0] * ONE_PASS > values[-1] else floor
     if not (values[0] + shift) * tolerance.tall > values[-1]:
         return None
@@ -120,12 +123,12 @@ def _of_rows(data: Data, objective: Objective, tolerance: Tolerance) -> Spectrum
     if not len(values) or not 0 < values[-1] < (values[0] + tolerance.least_alpha) * tolerance.wide:
         return None
     values = values.clip(1e-20 * values[-1])
-    y_means, y = centre_targets(data, objective.centred)
-    singular, u = np.sqrt(values), np.zeros((len(y), len(values)))
+    y_means, targets = wide.targets()
+    singular, u = np.sqrt(values), np.zeros((len(data.y), len(values)))
     u[wide.rows] = vectors
     return Spectrum(
         singular,
-        (y[wide.rows].T * wide.roots) @ vectors,
+        targets @ vectors,
         np.concatenate([wide.columns.means, y_means]),
         lambda c: wide.slopes((c / singular) @ vectors.T),
         u,
@@ -147,7 +150,7 @@ def of_factor(data: Data, moments: Moments, objective: Objective) -> Spectrum:
 
 
 def decompose(
-    source: Data | Moments, objective: Objective, tolerance: Tolerance = _PATHS
+    source: Data | Moments, objective: Objective, tolerance: Tolerance = FOR_PATHS
 ) -> Spectrum:
     """Decompose data, or its factored moments."""
     if isinstance(source, Moments):
@@ -162,32 +165,15 @@ def factor_each(
     moments: Moments, objective: Objective, alphas: Array, most_inflation: float
 ) -> tuple[Factors, Array] | None:
     """Factors and fits, targets × alphas × (columns + 1), unless any would lose too many digits."""
-    (p, k), count = moments[1:3], len(alphas)
+    (summary, p, k, _), count = moments, len(alphas)
     metric = objective.scaled_by(moments).metric
-    ridges = np.multiply.outer(alphas, np.ones(p) if metric is None else metric**2)
-    model = Factors(
-        moments.summary, np.zeros((count, p, p)), np.empty((count, k, p)), objective.centred
-    )
-    fits, inflations = np.empty((k, count, p + 1)), np.empty(count)
-    if p < factors.LAPACK_COLUMNS:
-        leverage.factorise_each.sized(count * p**3 / 2)(model, ridges, inflations)
-    else:
+    ridges = alphas.repeat(p).reshape(count, p) if metric is None else np.outer(alphas, metric**2)
+    model = Factors(summary, np.zeros((count, p, p)), np.empty((count, k, p)), objective.centred)
+    if p > factors.FEW_COLUMNS:
         for a, ridge in enumerate(ridges):
-            model.factors[a], inflations[a], _ = factors.cholesky(moments, ridge)
-    if max(inflations.tolist()) > most_inflation:
-        return None
-    leverage.solve_each(model, fits)
-    return model, fits
-
-
-def fit_path(source: Data | Moments, objective: Objective, alphas: Array) -> tuple[Array, Array]:
-    """As `Spectrum.path`. With few columns, a factor for each alpha is the quicker way."""
-    if isinstance(source, Moments):
-        return decompose(source, objective).path(alphas)
-    n, p = source.shape
-    if p > n or len(alphas) * (p + 8) ** 3 > _MOST_FACTORING:
-        return decompose(source, objective).path(alphas)
-    moments = summarise(source, objective.centred)
-    if found := factor_each(moments, objective, alphas, ONE_PASS):
-        return found[1][:, :, :p], found[1][:, :, p]
-    return of_factor(source, moments, objective).path(alphas)
+            model.factors[a], inflation, _ = factors.cholesky(moments, ridge)
+            if inflation > most_inflation:
+                return None
+        ridges = ridges[:0]
+    fits = np.empty((k, count, p + 1))
+    return (model, fits) if leverage.solve_each(model, ridges, fits) <= most_inflation else None

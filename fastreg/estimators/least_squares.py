@@ -1,6 +1,7 @@
 """LinearRegression and Ridge, in one batch or as a stream."""
 
 import dataclasses
+import operator
 from typing import Any, Self
 
 import numpy as np
@@ -26,6 +27,7 @@ from fastreg.solvers.sources import Source, as_source
 
 _MOST_KEPT_COLUMNS = 512  # Past this, the moments of a `fit` would bloat the stored model.
 _RESUMABLE_INFLATION = 1e6
+_read_moments = operator.itemgetter(*Moments._fields)
 RIDGE_SOLVERS = ("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
 
 
@@ -44,8 +46,8 @@ class SummaryMixin(Regressor):
         `cov_type` is "classical", or "HC0" to "HC3" for errors of unequal variance.
         """
         X = self._rows(X)
-        found = self.result_.summary(X, y, sample_weight, cov_type=cov_type, level=level)
-        return dataclasses.replace(found, encoding=self.encoding_)
+        found: Summary = self.result_.summary(X, y, sample_weight, cov_type=cov_type, level=level)
+        return dataclasses.replace(found, encoding=self.encoding_) if self.encoding_ else found
 
 
 class _Streaming(LinearRegressor):
@@ -63,12 +65,19 @@ class _Streaming(LinearRegressor):
     def _stored(self, moments: Moments | None) -> dict[str, Any] | None:
         if moments is None or (moments.p > _MOST_KEPT_COLUMNS and not moments.factored):
             return None
-        return {**moments._asdict(), "centred": self.fit_intercept}
+        summary, p, k, factored = moments
+        return {
+            "summary": summary,
+            "p": p,
+            "k": k,
+            "factored": factored,
+            "centred": self.fit_intercept,
+        }
 
     def _seen(self, most_inflation: float) -> Moments | None:
         if self.moments_ is None:
             return None
-        moments = Moments(*(self.moments_[name] for name in Moments._fields))
+        moments = Moments(*_read_moments(self.moments_))
         return moments if moments.factored else as_factored(moments, most_inflation)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -90,7 +99,7 @@ class _Streaming(LinearRegressor):
         if data.y.shape[1] != seen.k:
             raise ValueError(f"y has {data.y.shape[1]} targets, but earlier calls had {seen.k}")
         return self._fit_source(
-            seen.merged(summarise(data, centred, factored=True)), names, self.encoding_, y
+            summarise(data, centred, factored=True, onto=seen), names, self.encoding_, y
         )
 
 

@@ -17,7 +17,15 @@ from fastreg.kernels.simd import (
     store,
     total,
 )
-from fastreg.kernels.storage import BLOCK, Compressed, Design, fill_block, new_block, share
+from fastreg.kernels.storage import (
+    BLOCK,
+    Compressed,
+    Design,
+    fill_block,
+    from_both_ends,
+    new_block,
+    share,
+)
 
 STRIP = 1024  # Columns a task.
 
@@ -186,9 +194,7 @@ def extend_gram(columns: Array, length: int, first: int, last: int, gram: Array)
     """Fill rows and columns `first` to `last` of the Gram matrix of a block."""
     panels = (last - first + PANEL - 1) // PANEL
     for task in prange(panels):
-        # Later panels are longer, so each thread takes them from both ends.
-        turn = signed(task)
-        top = first + PANEL * (panels - 1 - (turn >> 1) if turn & 1 else turn >> 1)
+        top = first + PANEL * from_both_ends(signed(task), panels)
         _extend_panel(columns, length, top, min(top + PANEL, last), gram)
 
 

@@ -11,7 +11,18 @@ import numpy as np
 
 from fastreg.kernels.jit import Array, by_storage, helper, inline, serial
 from fastreg.kernels.newton import FACTORED, ORDER, can_afford_newton, propose_newton
-from fastreg.kernels.simd import add_scaled, copy, dot, fma
+from fastreg.kernels.simd import (
+    LANES,
+    add_scaled,
+    address_of,
+    copy,
+    dot,
+    fma,
+    load,
+    prefetch,
+    store,
+    whole,
+)
 from fastreg.kernels.triangular import complete_row, solve_both
 from fastreg.kernels.working_set import (
     COEF,
@@ -91,8 +102,12 @@ def _move(S: GramSet, table: Array, j: int, step: float, size: int) -> int:
 
 @_move.of(DenseSet)
 def _dense_move(S: DenseSet, table: Array, j: int, step: float, size: int) -> int:
-    add_scaled(S.residual, -step, S.columns[j], len(S.residual))
-    return 2 * len(S.residual)
+    n, following = len(S.residual), address_of(S.columns, (j + 1, 0))
+    for i in range(0, whole(n), LANES):
+        prefetch(following + 8 * i)  # Column j is in cache by now, so the bus would be idle.
+        store(S.residual, i, fma(-step, load(S.columns, (j, i)), load(S.residual, i)))
+    add_scaled(S.residual[whole(n) :], -step, S.columns[j, whole(n) :], n - whole(n))
+    return 2 * n
 
 
 @_move.of(SparseSet)
@@ -126,9 +141,9 @@ def _clip(value: float, table: Array, j: int) -> float:
 
 
 @helper
-def _sweep(S: WorkingSet, table: Array, problem: Problem) -> int:
-    """Minimise over each coefficient in turn, and return the cost."""
-    cost = 20 * problem.size
+def _sweep(S: WorkingSet, table: Array, problem: Problem) -> tuple[int, float]:
+    """Minimise over each coefficient in turn. Return the cost, and the least that it gained."""
+    cost, gained = 20 * problem.size, 0.0
     for j in range(problem.size):
         old, square = table[COEF, j], table[SQUARE, j]
         pull = _gradient(S, table, j) + square * old
@@ -139,7 +154,8 @@ def _sweep(S: WorkingSet, table: Array, problem: Problem) -> int:
         if new != old:
             table[COEF, j] = new
             cost += _move(S, table, j, new - old, problem.size)
-    return cost
+            gained += square * (new - old) * (new - old) / 2
+    return cost, gained
 
 
 @helper
@@ -184,19 +200,19 @@ def _anderson(table: Array, size: int, system: Array) -> bool:
                 product = fma(steps[a, j] * table[SQUARE, j], steps[b, j], product)
             system[a, b] = product
         system[a, a] *= 1.0 + 1e-10
-        pivot = complete_row(system, a)
+        pivot = complete_row(system, a, 0)
         if not pivot > 0.0:
             return False
         system[a, a], mix[a] = math.sqrt(pivot), 1.0
     solve_both(system, mix, MEMORY)
-    whole, part = 0.0, 0.0
+    mass, part = 0.0, 0.0
     for a in range(MEMORY):
-        whole += mix[a]
+        mass += mix[a]
     copy(table[PROPOSAL], table[COEF], size)
     for a in range(1, MEMORY):
         part += mix[a - 1]
-        add_scaled(table[PROPOSAL], part / whole, steps[a], size)
-    return abs(whole) > 0.0 and abs(part) < math.inf
+        add_scaled(table[PROPOSAL], part / mass, steps[a], size)
+    return abs(mass) > 0.0 and abs(part) < math.inf
 
 
 @by_storage
@@ -288,6 +304,7 @@ def duality_gap(scale: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 compiled_gap = inline(duality_gap)
+LOGGED = 5  # Entries of a log's row before the coefficients.
 Outcome = tuple[int, float, float, float, float, float]
 
 
@@ -299,27 +316,52 @@ def minimise(
 
     Takes and returns the count of sweeps, followed by the cost and the result of `_certify`.
     """
-    spent, cost, gap, is_slow = 0.0, 0, math.inf, True
+    spent, cost, gained, gap, is_slow = 0.0, 0, 0.0, math.inf, True
     while True:
         spent += _accelerate(S, table, problem, (sweeps, cost, is_slow), scratch)
         stopping = sweeps >= problem.max_sweeps or spent > budget
-        if stopping or (sweeps > 0 and sweeps % problem.check_every == 0):
+        # Where a check is dear, it waits for a sweep that gains little.
+        is_due = problem.check_every == 1 or gained <= problem.tolerance / 10
+        if stopping or (sweeps > 0 and sweeps % problem.check_every == 0 and is_due):
             scale, a, b, c = _certify(S, table, problem)
             before, gap = gap, compiled_gap(scale, a, b, c)
             is_slow = gap * (gap / before) ** 30 > problem.tolerance
             if stopping or gap <= problem.tolerance:
                 return sweeps, spent, scale, a, b, c
-        cost = _sweep(S, table, problem)
+        cost, gained = _sweep(S, table, problem)
         spent += cost
         sweeps += 1
 
 
+class Leg(NamedTuple):
+    """The part of a path that one call covers. The problem's penalties are for an alpha of 1."""
+
+    alphas: Array
+    budget: float
+    is_new: bool  # A new working set has y for its residual, and first takes in the coefficients.
+
+
 @serial
 def descend(
-    S: WorkingSet, table: Array, problem: Problem, sweeps: int, budget: float, is_new: bool
-) -> Outcome:
-    """`minimise`. A new working set has y for its residual, and first takes in the coefficients."""
-    for j in range(problem.size if is_new else 0):
+    S: WorkingSet, table: Array, problem: Problem, leg: Leg, log: Array
+) -> tuple[int, float]:
+    """`minimise` at each alpha while the budget lasts. Return how many were begun, and the cost.
+
+    Each has a row of the log: its sweeps so far, the terms of its gap, and its coefficients.
+    """
+    size, l1, l2, y_square, tolerance, momentum, max_sweeps, check_every = problem
+    for j in range(size if leg.is_new else 0):
         if table[COEF, j]:
-            _move(S, table, j, table[COEF, j], problem.size)
-    return minimise(S, table, problem, sweeps, budget, np.empty((MEMORY + 1, MEMORY)))
+            _move(S, table, j, table[COEF, j], size)
+    scratch, spent, begun = np.empty((MEMORY + 1, MEMORY)), 0.0, 0
+    while begun < len(leg.alphas) and (begun == 0 or spent < leg.budget):
+        alpha, row = leg.alphas[begun], log[begun]
+        now = Problem(
+            size, alpha * l1, alpha * l2, y_square, tolerance, momentum, max_sweeps, check_every
+        )
+        row[0], cost, row[1], row[2], row[3], row[4] = minimise(
+            S, table, now, int(row[0]), leg.budget - spent, scratch
+        )
+        copy(row[LOGGED:], table[COEF], size)
+        spent, begun = spent + cost, begun + 1
+    return begun, spent

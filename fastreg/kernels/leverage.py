@@ -1,4 +1,8 @@
-"""Exact leave-one-out residuals of ridge: each is the residual over one minus the leverage."""
+"""Exact leave-one-out residuals of ridge: each is the residual over one minus the leverage.
+
+Both models sum the weighted squared residuals, targets × alphas. Their `kept` takes the residuals
+times √weight, targets × alphas × rows, unless it has no rows.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -8,7 +12,6 @@ import numpy as np
 from fastreg.kernels.jit import (
     Array,
     allocating,
-    allocating_by_storage,
     helper,
     inline,
     kernel,
@@ -17,22 +20,20 @@ from fastreg.kernels.jit import (
     signed,
 )
 from fastreg.kernels.moments import MATRIX, TOTALS, WEIGHT
-from fastreg.kernels.normal import factorise, intercept_of
+from fastreg.kernels.normal import factor_summary, factorise, intercept_of
 from fastreg.kernels.products import mix_rows
+from fastreg.kernels.scores import ROWS, load_centred, sum_scores, weigh
 from fastreg.kernels.simd import LANES, copy, dot, fma, if_less, load, splat, store
 from fastreg.kernels.storage import (
-    Design,
-    Responses,
     fill_block,
-    fill_dense,
+    from_both_ends,
     new_block,
-    share,
     width_of,
 )
 from fastreg.kernels.triangular import solve_lower, solve_upper
 
-_ROWS = 64  # Few enough that a block's scores stay in the first-level cache.
 _LEAST_FREEDOM = 1e-6  # Of one minus a ridge leverage. Less keeps too few digits, and gives NaN.
+NOT_KEPT = np.empty((0, 0, 0))
 
 
 class Factors(NamedTuple):
@@ -42,6 +43,7 @@ class Factors(NamedTuple):
     factors: Array
     projections: Array  # L⁻¹·Xᵀy, alphas × targets × columns.
     centred: bool
+    kept: Array = NOT_KEPT
 
 
 class Shrinkage(NamedTuple):
@@ -59,18 +61,7 @@ class Shrinkage(NamedTuple):
     intercept_leverage: float  # Of a unit weight.
     interpolates: bool  # Whether least squares leaves no residual.
     is_shifted: bool  # Whether a small ridge stands in for least squares.
-
-
-@inline
-def _weigh(rows: Array, width: int, centres: Array, weights: Array, span: tuple[int, int]) -> None:
-    """Centre and weight a block's first `width` rows. Its last gets the roots of the weights."""
-    (start, count), roots = span, rows[-1]
-    for i in range(count):
-        roots[i] = math.sqrt(weights[start + i]) if len(weights) else 1.0
-    for j in range(width):
-        for i in range(0, count, LANES):
-            centred = load(rows, (j, i)) - centres[0, j] - centres[1, j]
-            store(rows, (j, i), centred * load(roots, i))
+    kept: Array
 
 
 @inline
@@ -81,13 +72,13 @@ def _tally(errors: Array, t: int, a: int, span: tuple[int, int], sums: Array, ke
 
 
 @helper
-def _add_block(data: Any, S: Shrinkage, span: Any, blocks: Any, sums: Array, kept: Array) -> None:
+def _add_block(data: Any, S: Shrinkage, span: Any, blocks: Any, sums: Array) -> None:
     (_, y, weights), (start, count), (rows, scores, squares, freedom, errors) = data, span, blocks
     alphas, rank = len(S.given_up) - 1, S.given_up.shape[1]
     roots, base = rows[-1], rows[-2]
     for j in range(0 if len(S.whitening) else rank):
         copy(scores[j], rows[j], count)
-    _weigh(rows, S.whitening.shape[1], S.centres, weights, span)
+    weigh(rows, S.whitening.shape[1], S.centres, weights, span)
     mix_rows(S.whitening, rows, scores, count)
     for j in range(rank):
         for i in range(0, count, LANES):
@@ -109,36 +100,34 @@ def _add_block(data: Any, S: Shrinkage, span: Any, blocks: Any, sums: Array, kep
             for i in range(0, count, LANES):
                 divisor = load(freedom, (a, i)) + load(freedom, (alphas, i))
                 store(errors, (a, i), (load(errors, (a, i)) + load(base, i)) / divisor)
-            _tally(errors[a], t, a, span, sums, kept)
+            _tally(errors[a], t, a, span, sums, S.kept)
 
 
-@allocating_by_storage
-def _task(S: Shrinkage, data: Any, start: int, stop: int, sums: Array, kept: Array) -> None:
-    (alphas, rank), length, every = S.given_up.shape, _ROWS + 8, np.empty(0, np.int64)
+@sum_scores.of(Shrinkage)
+def _sum_shrunk(S: Shrinkage, data: Any, start: int, stop: int, sums: Array) -> None:
+    (alphas, rank), length, every = S.given_up.shape, ROWS + 8, np.empty(0, np.int64)
     rows, scores = new_block(width_of(data[0]), length), new_block(rank + 1, length)
     outputs = new_block(alphas + 1, length), new_block(alphas + 1, length)
     blocks = rows, scores, new_block(rank, length), outputs[0], outputs[1]
-    for first in range(start, stop, _ROWS):
-        count = min(_ROWS, stop - first)
+    for first in range(start, stop, ROWS):
+        count = min(ROWS, stop - first)
         fill_block(data[0], every, first, count, rows)
-        _add_block(data, S, (first, count), blocks, sums, kept)
-
-
-@allocating
-def _factorise_one(summary: Array, ridge: Array, factor: Array) -> float:
-    return factorise(summary, ridge, factor, np.empty((2, len(ridge))))[0]
-
-
-@kernel
-def factorise_each(F: Factors, ridges: Array, inflations: Array) -> None:
-    for a in prange(len(ridges)):
-        inflations[a] = _factorise_one(F.summary, ridges[a], F.factors[a])
+        _add_block(data, S, (first, count), blocks, sums)
 
 
 @serial
-def solve_each(F: Factors, fits: Array) -> None:
-    """Fill the projections, and the fits: targets × alphas × (columns + 1)."""
-    p = F.factors.shape[1]
+def solve_each(F: Factors, ridges: Array, fits: Array) -> float:
+    """Fill the projections, and the fits: targets × alphas × (columns + 1).
+
+    Given `ridges`, a row for each alpha, fill the factors first and return their worst inflation.
+    """
+    p, worst, least = F.factors.shape[1], 0.0, math.inf
+    scratch = np.empty((2, p))
+    for a in range(len(ridges) - 1, -1, -1):
+        if ridges[a, 0] < least:  # More ridge can only lower the inflation.
+            worst, least = factorise(F.summary, ridges[a], F.factors[a], scratch)[0], ridges[a, 0]
+        elif factor_summary(F.summary, ridges[a], F.factors[a], scratch[0]) < 0:
+            return math.inf
     for a in range(len(F.factors)):
         for t in range(len(fits)):
             projection, fit = F.projections[a, t], fits[t, a]
@@ -147,6 +136,7 @@ def solve_each(F: Factors, fits: Array) -> None:
             copy(fit, projection, p)
             solve_upper(F.factors[a], fit, p)
             fit[p] = intercept_of(F.summary, fit, p, t)
+    return worst
 
 
 @helper
@@ -164,7 +154,7 @@ def _substitute(factor: Array, rows: Array, scores: Array, count: int) -> None:
 
 
 @helper
-def _add_alpha(F: Factors, a: int, span: Any, blocks: Any, sums: Array, kept: Array) -> None:
+def _add_alpha(F: Factors, a: int, span: Any, blocks: Any, sums: Array) -> None:
     (rows, scores, errors), p, count = blocks, F.factors.shape[1], span[1]
     _substitute(F.factors[a], rows, scores, count)
     mix_rows(F.projections[a], scores, errors, count)
@@ -177,37 +167,38 @@ def _add_alpha(F: Factors, a: int, span: Any, blocks: Any, sums: Array, kept: Ar
         for t in range(len(sums)):
             store(errors, (t, i), (load(rows, (p + t, i)) - load(errors, (t, i))) / freedom)
     for t in range(len(sums)):
-        _tally(errors[t], t, a, span, sums, kept)
+        _tally(errors[t], t, a, span, sums, F.kept)
 
 
-@_task.of(Factors)
-def _factored_task(F: Factors, data: Any, start: int, stop: int, sums: Array, kept: Array) -> None:
-    (X, y, weights), p, every = data, F.factors.shape[1], np.empty(0, np.int64)
-    rows = new_block(p + len(sums), _ROWS + 8)
-    blocks = rows, new_block(p + 1, _ROWS + 8), new_block(len(sums) + 1, _ROWS + 8)
-    for first in range(start, stop, _ROWS):
-        count = min(_ROWS, stop - first)
-        fill_block(X, every, first, count, rows)
-        fill_dense(y, every, first, count, rows[p:])
-        _weigh(rows, p + len(sums), F.summary, weights, (first, count))
+@sum_scores.of(Factors)
+def _sum_factored(F: Factors, data: Any, start: int, stop: int, sums: Array) -> None:
+    p, every = F.factors.shape[1], np.empty(0, np.int64)
+    rows = new_block(p + len(sums), ROWS + 8)
+    blocks = rows, new_block(p + 1, ROWS + 8), new_block(len(sums) + 1, ROWS + 8)
+    for first in range(start, stop, ROWS):
+        span = first, min(ROWS, stop - first)
+        load_centred(data, F.summary, span, every, rows)
         for a in range(len(F.factors)):
-            _add_alpha(F, a, (first, count), blocks, sums, kept)
+            _add_alpha(F, a, span, blocks, sums)
+
+
+@allocating
+def _invert_columns(factor: Array, first: int, diagonal: Array) -> None:
+    size = len(factor) - first
+    count = min(ROWS, size)
+    units, inverse = new_block(size, ROWS + 8), new_block(size + 1, ROWS + 8)
+    for i in range(count):
+        units[i, i] = 1.0
+    _substitute(factor[first:, first:], units, inverse, count)
+    for j in range(size):
+        for i in range(count):
+            diagonal[first + i] += inverse[j, i] * inverse[j, i]
 
 
 @kernel
-def add_left_out(
-    X: Design,
-    responses: Responses,
-    model: Shrinkage | Factors,
-    span: tuple[int, int],
-    parts: Array,
-    kept: Array,
-) -> None:
-    """Add a share of the span's weighted squared residuals to each of `parts`, targets × alphas.
-
-    `kept` is targets × alphas × rows for the residuals times √weight, or has no rows.
-    """
-    y, weights = responses
-    for task in prange(len(parts)):
-        start, stop = share(span[1] - span[0], signed(task), len(parts))
-        _task(model, (X, y, weights), span[0] + start, span[0] + stop, parts[task], kept)
+def invert_diagonal(factor: Array, span: tuple[int, int], diagonal: Array) -> None:
+    """Add the diagonal of (L·Lᵀ)⁻¹ to a span of runs, each of `ROWS` entries."""
+    for task in prange(span[1] - span[0]):
+        _invert_columns(
+            factor, ROWS * (span[0] + from_both_ends(signed(task), span[1] - span[0])), diagonal
+        )

@@ -1,9 +1,12 @@
-"""Local lines over sliding windows of sorted rows, for a lowess too small to repay an index."""
+"""Lowess: its robustness weights, and sliding windows for data too small to repay an index."""
 
-from fastreg.kernels.jit import Array, helper, kernel, prange, signed
+import numpy as np
+
+from fastreg.kernels.jit import Array, helper, kernel, prange, serial, signed
 from fastreg.kernels.neighbourhood import LEAST_PIVOT, TRICUBE, compact
 from fastreg.kernels.simd import LANES, fma, load, splat, total
 from fastreg.kernels.storage import share
+from fastreg.kernels.tree import partition
 
 
 @helper
@@ -31,6 +34,30 @@ def _fit_span(table: Array, size: int, span: tuple[int, int], values: Array) -> 
         is_sound = spread > LEAST_PIVOT * max(total(square), 1e-4 * total(mass), 1e-150)
         failures += not (is_sound and radius < 1e130 and abs(values[i]) < 1e130)
     return failures
+
+
+@serial
+def discount_outliers(residuals: Array, median: float, targets: Array, robustness: Array) -> None:
+    """Cleveland's bisquare of the residuals over six times their median size.
+
+    A negative `median` asks for the unweighted one.
+    """
+    n = len(residuals)
+    level = spread = 0.0
+    for i in range(n):
+        robustness[i], level = abs(residuals[i]), level + targets[i] / n
+    if median < 0.0:
+        order = np.empty(n, np.int64)
+        partition(robustness, order, 0, n, n >> 1)
+        partition(robustness, order, 0, n >> 1, (n - 1) >> 1)
+        median = (robustness[n >> 1] + robustness[(n - 1) >> 1]) / 2
+    for i in range(n):
+        spread += abs(targets[i] - level) / n
+    # When most rows fit exactly, rounding must not decide which of them count.
+    limit = max(6 * median, 1e-10 * spread, 1e-300)
+    for i in range(n):
+        u = min(abs(residuals[i]), limit) / limit
+        robustness[i] = (1 - u * u) * (1 - u * u)
 
 
 @kernel

@@ -217,7 +217,7 @@ def _summarise_task(
 def summarise_rows(
     X: Design, y: Borrowed, weights: Borrowed, plan: SummaryPlan, summaries: Array
 ) -> None:
-    """Fill each zeroed summary from an equal share of the rows."""
+    """Add an equal share of the rows to each summary. With several strips, they must be zero."""
     n = len(plan.rows) or len(y)
     for task in prange(len(summaries) * plan.strips):
         part, strip = divmod(signed(task), plan.strips)
@@ -280,6 +280,14 @@ def mirror(summary: Array, cross: Array) -> None:
         for j in range(min(corner + 16, len(cross))):
             for i in range(max(corner, j), min(corner + 16, len(cross))):
                 cross[i, j] = cross[j, i] = summary[MATRIX + i, j]
+
+
+@serial
+def multiply_out(factored: Array, summary: Array, width: int) -> None:
+    """Write the cross-products that a factored summary stands for."""
+    for j in range(width):
+        for k in range(j + 1):
+            summary[MATRIX + j, k] = dot(factored[MATRIX + j], factored[MATRIX + k], k + 1)
 
 
 @inline

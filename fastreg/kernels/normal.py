@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from fastreg.kernels.cholesky import Gram, factor_rows
 from fastreg.kernels.doubled import add_gradients, centre_gradient, scratch_rows, take_step
 from fastreg.kernels.jit import Array, Borrowed, helper, inline, serial
 from fastreg.kernels.moments import (
@@ -18,7 +19,7 @@ from fastreg.kernels.moments import (
 )
 from fastreg.kernels.simd import copy, dot, fill
 from fastreg.kernels.storage import BLOCK, Design, new_block, width_of
-from fastreg.kernels.triangular import complete_row, inflation, solve_both
+from fastreg.kernels.triangular import inflation, solve_both
 
 EPS = 2.0**-52
 STORAGE_NOISE = 2 * EPS  # A spread this small, relative to the mean, is rounding and not data.
@@ -37,29 +38,22 @@ def storage_noise(summary: Array, j: int) -> float:
 
 
 @helper
-def factorise(summary: Array, ridge: Array, factor: Array, scratch: Array) -> tuple[float, int]:
-    """Factor the cross-products plus diag(ridge). Return the inflation and the varying columns.
+def factor_summary(summary: Array, ridge: Array, factor: Array, noise: Array) -> int:
+    """Factor the cross-products plus diag(ridge). Return the varying columns, or -1 on failure."""
+    for j in range(len(ridge)):
+        noise[j] = storage_noise(summary, j)
+    return factor_rows(Gram(summary[MATRIX:], ridge, noise, 0.0), factor, 0, len(ridge))
 
-    A constant column gets an infinite pivot, which zeroes it in every solve. The factor may be
-    the summary's own matrix. `scratch` has two rows.
-    """
-    p, norms = len(ridge), scratch[0]
-    rank = 0
-    for j in range(p):
-        square, noise = summary[MATRIX + j, j], storage_noise(summary, j)
-        if square <= noise:
-            fill(factor[j], 0.0, j)
-            factor[j, j], norms[j] = math.inf, 0.0
-            continue
-        copy(factor[j], summary[MATRIX + j], j)
-        factor[j, j] = square + ridge[j]
-        norms[j] = math.sqrt(factor[j, j])
-        pivot = complete_row(factor, j)
-        if not pivot > 4.0 * noise:
-            return math.inf, 0
-        factor[j, j] = math.sqrt(pivot)
-        rank += 1
-    return inflation(factor, norms, scratch[1], p), rank
+
+@helper
+def factorise(summary: Array, ridge: Array, factor: Array, scratch: Array) -> tuple[float, int]:
+    """The inflation and the result of `factor_summary`. `scratch` has two rows."""
+    rank, norms = factor_summary(summary, ridge, factor, scratch[0]), scratch[0]
+    if rank < 0:
+        return math.inf, 0
+    for j in range(len(ridge)):
+        norms[j] = math.sqrt(summary[MATRIX + j, j] + ridge[j]) if factor[j, j] < math.inf else 0.0
+    return inflation(factor, norms, scratch[1], len(ridge)), rank
 
 
 @serial
@@ -68,7 +62,7 @@ def factorise_summary(summary: Array, ridge: Array, factor: Array) -> tuple[floa
 
 
 @helper
-def solve_summary(summary: Array, factor: Array, solution: Array, step: Array) -> None:
+def _solve_targets(summary: Array, factor: Array, solution: Array, step: Array) -> None:
     """Fill a zeroed solution, targets × 2 × (columns + 1), from a factored summary."""
     p = solution.shape[2] - 1
     for t in range(len(solution)):
@@ -76,6 +70,11 @@ def solve_summary(summary: Array, factor: Array, solution: Array, step: Array) -
         solve_both(factor, step, p)
         solution[t, 0, p], solution[t, 1, p] = summary[ORIGIN, p + t], summary[OFFSET, p + t]
         take_step(solution[t], step, summary, 0.0)
+
+
+@serial
+def solve_summary(summary: Array, factor: Array, solution: Array) -> None:
+    _solve_targets(summary, factor, solution, np.empty(len(factor)))
 
 
 @serial
@@ -103,7 +102,7 @@ def fit_small(
     if growth > ONE_REFINEMENT:
         return -1
     step = scratch[0]
-    solve_summary(summary, factor, solution, step)
+    _solve_targets(summary, factor, solution, step)
 
     for j in range(p + 1, 2 * p + 2):
         fill(block[j], 0.0, block.shape[1])

@@ -196,3 +196,9 @@ def _terms_width(X: Terms) -> int:
 def share(count: int, task: int, n_tasks: int) -> tuple[int, int]:
     """The start and stop of one task's share of `count` items."""
     return count * task // n_tasks, count * (task + 1) // n_tasks
+
+
+@inline
+def from_both_ends(task: int, count: int) -> int:
+    """An order for items of steadily changing cost, in which any run of tasks has a fair share."""
+    return count - 1 - (task >> 1) if task & 1 else task >> 1

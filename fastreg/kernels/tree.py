@@ -20,8 +20,8 @@ class Tree(NamedTuple):
 
 
 @helper
-def _partition(keys: Array, order: Array, start: int, stop: int, middle: int) -> None:
-    """Reorder both arrays so that no key before `middle` exceeds one from there on."""
+def partition(keys: Array, order: Array, start: int, stop: int, middle: int) -> None:
+    """Reorder both arrays so that `middle` has its sorted key, and no larger one before it."""
     low, high = start, stop - 1
     while low < high:
         a, b, c = keys[low], keys[(low + high) >> 1], keys[high]
@@ -62,7 +62,7 @@ def _split(tree: Tree, node: int, order: Array, keys: Array, moves: Array) -> No
         return  # One column comes sorted.
     for i in range(start, stop):
         keys[i], moves[i] = tree.points[widest, i], i
-    _partition(keys, moves, start, stop, middle)
+    partition(keys, moves, start, stop, middle)
     for j in range(len(tree.gains)):
         for i in range(start, stop):
             keys[i] = tree.points[j, moves[i]]
@@ -75,10 +75,13 @@ def _split(tree: Tree, node: int, order: Array, keys: Array, moves: Array) -> No
 
 
 @kernel
-def split_level(tree: Tree, first: int, order: Array, keys: Array, moves: Array) -> None:
-    """Bound and halve the nodes of the level from `first`. `keys` and `moves` are scratch."""
-    for task in prange(first):
-        _split(tree, first + signed(task), order, keys, moves)
+def split_levels(
+    tree: Tree, levels: tuple[int, int], order: Array, keys: Array, moves: Array
+) -> None:
+    """Bound and halve the nodes of a run of levels. `keys` and `moves` are scratch."""
+    for level in range(levels[0], levels[1]):
+        for task in prange(1 << level):
+            _split(tree, (1 << level) + signed(task), order, keys, moves)
 
 
 @inline
@@ -196,7 +199,7 @@ def span_radius(
     start, stop = 0, collect(tree, query, limit * (1 + 1e-12), rows, distances)
     while stop - start > 1:
         middle, mass = (start + stop) >> 1, 0.0
-        _partition(distances, rows, start, stop, middle)
+        partition(distances, rows, start, stop, middle)
         for i in range(start, middle):
             mass += running[rows[i] + 1] - running[rows[i]]
         if mass >= wanted:

@@ -1,4 +1,4 @@
-"""Inference for least squares: the summary record, and how it is computed."""
+"""Inference for least squares: the summary of a fit, with its tests and intervals."""
 
 import html
 import math
@@ -6,17 +6,16 @@ from dataclasses import field
 from typing import Any
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from fastreg import options
-from fastreg.algebra import columns, factors
+from fastreg.algebra import columns
+from fastreg.algebra.inference import LEVERAGE_POWERS, infer, whiten
 from fastreg.inputs import Data, as_targets, as_weights, require_one_target
 from fastreg.kernels.jit import Array
-from fastreg.kernels.moments import TOTALS, WEIGHT
+from fastreg.kernels.moments import TOTALS
 from fastreg.kernels.storage import shape_of
 from fastreg.results.base import record
-
-_LEVERAGE_POWERS = {"classical": 0, "HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
 
 
 @record
@@ -131,93 +130,46 @@ class Summary:
 
 
 def _sides(freedom: int, level: float) -> Array:
-    from scipy.special import stdtrit
-
     level = options.number("level", level, 0.0, 1.0, above=True)
-    return stdtrit(freedom, (1 + level) / 2) * np.array([-1.0, 1.0])
-
-
-def _robust_root(data: Data, centres: Array, whitening: Array, squares: Array, power: int) -> Array:
-    """A root of the sandwich's filling, in whitened coordinates. `squares` is weight·residual²."""
-    filling = np.zeros((whitening.shape[1],) * 2)
-    for span, rows in columns.centred_chunks(data.X, centres):
-        scores = whitening[:-1].T @ rows.T + whitening[-1][:, None]
-        weights = data.weights[span] if len(data.weights) else 1.0
-        freedom = 1 - weights * np.einsum("ji,ji->i", scores, scores)
-        # A row that fixes a coefficient by itself has no residual to tell of.
-        inflation = np.where(freedom > 1e-10, freedom, np.inf) ** -power
-        scores *= np.sqrt(weights * squares[span] * inflation)
-        filling += scores @ scores.T
-    values, vectors = np.linalg.eigh(filling)
-    return vectors * np.sqrt(values.clip(0.0))
+    reach = scipy.special.stdtrit(float(freedom), (1 + level) / 2)
+    return np.array([-reach, reach])
 
 
 def summarise_fit(
     fit: Any, X: Any, y: Any, sample_weight: Any, cov_type: str, level: float
 ) -> Summary:
-    from scipy.special import fdtrc, stdtr
-
-    cov_type = options.choice("cov_type", cov_type, _LEVERAGE_POWERS)
-    design, centred = fit._design(X), fit.fit_intercept
+    cov_type = options.choice("cov_type", cov_type, LEVERAGE_POWERS)
+    design, centred, (coefs, intercepts) = fit._design(X), fit.fit_intercept, fit._working()
     n, p = shape_of(design)
     data = Data(design, as_targets(y, n), as_weights(sample_weight, n), fit.feature_names)
     require_one_target(data.y, "summary")
-    require_one_target(fit._working()[0].T, "summary")
+    require_one_target(coefs.T, "summary")
     expansion = fit._expansion()
-    if p > n:
-        problem = factors.reduce_wide(data, centred)
-    else:
-        problem = factors.reduce_moments(factors.factor_data(data, centred))
-    system = factors.independent(problem, centred, None if expansion is None else expansion[:p, :p])
-    rank, centres = system.rank, problem.header[:TOTALS, :p]
-    weights = data.weights if len(data.weights) else 1.0
-    count = int(np.count_nonzero(weights)) if len(data.weights) else n
-    freedom = count - rank - centred
-    if freedom < 1:
-        raise ValueError(
-            f"summary needs more rows than coefficients: {count} rows fit {rank + centred}"
-        )
-    sides = _sides(freedom, level)
+    white = whiten(data, centred, None if expansion is None else expansion[:p, :p])
+    found = infer(data, white, (coefs[0], intercepts.item()), centred, cov_type)
+    (count, freedom, rss, tss, spread, wald), rank = found, len(white.coordinates)
 
-    squares = weights * np.square(data.y[:, 0] - columns.predict(design, *fit._working())[0])
-    rss, explained = float(squares.sum()), float(np.square(system.targets).sum())
-    tss = float((weights * np.square(columns.centre_targets(data, centred)[1][:, 0])).sum())
-    # Each prediction carries the rounding of an intercept that may dwarf it.
-    rounding = 1e-28 * problem.header[TOTALS, WEIGHT] * fit._working()[1][0] ** 2
-    if abs(tss - explained - rss) > 1e-5 * tss + rounding + math.sqrt(rounding * rss):
-        raise ValueError("summary needs the X, y and sample_weight that this model was fitted to")
-
-    # [row - centres, 1]·whitening has orthonormal columns under the weights.
-    whitening = np.zeros((p + 1, rank + 1))
-    whitening[:p, :rank] = scipy.linalg.solve_triangular(system.upper, system.basis.T, trans="T").T
-    whitening[p, rank] = centred / math.sqrt(problem.header[TOTALS, WEIGHT])
-    root = math.sqrt(rss / freedom) * np.eye(rank + 1)
-    if cov_type != "classical":
-        root = _robust_root(data, centres, whitening, squares, _LEVERAGE_POWERS[cov_type])
-        root *= math.sqrt(count / freedom) if cov_type == "HC1" else 1.0
-    spread = whitening @ root
-    raw = np.vstack([spread[:p], spread[p] - problem.means[:p] @ spread[:p]])
-    shown = np.append(p, np.arange(p))[not centred :]  # The intercept comes first.
-    raw = (raw if expansion is None else expansion @ raw)[shown]
-    coef, aliased = (
-        np.append(fit.coef, fit.intercept)[shown],
-        np.append(system.aliased, False)[shown],
-    )
-    errors = np.where(aliased, np.nan, np.linalg.norm(raw, axis=1))
-    log_weights = np.log(data.weights[data.weights > 0]).sum()
+    centres, raw = white.header[:TOTALS, :p].copy(), spread.copy()
+    raw[p] -= (centres[0] + centres[1]) @ spread[:p]
+    shown = np.arange(-centred, p)  # The intercept comes first.
+    raw = (raw if expansion is None else expansion @ raw).take(shown, 0)
+    coef = np.concatenate([[fit.intercept][:centred], fit.coef])
+    aliased = np.concatenate([np.zeros(int(centred), bool), white.aliased])
+    errors = np.hypot.reduce(raw, axis=1, initial=0.0)
+    errors[aliased] = np.nan
     with np.errstate(divide="ignore", invalid="ignore"):
         t_values = coef / errors
-        wald = np.square(np.linalg.lstsq(root[:rank], system.targets)[0]).sum() if rss else np.inf
-        f_statistic = float(np.divide(wald, rank))
-        r_squared = float(1 - np.divide(rss, tss))
-        likelihood = float(log_weights - count * (np.log(2 * np.pi * rss / count) + 1)) / 2
+    f_statistic, r_squared = wald / rank if rank else math.nan, 1 - rss / tss if tss else math.nan
+    log_weights = float(np.log(data.weights[data.weights > 0]).sum()) if len(data.weights) else 0.0
+    log_variance = math.log(2 * math.pi * rss / count) if rss else -math.inf
+    likelihood = (log_weights - count * (log_variance + 1)) / 2
     return Summary(
         names=["intercept", *fit.term_names][not centred :],
         coef=coef,
         standard_errors=errors,
         t_values=t_values,
-        p_values=2 * stdtr(freedom, -np.abs(t_values)),
-        confidence_intervals=coef[:, None] + errors[:, None] * sides,
+        p_values=2 * scipy.special.stdtr(float(freedom), -np.abs(t_values)),
+        confidence_intervals=coef[:, None] + errors[:, None] * _sides(freedom, level),
         aliased=aliased,
         covariance=raw @ raw.T,
         cov_type=cov_type,
@@ -229,11 +181,11 @@ def summarise_fit(
         r_squared=r_squared,
         adjusted_r_squared=1 - (1 - r_squared) * (count - centred) / freedom,
         f_statistic=f_statistic,
-        f_p_value=float(fdtrc(rank, freedom, f_statistic)),
+        f_p_value=float(scipy.special.fdtrc(float(rank), float(freedom), f_statistic)),
         log_likelihood=likelihood,
         aic=2 * (rank + centred) - 2 * likelihood,
         bic=math.log(count) * (rank + centred) - 2 * likelihood,
         fit=fit,
-        centres=centres.copy(),
+        centres=centres,
         spread=spread,
     )

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastreg import options
 from fastreg.algebra.least_squares import Objective, Solution, solve, solve_moments
-from fastreg.algebra.spectrum import decompose, fit_path
+from fastreg.algebra.ridge_path import fit_path
 from fastreg.inputs import Data, Names
 from fastreg.kernels.doubled import HIGH
 from fastreg.kernels.jit import Array
@@ -99,7 +99,9 @@ def as_grid(alphas: Any, eps: Any) -> tuple[Array, bool]:
     if isinstance(alphas, int | np.integer):
         count = options.integer("alphas", alphas, 1, 10**6)
         return eps ** np.linspace(0.0, 1.0, count), True
-    return -np.sort(-options.several("alphas", alphas)), False
+    grid = options.several("alphas", alphas)
+    grid[::-1].sort()
+    return grid, False
 
 
 def ridge_path(
@@ -122,11 +124,10 @@ def ridge_path(
     source, names = as_source(X, y, sample_weight, objective.centred)
     p, k = size_of(source)
     options.require_room(len(grid) * p * k, f"a path of {len(grid):,} alphas")
-    if relative:
-        spectrum = decompose(source, objective)
-        squares = spectrum.singular**2 if len(spectrum.singular) else np.ones(1)
-        grid = np.geomspace(squares.max() / eps, squares.min() * eps, len(grid))
-        coefs, intercepts = spectrum.path(grid)
-    else:
-        coefs, intercepts = fit_path(source, objective, grid)
-    return Path(grid, per_target(coefs.swapaxes(1, 2)), per_target(intercepts), names)
+
+    def spanning(squares: Array) -> Array:
+        squares = squares if len(squares) else np.ones(1)
+        return np.geomspace(squares.max() / eps, squares.min() * eps, len(grid))
+
+    found, coefs, intercepts = fit_path(source, objective, spanning if relative else grid)
+    return Path(found, per_target(coefs.swapaxes(1, 2)), per_target(intercepts), names)

@@ -1,0 +1,97 @@
+"""Exact dependencies among otherwise well-conditioned columns, such as indicators, without QR.
+
+Cross-products suggest each dependency, and one pass over the data proves and sharpens it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg.algebra import factors
+from fastreg.algebra.moments import Moments
+from fastreg.algebra.scores import contrast_products
+from fastreg.inputs import Data
+from fastreg.kernels.columns import combine
+from fastreg.kernels.jit import Array
+from fastreg.kernels.triangular import solve_rows
+
+MOST_INFLATION = 1e6  # Of the columns that are left in.
+_LEAST_PIVOT = 1e-9  # Squared, and relative to its column's square.
+_WIDEST_SCALES = 1e4  # Past this within a dependency, rounding would blur the least norm.
+
+
+def _product(sparse: Array, dense: Array) -> Array:
+    """sparse·dense, skipping the zeros. BLAS would wake its threads, which stall ours."""
+    product = np.zeros((len(sparse), dense.shape[1]))
+    combine(np.ascontiguousarray(dense), np.ascontiguousarray(sparse), product)
+    return product
+
+
+class Dependence(NamedTuple):
+    """A factor that leaves the dependent columns out, and the null space that they span."""
+
+    factor: Array
+    rank: int
+    null: Array  # A row for each dependent column, with a 1 there and nothing after it.
+    duals: Array  # Times coefficients, how much of each null row their least norm does without.
+
+    def least_norm(self, coefs: Array) -> Array:
+        """The equivalent of least norm of each row of coefficients."""
+        return coefs - _product(np.einsum("tj,rj->tr", coefs, self.duals), self.null)
+
+    def solve(self, gradients: Array) -> Array:
+        solve_rows(self.factor, gradients)
+        return self.least_norm(gradients)
+
+    def factored(self, moments: Moments) -> Moments:
+        """The moments as QR would factor them, with each dependency exact."""
+        result, p = factors.from_factor(moments, self.factor), moments.p
+        dependent = np.flatnonzero(moments.live & np.isinf(self.factor.diagonal()))
+        result.lower[dependent] = 0.0
+        result.lower[dependent, :p] = -_product(self.null, result.lower[:p, :p])
+        return result
+
+
+def _prove(
+    data: Data, moments: Moments, factor: Array, dependent: Array, inflation: float
+) -> Array | None:
+    """The rows of the null space, unless a dependency leaves more than rounding."""
+    p, norms = moments.p, np.sqrt(moments.squares[: moments.p])
+    noise, null = factors.residual_noise(norms, moments.summary), -moments.cross()[dependent, :p]
+    solve_rows(factor, null)
+    null[np.arange(len(null)), dependent] = 1.0
+    contrasts = np.pad(null / noise[dependent, None], ((0, 0), (0, moments.k)))
+    products, squares = contrast_products(data, moments, contrasts)
+    corrections = products.copy()
+    solve_rows(factor, corrections)
+    if not (squares - (products * corrections).sum(axis=1) < 1.0).all() or squares.max() > 1e8:
+        return None
+    null -= corrections * noise[dependent, None]
+    # Left in, noise would tie a column to others of very different scale.
+    doubt = np.minimum(np.sqrt(inflation) * noise, 1e-8 * norms)[dependent, None]
+    null[np.abs(null) * norms < doubt] = 0.0
+    return null
+
+
+def find_dependence(data: Data, moments: Moments, metric: Array | None) -> Dependence | None:
+    """From unfactored moments and a diagonal metric. None if the rank needs QR to settle it."""
+    p = moments.p
+    factor, inflation, rank = factors.cholesky(moments, np.zeros(p), _LEAST_PIVOT)
+    if inflation > MOST_INFLATION:
+        return None
+    dependent = np.flatnonzero(moments.live & np.isinf(factor.diagonal()))
+    if not len(dependent):
+        return Dependence(factor, rank, np.empty((0, p)), np.empty((0, p)))
+    null = _prove(data, moments, factor, dependent, inflation)
+    if null is None or null[np.arange(p) > dependent[:, None]].any():
+        return None
+    metric = np.ones(p) if metric is None else metric
+    scales = np.where(null != 0, np.sqrt(moments.squares[:p]) / metric, np.nan)
+    if not (np.nanmax(scales, axis=1) < _WIDEST_SCALES * np.nanmin(scales, axis=1)).all():
+        return None
+    duals = (null * metric**2).T.copy()
+    overlaps, inflation, _ = factors.factor_matrix(_product(null, duals))
+    if inflation > _WIDEST_SCALES:
+        return None
+    solve_rows(overlaps, duals)
+    return Dependence(factor, rank, null, duals.T.copy())

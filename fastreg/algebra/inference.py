@@ -1,0 +1,99 @@
+"""The covariance of a least-squares fit, classical or robust, and its sums of squares."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+from fastreg.algebra import factors
+from fastreg.algebra.moments import summarise
+from fastreg.algebra.scores import sum_over_rows
+from fastreg.inputs import Data
+from fastreg.kernels.jit import Array
+from fastreg.kernels.moments import COUNT, MATRIX, OFFSET, ORIGIN, TOTALS, WEIGHT
+from fastreg.kernels.normal import ONE_PASS
+from fastreg.kernels.scores import Sandwich
+from fastreg.kernels.storage import tiled_width
+from fastreg.kernels.triangular import project_rows
+
+LEVERAGE_POWERS = {"classical": 0, "HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
+
+
+class Whitening(NamedTuple):
+    """(row - means)·matrix has orthonormal columns under the weights, and y has `coordinates`."""
+
+    header: Array
+    matrix: Array  # Columns × rank.
+    coordinates: Array
+    aliased: Array
+
+
+def whiten(data: Data, centred: bool, metric: Array | None) -> Whitening:
+    """For one target. `metric` chooses among the coefficients, as in `factors.independent`."""
+    n, p = data.shape
+    if p > n:
+        problem = factors.reduce_wide(data, centred)
+    else:
+        moments = summarise(data, centred)
+        factor, inflation, rank = factors.cholesky(moments, np.zeros(p))
+        if inflation <= ONE_PASS and rank == p:
+            rows = np.eye(p + 1, p)
+            rows[p] = moments.summary[MATRIX + p, :p]
+            project_rows(factor, rows)
+            return Whitening(moments.summary, rows[:p], rows[p], np.zeros(p, bool))
+        problem = factors.reduce_moments(summarise(data, centred, factored=True))
+    system = factors.independent(problem, centred, metric)
+    matrix = scipy.linalg.solve_triangular(system.upper, system.basis.T, trans="T").T
+    return Whitening(problem.header, matrix, system.targets[:, 0], system.aliased)
+
+
+class Inference(NamedTuple):
+    """The variance of a prediction is ‖[row - means, 1]·spread‖²."""
+
+    count: int  # Of the rows of positive weight.
+    freedom: int
+    rss: float
+    tss: float
+    spread: Array
+    wald: float  # The statistic of all the slopes together.
+
+
+def infer(
+    data: Data, white: Whitening, fit: tuple[Array, float], centred: bool, cov_type: str
+) -> Inference:
+    """From the data, and the coefficients and intercept that were fitted to it."""
+    (coef, intercept), (p, rank), header = fit, white.matrix.shape, white.header
+    weight, count = header.item(TOTALS, WEIGHT), int(header.item(TOTALS, COUNT))
+    if (freedom := count - rank - centred) < 1:
+        raise ValueError(
+            f"summary needs more rows than coefficients: {count} rows fit {rank + centred}"
+        )
+    scores = 0 if cov_type == "classical" else rank
+    matrix = np.zeros((scores + 1, p + 1))
+    matrix[:scores, :p], matrix[scores, :p], matrix[scores, p] = white.matrix.T[:scores], -coef, 1.0
+    at_origin, at_offset = (header[ORIGIN : OFFSET + 1, : p + 1] @ matrix[scores]).tolist()
+    unit, side = centred / math.sqrt(weight), tiled_width(scores + 1)
+    model = Sandwich(
+        header, matrix, intercept - at_origin - at_offset, unit, LEVERAGE_POWERS[cov_type]
+    )
+    sums = sum_over_rows(data, model, (side + 1, side), (p + 8) * (1.5 * scores + 8))
+
+    rss, tss = sums[-1, :2].tolist()
+    explained = float(white.coordinates @ white.coordinates)
+    # Each prediction carries the rounding of an intercept that may dwarf it.
+    rounding = 1e-28 * weight * intercept**2
+    if not abs(tss - explained - rss) <= 1e-5 * tss + rounding + math.sqrt(rounding * rss):
+        raise ValueError("summary needs the X, y and sample_weight that this model was fitted to")
+    spread = np.zeros((p + 1, rank + 1))
+    spread[:p, :rank], spread[p, rank] = white.matrix, unit
+    if cov_type == "classical":
+        wald = explained * freedom / rss if rss else math.inf
+        return Inference(count, freedom, rss, tss, spread * math.sqrt(rss / freedom), wald)
+    filling = sums[: rank + 1] * (count / freedom if cov_type == "HC1" else 1.0)
+    root, tested = factors.semidefinite_factor(filling), np.zeros((1, rank + 1))
+    tested[0, :rank] = white.coordinates
+    project_rows(root, tested)
+    root[root == np.inf] = 0.0
+    wald = float(tested[0, :rank] @ tested[0, :rank]) if rss else math.inf
+    return Inference(count, freedom, rss, tss, spread @ root, wald)

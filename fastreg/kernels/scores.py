@@ -1,0 +1,137 @@
+"""Sums over the rows of their scores: linear functions of the centred, weighted [X y].
+
+The type of the model selects what is summed. `leverage` adds two more.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastreg.kernels.jit import (
+    Array,
+    allocating_by_storage,
+    helper,
+    inline,
+    kernel,
+    prange,
+    signed,
+)
+from fastreg.kernels.products import NOTHING_AHEAD, add_products, mix_rows
+from fastreg.kernels.simd import LANES, dot, fill, fma, if_less, load, splat, sqrt, store
+from fastreg.kernels.storage import (
+    Design,
+    Responses,
+    fill_block,
+    fill_dense,
+    new_block,
+    share,
+    width_of,
+)
+
+ROWS = 64  # Few enough that a block's scores stay in cache.
+
+
+class Contrasts(NamedTuple):
+    """Sums each score times each column of X, and then times itself: scores × (columns + 1)."""
+
+    header: Array  # Of a summary, for its means.
+    matrix: Array  # Scores × (columns + targets).
+
+
+class Sandwich(NamedTuple):
+    """Sums the residuals' squares, and the filling of a robust covariance.
+
+    The filling takes the lower triangle of the sums, padded for tiles, with the intercept's score
+    last. One more row starts with the RSS and the squares of y.
+    """
+
+    header: Array
+    matrix: Array  # The rows that give orthonormal scores, if any, and then the residual.
+    offset: float  # The fit at the means, less the mean of y.
+    intercept_score: float  # Of a unit weight.
+    power: int  # Of one minus the leverage, by which each squared residual is divided.
+
+
+@inline
+def weigh(rows: Array, width: int, centres: Array, weights: Array, span: tuple[int, int]) -> None:
+    """Centre and weight a block's first `width` rows. Its last gets the roots of the weights."""
+    (start, count), roots = span, rows[-1]
+    for i in range(count):
+        roots[i] = math.sqrt(weights[start + i]) if len(weights) else 1.0
+    fill(roots[count:], 0.0, -count & (LANES - 1))
+    for j in range(width):
+        for i in range(0, count, LANES):
+            centred = load(rows, (j, i)) - centres[0, j] - centres[1, j]
+            store(rows, (j, i), centred * load(roots, i))
+
+
+@helper
+def load_centred(
+    data: Any, header: Array, span: tuple[int, int], every: Array, rows: Array
+) -> None:
+    """Fill a block with `count` rows of [X y] from `start`, and `weigh` them."""
+    (X, y, weights), (start, count) = data, span
+    fill_block(X, every, start, count, rows)
+    fill_dense(y, every, start, count, rows[width_of(X) :])
+    weigh(rows, width_of(X) + y.shape[1], header, weights, span)
+
+
+@allocating_by_storage
+def sum_scores(model: Contrasts, data: Any, start: int, stop: int, sums: Array) -> None:
+    (count, width), p, every = model.matrix.shape, width_of(data[0]), np.empty(0, np.int64)
+    rows, scores = new_block(width, ROWS + 8), new_block(count + 1, ROWS + 8)
+    products = new_block(count, p + 4)
+    for first in range(start, stop, ROWS):
+        length = min(ROWS, stop - first)
+        load_centred(data, model.header, (first, length), every, rows)
+        mix_rows(model.matrix, rows, scores, length)
+        add_products(scores, rows, products, (0, count, p, length), False, NOTHING_AHEAD)
+        for k in range(count):
+            sums[k, p] += dot(scores[k], scores[k], length)
+    for k in range(count):
+        for j in range(p):
+            sums[k, j] = products[k, j]
+
+
+@helper
+def _add_filling(model: Sandwich, rows: Array, scores: Array, length: int, sums: Array) -> None:
+    last, y, roots = len(model.matrix) - 1, rows[model.matrix.shape[1] - 1], rows[-1]
+    mix_rows(model.matrix, rows, scores, length)
+    for i in range(0, length, LANES):
+        store(scores, (last, i), fma(-model.offset, load(roots, i), load(scores, (last, i))))
+    sums[-1, 0] += dot(scores[last], scores[last], length)
+    sums[-1, 1] += dot(y, y, length)
+    for i in range(0, length, LANES):
+        scale, freedom = load(scores, (last, i)), splat(1.0)
+        store(scores, (last, i), load(roots, i) * model.intercept_score)
+        for j in range(last + 1 if model.power else 0):
+            freedom = freedom - load(scores, (j, i)) * load(scores, (j, i))
+        # A row that fixes a coefficient by itself has no residual to tell of.
+        scale = if_less(
+            1e-10, freedom, scale / (freedom if model.power == 2 else sqrt(freedom)), 0.0
+        )
+        for j in range(last + 1):
+            store(scores, (j, i), load(scores, (j, i)) * scale)
+    add_products(scores, scores, sums, (0, last + 1, last + 1, length), True, NOTHING_AHEAD)
+
+
+@sum_scores.of(Sandwich)
+def _sum_filling(model: Sandwich, data: Any, start: int, stop: int, sums: Array) -> None:
+    (count, width), every = model.matrix.shape, np.empty(0, np.int64)
+    rows, scores = new_block(width, ROWS + 8), new_block(count + 1, ROWS + 8)
+    for first in range(start, stop, ROWS):
+        length = min(ROWS, stop - first)
+        load_centred(data, model.header, (first, length), every, rows)
+        _add_filling(model, rows, scores, length, sums)
+
+
+@kernel
+def add_scores(
+    X: Design, responses: Responses, model: Any, span: tuple[int, int], parts: Array
+) -> None:
+    """Fill each of the zeroed `parts` with the sums over an equal share of a span of rows."""
+    y, weights = responses
+    for task in prange(len(parts)):
+        start, stop = share(span[1] - span[0], signed(task), len(parts))
+        sum_scores(model, (X, y, weights), span[0] + start, span[0] + stop, parts[task])
