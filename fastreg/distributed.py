@@ -1,5 +1,6 @@
 """Dask arrays and frames: summarise each chunk where it lives, and merge in a tree."""
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +9,7 @@ import dask
 import dask.array
 import numpy as np
 
+from fastreg.algebra.columns import r_squared
 from fastreg.algebra.factors import as_factored
 from fastreg.algebra.moments import Moments, merge, summarise
 from fastreg.inputs import Names, as_data, is_lazy
@@ -24,7 +26,8 @@ def names_of(X: Any) -> Names:
 def chunk_lengths(X: Any) -> tuple[int, ...]:
     """The rows in each chunk. A frame has to be read to learn them."""
     if not isinstance(X, dask.array.Array):
-        return tuple(X.map_partitions(len).compute())
+        # Counted piece by piece, since an optimised graph may fuse partitions.
+        return tuple(dask.compute(*map(dask.delayed(len), _pieces(X))))
     return tuple((X.copy().compute_chunk_sizes() if np.isnan(X.shape[0]) else X).chunks[0])
 
 
@@ -36,17 +39,47 @@ def _pieces(values: Any) -> list[Any]:
     return list(values.to_delayed(optimize_graph=False).ravel())
 
 
-def _aligned(name: str, values: Any, X: Any, count: int) -> list[Any]:
-    """`values`, cut as the rows of X are."""
+def _map_pieces(
+    function: Callable[[Any], Array], X: Any, lengths: Any, shape: tuple[int, ...]
+) -> Any:
+    """A lazy array of a function of each piece, whose rows have this shape."""
+    chunks = [
+        dask.array.from_delayed(dask.delayed(function)(piece), (n, *shape), float)
+        for piece, n in zip(_pieces(X), lengths, strict=False)
+    ]
+    return dask.array.concatenate(chunks, allow_unknown_chunksizes=True)
+
+
+def _disk_shuffles(piece: Any) -> set[str]:
+    """The shuffles that order a piece's rows afresh each time. Only their keys reveal them."""
+    names = (key[0] for key in piece.dask if isinstance(key, tuple))
+    return {name for name in names if str(name).startswith("diskshuffle-")}
+
+
+def _aligned(name: str, values: Any, X: Any, pieces: list[Any]) -> list[Any]:
+    """`values`, cut into the rows that the `pieces` of X have."""
     if values is None:
-        return [None] * count
+        return [None] * len(pieces)
+    own = _cut(name, values, X, len(pieces))
+    shuffles = _disk_shuffles(pieces[0]), _disk_shuffles(own[0])
+    if all(shuffles) and shuffles[0].isdisjoint(shuffles[1]):
+        raise ValueError(
+            f"Dask would shuffle X and {name} apart, so their rows would not match: persist() the "
+            "frame first, or pass both as columns of it and not as arrays"
+        )
+    return own
+
+
+def _cut(name: str, values: Any, X: Any, count: int) -> list[Any]:
     known = [isinstance(v, dask.array.Array) and not np.isnan(v.shape[0]) for v in (X, values)]
     if is_lazy(values) and not any(known) and len(pieces := _pieces(values)) == count:
         return pieces
     if not is_lazy(values):
         values = dask.array.from_array(np.asarray(values))
     elif not isinstance(values, dask.array.Array):
-        values = values.to_dask_array(lengths=True)
+        values = _map_pieces(
+            np.asarray, values, chunk_lengths(values), (values.shape[1],) if values.ndim > 1 else ()
+        )
     elif not known[1]:
         values = values.copy().compute_chunk_sizes()
     lengths = chunk_lengths(X)
@@ -84,7 +117,7 @@ def summarise_folds(
         raise ValueError("fastreg requires y to be passed, but the target y is None")
     pieces = _pieces(X)
     count = len(pieces)
-    columns = _aligned("y", y, X, count), _aligned("sample_weight", sample_weight, X, count)
+    columns = _aligned("y", y, X, pieces), _aligned("sample_weight", sample_weight, X, pieces)
     chunks = zip(range(count), pieces, *columns, labels or [None] * count, strict=True)
     level = [dask.delayed(_summarise_chunk)(*chunk) for chunk in chunks]
     while len(level) > 1:
@@ -124,12 +157,17 @@ def map_rows(predict: Callable[[Any], Array], X: Any, width: int, shape: tuple[i
     """A lazy array of `predict` over the chunks, each row of which has this shape."""
     if X.ndim > 1 and X.shape[1] != width:
         raise ValueError(f"X has {X.shape[1]} features, but the fit has {width}")
-    pieces = _pieces(X)
-    lengths = X.chunks[0] if isinstance(X, dask.array.Array) else [np.nan] * len(pieces)
-    chunks = [
-        dask.array.from_delayed(
-            dask.delayed(_predict_chunk)(piece, predict, shape), (n, *shape), float
-        )
-        for piece, n in zip(pieces, lengths, strict=True)
-    ]
-    return dask.array.concatenate(chunks, allow_unknown_chunksizes=True)
+    lengths = X.chunks[0] if isinstance(X, dask.array.Array) else itertools.repeat(np.nan)
+    return _map_pieces(
+        functools.partial(_predict_chunk, predict=predict, shape=shape), X, lengths, shape
+    )
+
+
+def mean_r_squared(predicted: Any, y: Any, sample_weight: Any) -> float:
+    """Of the lazy predictions from `map_rows`, in one pass."""
+    (moments,) = summarise_folds(predicted, y, sample_weight)
+    p, k = moments[1:3]
+    if p != k:
+        raise ValueError(f"y has {k} targets, but the fit has {p}")
+    rss = [moments.squared_errors(np.eye(1, k, t), np.zeros(1), t)[0] for t in range(k)]
+    return float(r_squared(np.array(rss), moments.squares[p:]).mean())

@@ -7,6 +7,7 @@ The caller then asks `Data.refuse_values` to say where it is.
 import numbers
 import sys
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -29,7 +30,8 @@ class Data(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, int]:
-        return shape_of(self.X)
+        X = self.X
+        return X.shape if type(X) is np.ndarray else shape_of(X)
 
     def target(self, index: int) -> "Data":
         return self._replace(y=self.y[:, index : index + 1])
@@ -48,8 +50,8 @@ class Data(NamedTuple):
 
 
 def is_lazy(values: Any) -> bool:
-    """Whether this is a Dask collection."""
-    return type(values) is not np.ndarray and hasattr(type(values), "__dask_graph__")
+    """Whether this is a Dask collection. xarray has `__dask_graph__` even when in memory."""
+    return type(values) is not np.ndarray and hasattr(type(values), "to_delayed")
 
 
 def is_sparse(values: Any) -> bool:
@@ -65,6 +67,12 @@ def as_frame(values: Any) -> Any:
 
     frame = narwhals.from_native(values, eager_only=True, pass_through=True)
     return frame if isinstance(frame, narwhals.DataFrame) else None
+
+
+def select_columns(frame: Any, names: Iterable[Any]) -> Any:
+    """A native frame of these columns of a narwhals frame, which would read integers as places."""
+    places = {name: j for j, name in enumerate(frame.columns)}
+    return frame[:, [places[name] for name in names]].to_native()
 
 
 def text_columns(frame: Any) -> list[Any]:
@@ -113,6 +121,8 @@ def as_numbers(name: str, values: Any, names: Names = None) -> Array:
         raise ValueError(f"fastreg requires {name} to be passed, but the target {name} is None")
     if is_lazy(values):
         raise TypeError(f"this model needs {name} in memory: call {name}.compute() first")
+    if hasattr(type(values), "collect"):
+        raise TypeError(f"{name} is a lazy frame: call {name}.collect() first")
     if is_sparse(values):
         raise TypeError(f"{name} must be dense here, and is sparse: call {name}.toarray() first")
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
@@ -187,7 +197,7 @@ def as_design(
                 names = tuple(frame.columns)
                 if expected is not None and names != expected:
                     require_names(name, frame.columns, expected)
-                    X, names = X[list(expected)], expected
+                    X, names = select_columns(frame, expected), expected
             X = as_numbers(name, X, names)
     if type(X) is np.ndarray and X.ndim != 2:
         if X.ndim != 1:
@@ -234,7 +244,7 @@ def as_weights(sample_weight: Any, n: int, allow_zero: bool = False) -> Array:
     if weights.shape not in ((n,), (n, 1)):
         raise ValueError(f"X has {n} rows but sample_weight has shape {weights.shape}")
     weights = np.ascontiguousarray(weights.reshape(n), np.float64)
-    least, most = weights.min(), weights.max()
+    least, most = weights.item(weights.argmin()), weights.item(weights.argmax())
     if not 0.0 <= least <= most < np.inf:
         require_finite("sample_weight", weights)
         raise ValueError(f"sample_weight is negative at row {np.argmax(weights < 0)}")

@@ -32,9 +32,9 @@ def _code_integers(values: Array, least: Any) -> tuple[Array, Array]:
     """Without a sort, for integers that lie close together."""
     offsets = values - least
     present = np.bincount(offsets) > 0
-    return np.flatnonzero(present) + least, offsets if present.all() else (present.cumsum() - 1)[
-        offsets
-    ]
+    distinct = present.nonzero()[0]
+    codes = offsets if len(distinct) == len(present) else (present.cumsum() - 1)[offsets]
+    return distinct + least, codes
 
 
 def as_keys(groups: Any, n: int) -> tuple[Array, Array]:

@@ -71,8 +71,8 @@ def several(
         raise TypeError(f"{name} must be a number or a list of numbers, not {values!r}") from None
     if array.ndim != 1 or not len(array):
         raise ValueError(f"{name} must be a number or a flat, non-empty list of numbers")
-    for extreme in array.tolist() if len(array) < 8 else (array.min(), array.max()):
-        number(name, extreme, low, high, above=above)
+    for extreme in array.argmin(), array.argmax():  # These find any NaN.
+        number(name, array.item(extreme), low, high, above=above)
     if length is None or len(array) == length:
         return array
     if np.ndim(values):

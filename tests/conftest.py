@@ -6,6 +6,7 @@ import pytest
 from benchmarks.datasets import MissingData
 
 os.environ["MPLBACKEND"] = "Agg"
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Parallel workers' BLAS threads would collide.
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 import numpy as np
+import pandas as pd
 import pytest
+import scipy.sparse
 from sklearn import model_selection
 from sklearn.dummy import DummyRegressor
 from sklearn.pipeline import make_pipeline
@@ -74,3 +76,15 @@ def test_the_trade_off_along_a_parameter(rng, capsys):
     assert parts.variance[2] > parts.variance[1]
     assert parts.error.argmin() == 1
     assert "120/120" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("model", [MODELS[0], MODELS[2], MODELS[3]], ids=str)
+@pytest.mark.parametrize("storage", [np.asarray, pd.DataFrame, scipy.sparse.coo_matrix])
+def test_bootstrap_weights_equal_resampled_rows(model, storage):
+    X, y, _ = problem(60, 3)
+    weighted, resampled = (
+        fastreg.bias_variance(own, storage(X), y, n_rounds=10, random_state=0)
+        for own in (model, make_pipeline(model))
+    )
+    assert weighted.variance == pytest.approx(resampled.variance)
+    assert weighted.error == pytest.approx(resampled.error)

@@ -1,3 +1,4 @@
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -86,3 +87,33 @@ def test_refusals():
     X[57, 1] = np.nan
     with pytest.raises(ValueError, match="chunk 1: X contains NaN at row 7, column 1"):
         fastreg.ols(da.from_array(X, 50), y)
+
+
+@pytest.mark.parametrize("method", ["disk", "tasks", "p2p"])
+def test_shuffled_rows_match_or_are_refused(method, rng):
+    table = pd.DataFrame({"x": rng.standard_normal(800), "key": rng.integers(50, size=800)})
+    with dask.config.set({"dataframe.shuffle.method": method}):
+        table = dd.from_pandas(table.assign(y=2 * table["x"]), npartitions=8).shuffle("key")
+        model = fastreg.LinearRegression().fit(table[["x"]], table["y"])
+        assert model.coef_ == pytest.approx([2.0])
+        assert model.score(table[["x"]], table["y"]) == pytest.approx(1.0)
+        if method == "disk":
+            with pytest.raises(ValueError, match="shuffle X and y apart"):
+                fastreg.ols(table[["x"]], table["y"].values)
+            table = table.persist()
+        assert fastreg.ols(table[["x"]], table["y"].values).coef == pytest.approx([2.0])
+
+
+def test_parquet_partitions_that_dask_would_fuse(tmp_path):
+    X, y, _ = problem(800, 12)
+    frame = pd.DataFrame(X).add_prefix("x").assign(y=y)
+    dd.from_pandas(frame, npartitions=8).to_parquet(tmp_path)
+    table, expected = dd.read_parquet(tmp_path), fastreg.RidgeCV(cv=3).fit(X[:, :2], y)
+    for lazy in (
+        (table[["x0", "x1"]], table["y"]),
+        (table[["x0", "x1"]], y),
+        (table[["x0", "x1"]].values, table["y"]),
+    ):
+        found = fastreg.RidgeCV(cv=3).fit(*lazy)
+        assert_close(found.cv_scores_, expected.cv_scores_)
+        assert found.score(*lazy) == pytest.approx(expected.score(X[:, :2], y))

@@ -4,6 +4,7 @@ import shutil
 import signal
 import sys
 import time
+import zipfile
 
 import pytest
 
@@ -145,6 +146,16 @@ def test_the_cache_survives_races_truncation_and_upgrades(tmp_path):
     helper = tmp_path / "fastreg/kernels/simd.py"
     helper.write_text(helper.read_text().replace("    return result\n", "    return result + 1\n"))
     assert run_python(SMALL_KERNEL, **here) == "1.75 0"
+
+
+def test_an_upgrade_inside_a_zip_file_is_noticed(tmp_path):
+    for edit, expected in (("", "2.0 0"), ("", "2.0 1"), (" / 2", "1.0 0")):
+        with zipfile.ZipFile(tmp_path / "app.zip", "w") as archive:
+            for path in (ROOT / "fastreg").rglob("*.py"):
+                text = path.read_text().replace(") / factor[i, i]", f") / factor[i, i]{edit}")
+                archive.writestr(str(path.relative_to(ROOT)), text)
+        code = f"import sys; sys.path.insert(0, 'app.zip')\n{SMALL_KERNEL}"
+        assert run_python(code, cwd=tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "cache")) == expected
 
 
 def test_nowhere_to_write(tmp_path):

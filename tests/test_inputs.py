@@ -198,3 +198,16 @@ def test_new_rows_are_checked_and_matched_by_name(function):
         fit.predict(X[:, :2])
     with pytest.raises(ValueError, match=r"NaN at row 30, column 1 \('b'\)"):
         fit.predict(spoilt(X, (30, 1), np.nan))
+
+
+def test_an_array_that_only_could_be_lazy_is_read():
+    class Labelled:
+        """As xarray's, which has Dask's protocol even when it is in memory."""
+
+        def __dask_graph__(self):
+            return None
+
+        def __array__(self, dtype=None, copy=None):
+            return np.arange(4.0)
+
+    assert fastreg.ols(Labelled(), Labelled()).coef == pytest.approx([1.0])

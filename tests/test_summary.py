@@ -67,3 +67,11 @@ def test_refuses_what_it_cannot_describe():
         fastreg.polynomial(X, y, 2, penalty="l2").summary(X, y)
     with pytest.raises(ValueError, match="more rows"):
         fastreg.ols(X[:3], y[:3]).summary(X[:3], y[:3])
+
+
+def test_robust_errors_beside_a_row_that_has_a_column_to_itself():
+    X, y, _ = problem(400, 70)
+    X[:, 5] = np.arange(400) == 7
+    errors = fastreg.ols(X, y).summary(X, y, cov_type="HC3").standard_errors
+    others = sm.add_constant(np.delete(np.delete(X, 7, 0), 5, 1))
+    assert_allclose(np.delete(errors, 6), sm.OLS(np.delete(y, 7), others).fit().HC3_se, 1e-8)

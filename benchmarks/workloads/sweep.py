@@ -15,7 +15,7 @@ from .. import baselines, datasets
 from . import lasso, least_squares, local, throughput
 from .case import Case, add, close, sklearn_model
 
-SEED = 77
+SEED = 412
 MODELS = {
     "LinearRegression": {},
     "Ridge": {},
@@ -26,22 +26,23 @@ MODELS = {
     "ElasticNetCV": {},
     "SGDRegressor": {"max_iter": 5, "tol": None, "random_state": 0},
 }
-MIDDLING = 30_000, 70
-SIZES = (37, 3), (1700, 13), MIDDLING, (400_000, 33)
+MIDDLING = 26_000, 83
+SIZES = (43, 4), (1900, 12), MIDDLING, (350_000, 38)
 SHAPES = (
     *SIZES,
-    (1500, 13),  # Least squares is one call up to 20,000 elements.
-    (14_000, 13),  # Threads start near 3e6 multiply-adds.
-    (17_000, 13),
-    (3200, 550),  # The lasso forms all cross-products from six rows a column.
-    (3400, 550),
-    (2500, 980),  # LAPACK factors from 1,000 columns.
-    (2500, 1020),
-    (700, 650),  # Wide routes start past one column a row.
-    (650, 700),
-    (150, 3000),
+    (1600, 12),  # Least squares is one call up to 20,000 elements.
+    (15_000, 12),  # Threads start near 3e6 multiply-adds.
+    (17_500, 12),
+    (5000, 62),  # Factors go by panels past 64 columns.
+    (5000, 67),
+    (2800, 480),  # A lasso path forms all cross-products from six rows a column.
+    (3000, 480),
+    (2300, 900),
+    (620, 580),  # Wide routes start past one column a row.
+    (580, 620),
+    (170, 2600),
 )
-SPARSE_SHAPES = (30_000, 2500), (19_000, 300), (400, 9000)
+SPARSE_SHAPES = (27_000, 2200), (21_000, 340), (450, 8000)
 
 
 def as_frame(X):
@@ -160,6 +161,83 @@ def bias_variance(shape, size):
     return Case(ours, lambda found: close(found.variance, peer().variance), {"sklearn": peer})
 
 
+def net_path(shape, size):
+    """Both stop at the same duality gap."""
+    from sklearn.linear_model import enet_path
+
+    X, y, _, _ = baselines.centre(*gaussian(shape, size))
+    ours = partial(fastreg.elastic_net_path, X, y, eps=1e-2, fit_intercept=False)
+
+    def verify(path):
+        assert baselines.duality_gaps(X, y, path.alphas, path.coefs, 0.5).max() <= 1e-4 * y @ y
+
+    return Case(ours, verify, {"sklearn": partial(enet_path, X, y, eps=1e-2)})
+
+
+def net(shape, size):
+    (X, y), settings = gaussian(shape, size), MODELS["ElasticNet"]
+    peer = partial(sklearn_model("ElasticNet", **settings).fit, X, y)
+    ours = partial(fastreg.elastic_net, X, y, **settings)
+    return Case(ours, lambda fit: close(fit.coef, peer().coef_, 0.02), {"sklearn": peer})
+
+
+def descent(shape, size):
+    (X, y), settings = gaussian(shape, size), {**MODELS["SGDRegressor"], "eta0": 1e-3}
+    peer = partial(sklearn_model("SGDRegressor", **settings).fit, X, y)
+    ours = partial(fastreg.sgd, X, y, **settings)
+    return Case(ours, lambda fit: close(fit.coef, peer().coef_, 0.2), {"sklearn": peer})
+
+
+def local_predictions(shape, size):
+    X, y = datasets.curved(size(shape[0]), shape[1], SEED)
+    ours = partial(fastreg.LocalRegression(0.7).fit(X, y).predict, X)
+    return Case(
+        ours, local.agrees(X, y, 0.7), {"numpy": partial(baselines.blocked_lwlr, X, y, X, 0.7)}
+    )
+
+
+def local_search(shape, size):
+    """NumPy's share is a coarse grid of fits, without the work of leaving rows out."""
+    X, y = datasets.curved(size(shape[0]), shape[1], SEED)
+
+    def peer():
+        return [baselines.blocked_lwlr(X, y, X[:2000], width) for width in np.geomspace(0.3, 8, 16)]
+
+    def verify(model):
+        assert model.loo_errors_.min() < y.var()
+
+    return Case(partial(fastreg.LocalRegression().fit, X, y), verify, {"numpy": peer})
+
+
+def group_predictions(shape, size):
+    X, y = gaussian(shape, size)
+    keys = np.random.default_rng(SEED).permutation(len(y)) % (len(y) // (3 * X.shape[1]) or 1)
+    fits = fastreg.fit_groups(X, y, keys)
+
+    def peer():
+        chosen = np.searchsorted(fits.keys, keys)
+        return np.einsum("ij,ij->i", X, fits.coef[chosen]) + fits.intercept[chosen]
+
+    return Case(partial(fits.predict, X, keys), lambda found: close(found, peer()), {"numpy": peer})
+
+
+def stagewise_estimator(shape, size):
+    X, y = gaussian(shape, size)
+    model = fastreg.StagewiseRegressor(0.01, n_steps=2000, standardize=False, fit_intercept=False)
+    peer = partial(baselines.stagewise, X, y, 0.01, 2000)
+    return Case(
+        partial(model.fit, X, y), lambda fitted: close(fitted.coef_, peer(), 0.05), {"numpy": peer}
+    )
+
+
+def real_ridge_path(name, size):
+    X, y = datasets.real(name)
+    X, alphas = X.toarray() if issparse(X) else X, np.geomspace(1e3, 0.1, 40)
+    peer = partial(baselines.centred_ridge, X, y, alphas)
+    ours = partial(fastreg.ridge_path, X, y, alphas=alphas)
+    return Case(ours, lambda path: close(path.coefs[:, 0], peer()[:, 0], 1e-4), {"numpy": peer})
+
+
 def cell(name, make, *arguments, tracked=False):
     add(f"sweep: {name}", partial(make, *arguments), tracked, best=2)
 
@@ -231,7 +309,14 @@ for shape in SIZES:
         shape,
     )
     cell(f"bias_variance {label(shape)}", bias_variance, shape)
-for shape in (37, 3), MIDDLING, (3200, 550), (700, 650), (150, 3000):
+    cell(f"elastic_net {label(shape)}", net, shape)
+    cell(f"elastic_net_path {label(shape)}", net_path, shape)
+    cell(f"sgd {label(shape)}", descent, shape)
+    cell(f"StagewiseRegressor.fit {label(shape)}", stagewise_estimator, shape)
+    cell(f"GroupFits.predict {label(shape)}", group_predictions, shape)
+for name in "diamonds", "ames", "tecator", "we8there":
+    cell(f"ridge_path {name}", real_ridge_path, name)
+for shape in SIZES[0], MIDDLING, (2800, 480), (620, 580), (170, 2600):
     cell(
         f"lasso {label(shape)}",
         lambda shape, size: lasso.single_case(*gaussian(shape, size), 1e-2),
@@ -242,16 +327,18 @@ for shape in (37, 3), MIDDLING, (3200, 550), (700, 650), (150, 3000):
         lambda shape, size: lasso.path_case(*gaussian(shape, size), 1e-2),
         shape,
     )
-for shape in (37, 1), (900, 1), (900, 3), (7000, 6):
+for shape in (43, 1), (1100, 1), (1100, 3), (6000, 5):
     cell(
         f"lwlr {label(shape)}",
         lambda n, p, size: local.all_pairs(*datasets.curved(size(n), p, SEED), 0.7),
         *shape,
     )
-for n in 70, 900, 23_000:
+    cell(f"LocalRegression.fit {label(shape)}", local_search, shape)
+    cell(f"LocalRegression.predict {label(shape)}", local_predictions, shape)
+for n in 60, 1100, 21_000:
     cell(f"lowess {n}", local.lowess, n)
 # Groups × rows × columns. The last has too few rows to determine a fit.
-for shape in (9, 30, 2), (700, 400, 11), (9000, 9, 6), (9000, 4, 6):
+for shape in (11, 25, 3), (600, 450, 12), (8000, 10, 7), (8000, 4, 7):
     cell(f"fit_groups {label(shape)}", throughput.groups, *shape, False)
-for shape, window in ((90, 2), 20), ((23_000, 9), 1500), ((23_000, 3), 12):
+for shape, window in ((80, 3), 25), ((21_000, 8), 1300), ((21_000, 4), 14):
     cell(f"fit_rolling {label(shape)}, window {window}", throughput.rolling, *shape, window)

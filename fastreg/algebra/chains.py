@@ -12,7 +12,7 @@ from fastreg.kernels.chain import Rules
 from fastreg.kernels.epochs import REPLACED
 from fastreg.kernels.jit import Array
 from fastreg.kernels.simd import LANES
-from fastreg.kernels.storage import Compressed, aligned_zeros
+from fastreg.kernels.storage import Compressed, aligned
 from fastreg.options import require_room
 
 ALL_ROWS = np.empty(0, np.uint32)
@@ -72,7 +72,7 @@ class Chains:
         states[:, : c.INTERCEPT] = settings if k == 1 else np.repeat(settings, k, axis=0)
         shifts = rules.automatic and rules.fit_intercept and type(data.X) is Compressed
         levels = _far_levels(data.X) if shifts else None
-        self = cls(data, plan, aligned_zeros(padded_shape(count, rows, p)), states, levels)
+        self = cls(data, plan, aligned(np.zeros, padded_shape(count, rows, p)), states, levels)
         if start is not None:
             self._start_from(np.tile(start, (len(settings), 1)))
         return self
@@ -98,7 +98,7 @@ class Chains:
             )
         if plan.rules.automatic != (vectors.shape[1] == c.VECTORS):
             raise ValueError("eta0 cannot change to or from 'auto' within a stream: call fit")
-        padded = aligned_zeros(padded_shape(*vectors.shape))
+        padded = aligned(np.zeros, padded_shape(*vectors.shape))
         padded[:, :, :p] = vectors
         if settings[0] != stored["setting"]:
             states[:, : c.INTERCEPT] = settings[0]

@@ -4,13 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg.algebra.columns import Columns, centre_targets, describe
+from fastreg.algebra.columns import Columns, centre_targets, correlate, describe, predict
 from fastreg.algebra.factors import factor_matrix
-from fastreg.algebra.moments import add_sparse_products
+from fastreg.algebra.moments import add_sparse_products, products_of
 from fastreg.inputs import Data, as_design, as_scipy
+from fastreg.kernels import threads
 from fastreg.kernels.columns import scale_panel
 from fastreg.kernels.jit import Array
-from fastreg.kernels.storage import Compressed, Terms
+from fastreg.kernels.normal import ONE_PASS
+from fastreg.kernels.storage import Compressed, Design, Terms
 from fastreg.kernels.triangular import solve_rows
 from fastreg.options import require_room
 
@@ -21,6 +23,7 @@ class Wide(NamedTuple):
     """Z = diag(roots)·(X - means)·diag(gains), over the rows of positive weight."""
 
     data: Data
+    by_columns: Design  # X, as CSC if it is sparse.
     columns: Columns
     rows: Array
     roots: Array
@@ -35,18 +38,20 @@ class Wide(NamedTuple):
         far = columns.far(100.0 if type(data.X) is Compressed else 1e5) & (columns.squares > 0)
         if type(data.X) is Terms or far.any():
             return None
-        if type(data.X) is Compressed:
-            data = data._replace(X=as_scipy(data.X, "csr"))
+        X = data.X
+        by_columns = as_design(as_scipy(X, "csr"), "csc")[0] if type(X) is Compressed else X
         weights = data.weights if len(data.weights) else np.ones(len(data.y))
         rows = np.flatnonzero(weights)
         gains = (columns.squares > 0) / (1.0 if metric is None else metric)
-        return cls(data, columns, rows, np.sqrt(weights[rows]), gains, centred)
+        return cls(data, by_columns, columns, rows, np.sqrt(weights[rows]), gains, centred)
 
     def _sparse_products(self) -> Array:
-        X, means = self.data.X, self.columns.means
-        overlaps = X @ (means * self.gains**2) - np.square(means * self.gains).sum() / 2
-        products = np.add.outer(-overlaps, -overlaps)
-        add_sparse_products(as_design(X.T)[0], self.gains**2, products)
+        X, scaled = self.data.X, self.columns.means * self.gains**2
+        level = np.array([-(scaled * self.columns.means).sum() / 2])
+        overlaps = -predict(X, scaled[None], level)[0]
+        products = np.add.outer(overlaps, overlaps)
+        transposed = self.by_columns._replace(n_rows=X.n_columns, n_columns=X.n_rows)
+        add_sparse_products(transposed, self.gains**2, products)
         return products
 
     def _dense_products(self, dtype: type) -> Array:
@@ -61,8 +66,14 @@ class Wide(NamedTuple):
         for start in range(0, p, width):
             span = slice(start, min(start + width, p))
             panel = buffer[:, : span.stop - start]
-            scale_panel(X, start, means[span], self.gains[span] / unit, panel)
-            products += panel @ panel.T
+            tasks = threads.task_count(40.0 * panel.size, width // 256)
+            scale_panel.sized(40.0 * panel.size)(
+                X[:, span], means[span], self.gains[span] / unit, panel, tasks
+            )
+            if dtype is np.float32:
+                products += panel @ panel.T
+            else:
+                products += products_of(panel.T)
         products *= unit * unit
         return products
 
@@ -90,9 +101,13 @@ class Wide(NamedTuple):
         """The user's coefficients for Zᵀ·dual, for each row of `duals`."""
         spread = np.zeros((len(duals), len(self.data.y)))
         spread[:, self.rows] = duals * self.roots
-        slopes: Array = spread @ self.data.X
+        slopes = correlate(self.by_columns, spread)
         slopes -= spread.sum(axis=1, keepdims=True) * self.columns.means
         return np.ascontiguousarray(slopes * self.gains**2)
+
+    def at_means(self, coefs: Array) -> Array:
+        """coefs·means. BLAS would wake its threads, which stall ours."""
+        return np.einsum("...j,j", coefs, self.columns.means)
 
 
 def _refine_dual(wide: Wide, targets: Array, alpha: float, dtype: type) -> Array | None:
@@ -104,11 +119,14 @@ def _refine_dual(wide: Wide, targets: Array, alpha: float, dtype: type) -> Array
         return None
     coef, duals = np.zeros((len(targets), len(wide.gains))), np.zeros(targets.shape)
     step, size, previous = targets.copy(), 0.0, np.inf
+    is_exact = dtype is np.float64 and inflation <= ONE_PASS and type(wide.data.X) is np.ndarray
     for turn in range(8):
         solve_rows(factor, step)
         duals += step
         change = wide.slopes(step)
         coef += change
+        if is_exact and not wide.columns.far().any():
+            return coef
         length = np.abs(change * np.sqrt(wide.columns.squares)).max(axis=1)
         if not turn:
             size = length
@@ -117,7 +135,7 @@ def _refine_dual(wide: Wide, targets: Array, alpha: float, dtype: type) -> Array
         elif (length > previous / 4).any():
             return None
         previous = length
-        fitted = (coef @ wide.data.X.T)[:, wide.rows] - (coef @ wide.columns.means)[:, None]
+        fitted = predict(wide.data.X, coef, -wide.at_means(coef))[:, wide.rows]
         step = np.ascontiguousarray(targets - fitted * wide.roots - alpha * duals)
     return None
 
@@ -127,14 +145,16 @@ def solve_dual(
 ) -> tuple[Array, Array, int] | None:
     """Coefficients, intercepts and rank, or None if the rows are too nearly dependent.
 
-    The product of the rows is nearly all the work, so it is tried in float32 first.
+    The product of the rows is nearly all the work, so a large one is tried in float32 first.
     """
     is_dense, (n, p) = type(data.X) is np.ndarray, data.shape
-    data = data._replace(X=data.X.astype(np.float64, copy=False)) if is_dense else data
     if (wide := Wide.of(data, centred, metric)) is None:
         return None
     y_means, targets = wide.targets()
-    for dtype in (np.float32, np.float64)[not is_dense or n * n * p < _MIXED_PRECISION_WORK :]:
-        if (coef := _refine_dual(wide, targets, alpha, dtype)) is not None:
-            return coef, y_means - coef @ wide.columns.means, len(wide.rows) - centred
-    return None
+    coef = None
+    if is_dense and n * n * p >= _MIXED_PRECISION_WORK:
+        with threads.beside_blas():
+            coef = _refine_dual(wide, targets, alpha, np.float32)
+    if coef is None and (coef := _refine_dual(wide, targets, alpha, np.float64)) is None:
+        return None
+    return coef, y_means - wide.at_means(coef), len(wide.rows) - centred

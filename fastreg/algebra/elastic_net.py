@@ -43,6 +43,7 @@ _BATCH = 8  # Alphas certified in one pass.
 _LEAST_GROWTH = 96
 _SCOUT_FRACTION = 16
 _MOST_CACHED = 2**20  # Elements of an X that is cheaper to sweep whole than to screen.
+_SCREENING_BEATS_GRAM = 400  # From this many columns, for one alpha on tall data.
 _GRAM_BEATS_SWEEPS = 700  # Up to this many columns, it costs less than a dozen sweeps.
 
 
@@ -74,12 +75,6 @@ class Solved(NamedTuple):
         return coefs
 
 
-def is_tall(data: Data) -> bool:
-    """Whether the fit goes through rows of the Gram matrix."""
-    n, p = data.shape
-    return type(data.X) is Terms or n >= 6 * p or (p <= 64 and p <= n)
-
-
 def geometries(
     source: Data | Moments, penalty: Penalty, alpha: float | None = None
 ) -> Iterator[Geometry]:
@@ -89,19 +84,20 @@ def geometries(
     data, (n, p), k, centred = source, source.shape, source.y.shape[1], penalty.centred
     if type(data.X) is Compressed:
         return (SparseColumns(data.target(t), centred) for t in range(k))
-    if is_tall(data):
-        if alpha is not None and k == 1 and p >= 96 and n >= 20_000:
-            focus = _scout(data, penalty, alpha)
-            if len(focus) < p / 3:
-                return iter([GramRows.focused(data, centred, focus)])
-    else:
-        is_whole = alpha is not None and 200 < p < 2 * n and n * p <= _MOST_CACHED
+    is_tall = type(data.X) is Terms or n >= 6 * p or (p <= 64 and p <= n)
+    single = alpha if k == 1 and type(data.X) is not Terms else None
+    if is_tall and single is not None and p >= 96 and n >= 20_000:
+        focus = _scout(data, penalty, single)
+        if len(focus) < p / 3:
+            return iter([GramRows.focused(data, centred, focus)])
+    elif not is_tall or (single is not None and p >= _SCREENING_BEATS_GRAM):
+        is_whole = alpha is not None and 200 < p < 2 * n and n * p <= _MOST_CACHED and not is_tall
         each = (DenseColumns(data.target(t), centred, is_whole) for t in range(k))
         if is_whole or p > min(n, WHOLE_GRAM):
             return each
-        if alpha is not None and k == 1:
+        if single is not None:
             only = next(each)
-            only.is_whole = _fills_up(only, penalty, alpha)
+            only.is_whole = _fills_up(only, penalty, single)
             if not only.is_whole or p > _GRAM_BEATS_SWEEPS:
                 return iter([only])
     return geometries(summarise(data, centred), penalty)
@@ -116,10 +112,10 @@ def _fills_up(geometry: Geometry, penalty: Penalty, alpha: float) -> bool:
 
 def _scout(data: Data, penalty: Penalty, alpha: float) -> Array:
     """Guess the support from a fit to evenly spaced rows. A wrong guess costs only another pass."""
-    (X, _, weights, _), (n, p) = data, data.shape
+    weights, (n, p) = data.weights, data.shape
     # Runs of eight rows use whole cache lines in either layout.
     rows = (np.arange(0, n - 8, 8 * _SCOUT_FRACTION)[:, None] + np.arange(8)).ravel()
-    if type(X) is Terms or (len(weights) and not weights[rows].any()):
+    if len(weights) and not weights[rows].any():
         return np.arange(p)
     moments = summarise(data, penalty.centred, rows=rows)
     sample = GramRows(moments)
@@ -194,7 +190,7 @@ class Descent:
         if self._set is None or use_gram != (type(self._set) is GramSet):
             if use_gram:
                 self._members = grown(self._members, (2, size))
-                self._factor = grown(self._factor, (size, size), len(geometry.means))
+                self._factor = grown(self._factor, (size, size), len(geometry.means), np.empty)
                 gradient = self._table[CROSS].copy()
                 self._set = GramSet(
                     geometry.gram(), gradient, self._factor, self._members, self._ledger

@@ -20,14 +20,14 @@ from fastreg.kernels import columns as kernels
 from fastreg.kernels import threads
 from fastreg.kernels.descent import DenseSet, SparseSet
 from fastreg.kernels.jit import Array
-from fastreg.kernels.storage import EVERY, aligned_zeros
+from fastreg.kernels.storage import EVERY, aligned
 
 _MOST_OPTIONAL_GRAM = 4000
 WHOLE_GRAM = 1200  # Up to this many columns, screening the Gram matrix costs more than it saves.
 
 
-def grown(array: Array, shape: tuple[int, ...], most: int = 2**62) -> Array:
-    """The array if it is at least this big, and otherwise a zero-padded copy with room to spare."""
+def grown(array: Array, shape: tuple[int, ...], most: int = 2**62, make: Any = np.zeros) -> Array:
+    """The array if it is at least this big, and otherwise a copy in a larger one from `make`."""
     if all(have >= need for have, need in zip(array.shape, shape, strict=True)):
         return array
     sides = zip(array.shape, shape, strict=True)
@@ -35,7 +35,7 @@ def grown(array: Array, shape: tuple[int, ...], most: int = 2**62) -> Array:
     sizes = [
         have if have >= need else min(2 * need + 8, most + 11) & -8 | 8 for have, need in sides
     ]
-    bigger = aligned_zeros(sizes, array.dtype)
+    bigger = aligned(make, sizes, array.dtype)
     bigger[tuple(map(slice, array.shape))] = array
     return bigger
 
@@ -158,7 +158,7 @@ class _Residuals(Geometry):
     def gram(self) -> Array:
         size = len(self.working)
         if self._in_gram < size:
-            self._gram = grown(self._gram, (size, size), len(self.means))
+            self._gram = grown(self._gram, (size, size), len(self.means), np.empty)
             self._extend_gram(self._in_gram, size)
             self._in_gram = size
         return self._gram
@@ -202,7 +202,9 @@ class DenseColumns(_Residuals):
     def admit(self, columns: Array) -> None:
         first, n = len(self.working), len(self._y)
         super().admit(columns)
-        self._copies = grown(self._copies, (len(self.working) + 4, n), len(self.means))
+        size = len(self.working)
+        self._copies = grown(self._copies, (size + 4, n), len(self.means), np.empty)
+        self._copies[first:size, n:] = self._copies[size : size + 4] = 0.0  # Padding for tiles.
         centres = np.ascontiguousarray(self._centres[:, columns])
         copy = kernels.copy_centred.sized(40 * n * len(columns))
         copy(self._X, columns, centres, self._roots, self._copies[first:])

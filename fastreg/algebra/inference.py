@@ -11,7 +11,7 @@ from fastreg.algebra.moments import summarise
 from fastreg.algebra.scores import sum_over_rows
 from fastreg.inputs import Data
 from fastreg.kernels.jit import Array
-from fastreg.kernels.moments import COUNT, MATRIX, OFFSET, ORIGIN, TOTALS, WEIGHT
+from fastreg.kernels.moments import COUNT, MATRIX, TOTALS, WEIGHT
 from fastreg.kernels.normal import ONE_PASS
 from fastreg.kernels.scores import Sandwich
 from fastreg.kernels.storage import tiled_width
@@ -38,8 +38,8 @@ def whiten(data: Data, centred: bool, metric: Array | None) -> Whitening:
         moments = summarise(data, centred)
         factor, inflation, rank = factors.cholesky(moments, np.zeros(p))
         if inflation <= ONE_PASS and rank == p:
-            rows = np.eye(p + 1, p)
-            rows[p] = moments.summary[MATRIX + p, :p]
+            rows = np.zeros((p + 1, p))
+            rows.flat[:: p + 1], rows[p] = 1.0, moments.summary[MATRIX + p, :p]
             project_rows(factor, rows)
             return Whitening(moments.summary, rows[:p], rows[p], np.zeros(p, bool))
         problem = factors.reduce_moments(summarise(data, centred, factored=True))
@@ -51,12 +51,19 @@ def whiten(data: Data, centred: bool, metric: Array | None) -> Whitening:
 class Inference(NamedTuple):
     """The variance of a prediction is ‖[row - means, 1]·spread‖²."""
 
-    count: int  # Of the rows of positive weight.
+    n_rows: int  # Of positive weight.
     freedom: int
     rss: float
     tss: float
+    centres: Array  # Two rows, whose sum is the means.
     spread: Array
     wald: float  # The statistic of all the slopes together.
+
+    def coefficient_spread(self) -> Array:
+        """A root of the covariance of the coefficients, intercept last."""
+        root = self.spread.copy()
+        root[-1] -= (self.centres[0] + self.centres[1]).dot(root[:-1])
+        return root
 
 
 def infer(
@@ -72,7 +79,7 @@ def infer(
     scores = 0 if cov_type == "classical" else rank
     matrix = np.zeros((scores + 1, p + 1))
     matrix[:scores, :p], matrix[scores, :p], matrix[scores, p] = white.matrix.T[:scores], -coef, 1.0
-    at_origin, at_offset = (header[ORIGIN : OFFSET + 1, : p + 1] @ matrix[scores]).tolist()
+    at_origin, at_offset = header[:TOTALS, : p + 1].dot(matrix[scores]).tolist()
     unit, side = centred / math.sqrt(weight), tiled_width(scores + 1)
     model = Sandwich(
         header, matrix, intercept - at_origin - at_offset, unit, LEVERAGE_POWERS[cov_type]
@@ -80,20 +87,20 @@ def infer(
     sums = sum_over_rows(data, model, (side + 1, side), (p + 8) * (1.5 * scores + 8))
 
     rss, tss = sums[-1, :2].tolist()
-    explained = float(white.coordinates @ white.coordinates)
+    explained = float(white.coordinates.dot(white.coordinates))
     # Each prediction carries the rounding of an intercept that may dwarf it.
     rounding = 1e-28 * weight * intercept**2
     if not abs(tss - explained - rss) <= 1e-5 * tss + rounding + math.sqrt(rounding * rss):
         raise ValueError("summary needs the X, y and sample_weight that this model was fitted to")
-    spread = np.zeros((p + 1, rank + 1))
+    centres, spread = header[:TOTALS, :p].copy(), np.zeros((p + 1, rank + 1))
     spread[:p, :rank], spread[p, rank] = white.matrix, unit
     if cov_type == "classical":
         wald = explained * freedom / rss if rss else math.inf
-        return Inference(count, freedom, rss, tss, spread * math.sqrt(rss / freedom), wald)
+        return Inference(count, freedom, rss, tss, centres, spread * math.sqrt(rss / freedom), wald)
     filling = sums[: rank + 1] * (count / freedom if cov_type == "HC1" else 1.0)
     root, tested = factors.semidefinite_factor(filling), np.zeros((1, rank + 1))
     tested[0, :rank] = white.coordinates
     project_rows(root, tested)
     root[root == np.inf] = 0.0
-    wald = float(tested[0, :rank] @ tested[0, :rank]) if rss else math.inf
-    return Inference(count, freedom, rss, tss, spread @ root, wald)
+    wald = float(tested[0, :rank].dot(tested[0, :rank])) if rss else math.inf
+    return Inference(count, freedom, rss, tss, centres, spread.dot(root), wald)

@@ -13,19 +13,20 @@ from fastreg.algebra.dependence import find_dependence
 from fastreg.algebra.dual import solve_dual
 from fastreg.algebra.factors import Independent, Reduced
 from fastreg.algebra.moments import Moments, summarise, varying
-from fastreg.algebra.sparse import solve_iterative
+from fastreg.algebra.sparse import MOST_PASSES, solve_iterative
 from fastreg.feedback import warn_unconverged
 from fastreg.inputs import Data
 from fastreg.kernels import doubled, threads
 from fastreg.kernels.doubled import HIGH
 from fastreg.kernels.jit import Array
 from fastreg.kernels.moments import TOTALS, WEIGHT, summary_shape
-from fastreg.kernels.normal import ONE_PASS, REFINABLE, fit_small, solve_summary
+from fastreg.kernels.normal import ONE_PASS, REFINABLE, fit_small, solve_factored, solve_summary
 from fastreg.kernels.storage import Compressed, Terms, row_range
 from fastreg.kernels.triangular import solve_rows
 
 SMALL = 20_000  # Up to this many elements, refinement is too cheap to skip.
 _DIRECT_SPARSE_WORK = 2e9
+_LEAST_ITERATED_ROWS = 200  # Of wide ridge.
 _MOST_DIRECT_ELEMENTS = 6000**2
 
 
@@ -55,6 +56,10 @@ class Objective(NamedTuple):
             return self
         columns = describe(data, self.centred)
         return self.scaled(columns.squares, columns.weight)
+
+    @property
+    def is_plain(self) -> bool:
+        return self.metric is None and not (self.standardize or self.positive)
 
     @property
     def couples_columns(self) -> bool:
@@ -198,6 +203,10 @@ def solve_normal(
 
 def solve_moments(moments: Moments, objective: Objective) -> Solution:
     """Solve from factored moments alone, as accurately as QR."""
+    if objective.is_plain and moments.p <= factors.FEW_COLUMNS:
+        pairs = np.zeros((moments.k, 2, moments.p + 1))
+        if (rank := solve_factored(moments.summary, objective.alpha, pairs)) >= 0:
+            return Solution(pairs, rank, moments)
     objective = objective.scaled_by(moments)
     solution = solve_normal(moments.unfactored(), objective)
     solution = solution or solve_reduced(factors.reduce_moments(moments), objective)
@@ -233,36 +242,40 @@ def _plain(coef: Array, intercept: Array, rank: int | None) -> Solution:
     return Solution(pairs, rank)
 
 
+def _solve_sparse(data: Data, objective: Objective) -> Solution | None:
+    """Iterate, unless a factor would be quicker or is needed after all."""
+    (n, p), passes = data.shape, MOST_PASSES
+    if p <= 100:
+        return None
+    if objective.alpha and _LEAST_ITERATED_ROWS <= n < p and n * p <= _MOST_DIRECT_ELEMENTS:
+        # Give up once the passes have cost about as much as the factor would.
+        passes = min(passes, 60 + n**3 // (100 * (len(data.X.values) + p)))
+    elif n * p * min(n, p) <= _DIRECT_SPARSE_WORK:
+        return None
+    objective = objective.scaled_for(data)
+    coef, intercept, converged = solve_iterative(data, *objective[:3], passes)
+    if not converged:
+        if min(n, p) * p <= _MOST_DIRECT_ELEMENTS:
+            return None
+        warn_unconverged("the sparse solver stopped short on ill-conditioned X: raise alpha")
+    return _plain(coef, intercept, None)
+
+
 def solve(data: Data, objective: Objective) -> Solution:
     """Take the fastest route that is accurate for this data."""
     X, y, weights, _ = data
-    centred, alpha, metric, standardize, positive = objective
+    centred, alpha, _, _, positive = objective
     n, p = data.shape
-    if n * p <= SMALL and p < n and metric is None and not (standardize or positive):
+    if n * p <= SMALL and p < n and objective.is_plain:
         pairs = np.zeros((y.shape[1], 2, p + 1))
         summary = np.zeros(summary_shape(p + len(pairs)))
         if (rank := fit_small(X, y, weights, alpha, centred, summary, pairs)) >= 0:
             return Solution(pairs, rank, Moments(summary, p, len(pairs), False))
-    if (
-        type(X) is Compressed
-        and p > 100
-        and n * p * min(n, p) > _DIRECT_SPARSE_WORK
-        and not positive
-    ):
-        objective = objective.scaled_for(data)
-        coef, intercept, converged = solve_iterative(data, centred, alpha, objective.metric)
-        if converged or min(n, p) * p > _MOST_DIRECT_ELEMENTS:
-            if not converged:
-                warn_unconverged(
-                    "the sparse solver stopped short on ill-conditioned X: raise alpha"
-                )
-            return _plain(coef, intercept, None)
+    if type(X) is Compressed and not positive and (solution := _solve_sparse(data, objective)):
+        return solution
     if p <= n:
         return _solve_tall(data, objective)
     objective = objective.scaled_for(data)
-    if not positive:
-        with threads.beside_blas():
-            found = solve_dual(data, centred, alpha, objective.metric)
-        if found is not None:
-            return _plain(*found)
+    if not positive and (found := solve_dual(data, centred, alpha, objective.metric)):
+        return _plain(*found)
     return solve_reduced(factors.reduce_wide(data, centred), objective, data)

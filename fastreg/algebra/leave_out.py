@@ -15,7 +15,7 @@ from fastreg.feedback import Advance
 from fastreg.inputs import Data, as_scipy
 from fastreg.kernels import threads
 from fastreg.kernels.jit import Array
-from fastreg.kernels.leverage import Factors, Shrinkage, invert_diagonal
+from fastreg.kernels.leverage import Shrinkage, invert_diagonal
 from fastreg.kernels.scores import ROWS
 from fastreg.kernels.storage import Compressed
 from fastreg.kernels.triangular import solve_rows
@@ -42,11 +42,11 @@ class _Job(NamedTuple):
 
 def _by_factors(data: Data, moments: Moments, objective: Objective, job: _Job) -> LeftOut | None:
     alphas, kept, advance = job
-    if not (found := factor_each(moments, objective, alphas, for_scores(alphas).tall)):
+    if not (found := factor_each(moments, objective, alphas, for_scores(alphas).tall, kept)):
         return None
     (model, fits), (p, k), count = found, moments[1:3], len(alphas)
     row_work = count * (p + 8) * (p / 2 + k + 8)
-    squares = sum_over_rows(data, Factors(*model[:-1], kept), (k, count), row_work, advance)
+    squares = sum_over_rows(data, model, (k, count), row_work, advance)
     return LeftOut(squares, kept, fits[:, :, :p], fits[:, :, p])
 
 
@@ -84,7 +84,7 @@ def _by_row_factors(data: Data, objective: Objective, alphas: Array, kept: Array
     coefs = wide.slopes(np.stack(duals, axis=1).reshape(-1, len(null))).reshape(
         *errors.shape[:2], -1
     )
-    intercepts = y_means[:, None] - coefs @ wide.columns.means
+    intercepts = y_means[:, None] - wide.at_means(coefs)
     return LeftOut(np.square(errors).sum(axis=2), kept, coefs, intercepts)
 
 
@@ -138,12 +138,10 @@ def _by_spectrum(
 def _leave_wide_out(data: Data, objective: Objective, job: _Job) -> LeftOut:
     alphas, kept, advance = job
     objective = objective.scaled_for(data)
-    if len(alphas) <= _FEW_WIDE_ALPHAS:
-        with threads.beside_blas():
-            found = _by_row_factors(data, objective, alphas, kept)
-        if found:
-            advance(len(data.y))
-            return found
+    is_few = len(alphas) <= _FEW_WIDE_ALPHAS
+    if is_few and (found := _by_row_factors(data, objective, alphas, kept)):
+        advance(len(data.y))
+        return found
     return _by_spectrum(data, of_wide(data, objective, for_scores(alphas)), objective.centred, job)
 
 

@@ -1,4 +1,4 @@
-"""Local regression: index the rows, fit at queries, choose a bandwidth, discount outliers."""
+"""Local regression: index the rows, fit at queries, and discount outliers."""
 
 import copy
 import functools
@@ -14,7 +14,7 @@ from fastreg.kernels import threads
 from fastreg.kernels.jit import Array
 from fastreg.kernels.local import LEVERAGE, TILE, VARIANCE, Queries
 from fastreg.kernels.lowess import discount_outliers, fit_sorted_windows
-from fastreg.kernels.neighbourhood import TRICUBE, Model
+from fastreg.kernels.neighbourhood import Model
 from fastreg.kernels.proxies import PROXIES, TARGETS, interpolate_level
 from fastreg.kernels.simd import LANES
 from fastreg.kernels.storage import EVERY
@@ -22,17 +22,16 @@ from fastreg.kernels.tree import Tree, split_levels
 from fastreg.options import require_room
 
 KERNELS = ("gaussian", "exponential", "tricube", "epanechnikov")
-MOST_SCORED = 2000
-"""The bandwidth search scores a seeded sample of this many rows, each fitted from all the rest."""
+_MOST_UNARRANGED_PAIRS = 4096  # Of a query and a row.
 _MOST_DIRECT_PAIRS = 3e7  # Of a row and its neighbour, in a lowess that builds no index.
 
 
 def _build_tree(points: Array, gains: Array, leaf: int) -> tuple[Tree, Array]:
     """The tree, and the order in which it holds the points."""
     n, d = points.shape
-    order = np.argsort(points[:, 0]) if d == 1 else np.arange(n)
+    order = points[:, 0].argsort() if d == 1 else np.arange(n)
     stored = np.zeros((d, n + LANES))
-    stored[:, :n] = points[order].T if d == 1 else points.T
+    stored[:, :n] = points.take(order) if d == 1 else points.T
     nodes = 2 << ((n - 1) // leaf).bit_length()
     tree = Tree(stored, np.empty((nodes, 2, d)), np.empty((nodes, 2), np.int64), gains)
     tree.spans[1] = 0, n
@@ -40,6 +39,25 @@ def _build_tree(points: Array, gains: Array, leaf: int) -> tuple[Tree, Array]:
     for levels in threads.spans(nodes.bit_length() - 1, 200 * n * d):
         split_levels.sized(20 * n * d)(tree, (levels.start, levels.stop), order, keys, moves)
     return tree, order
+
+
+@functools.lru_cache(16)
+def _local_terms(columns: int, degree: int) -> tuple[Array, Array]:
+    """The `parent` and `factor` of a `Model`."""
+    if not (degree and columns):
+        return np.zeros(1, np.int64), np.zeros(1, np.int64)
+    terms = monomials(columns, degree, False)
+    count = len(terms.parent)
+    require_room(150 * count**2, f"degree {degree} in {columns} columns, {count:,} terms,")
+    return np.append(0, (terms.parent + 1) % (count + 1)), np.append(0, terms.factor)
+
+
+class Shape(NamedTuple):
+    """What is fitted around each query."""
+
+    kernel: str
+    degree: int
+    through_origin: bool
 
 
 class Fitted(NamedTuple):
@@ -57,29 +75,20 @@ class Smoother:
         y: Array,
         weights: Array,
         gains: Array,
-        kernel: str,
-        degree: int,
-        through_origin: bool,
+        shape: Shape,
     ) -> None:
         # A constant column counts towards distances, but has no slope. Those go last.
-        constant = X.min(axis=0) == X.max(axis=0)
-        self._columns = np.argsort(constant, kind="stable")
-        sloped = int((~constant).sum())
-        parent = factor = np.zeros(1, np.int64)
-        if degree and sloped:
-            terms = monomials(sloped, degree, False)
-            count = len(terms.parent)
-            require_room(150 * count**2, f"degree {degree} in {sloped} columns, {count:,} terms,")
-            parent = np.append(0, (terms.parent + 1) % (count + 1))
-            factor = np.append(0, terms.factor)
-        self._tree, self.order = _build_tree(X[:, self._columns], gains[self._columns], 32)
+        varies = np.logical_or.reduce(X[0] != X)
+        self._columns = (~varies).argsort(kind="stable")
+        self._tree, self.order = _build_tree(X.take(self._columns, 1), gains[self._columns], 32)
         self.weights, self.gains = weights[self.order], gains
-        self._running = np.append(0.0, np.cumsum(self.weights))
         # A typical y is taken out, so that a large mean costs no digits.
-        self._level = np.median(y[:: len(y) // 101 + 1], axis=0) * (not through_origin)
-        targets = np.ascontiguousarray((y[self.order] - self._level).T)
+        sample = np.sort(y[:: len(y) // 101 + 1], axis=0)
+        self._level = 0.0 if shape.through_origin else sample[len(sample) // 2]
+        targets = np.ascontiguousarray((y.take(self.order, 0) - self._level).T)
+        terms = _local_terms(int(np.count_nonzero(varies)), shape.degree)
         self._model = Model(
-            self.weights, targets, parent, factor, KERNELS.index(kernel), through_origin
+            self.weights, targets, *terms, KERNELS.index(shape.kernel), shape.through_origin
         )
         self._set_weights(self.weights)
 
@@ -92,6 +101,10 @@ class Smoother:
     def targets(self) -> Array:
         return self._model.targets.T + self._level
 
+    @functools.cached_property
+    def _running(self) -> Array:
+        return np.append(0.0, np.cumsum(self.weights))
+
     def discounted(self, robustness: Array) -> "Smoother":
         """A copy with the weights, in tree order, multiplied. Spans keep to the original ones."""
         other = copy.copy(self)
@@ -99,7 +112,7 @@ class Smoother:
         return other
 
     def _set_weights(self, weights: Array) -> None:
-        model = self._model = self._model._replace(weights=weights, heaviest=float(weights.max()))
+        model = self._model = Model(weights, *self._model[1:6], weights.item(weights.argmax()))
         # Only nodes two levels above the leaves are large enough to gain from proxies.
         nodes = len(self._tree.spans) >> 2 if len(self._columns) == 1 else 0
         self._proxies = np.zeros((nodes, TARGETS + len(model.targets), PROXIES))
@@ -109,7 +122,7 @@ class Smoother:
 
     def span_radii(self, points: Array, span: float) -> Array:
         """The squared radius around each point that holds this share of the weight."""
-        points, radii = np.ascontiguousarray(points[:, self._columns]), np.empty(len(points))
+        points, radii = points.take(self._columns, 1), np.empty(len(points))
         wanted = span * self._running[-1] * (1 - 1e-12)
         each = 2000 if points.shape[1] == 1 else 200 * len(self.weights)
         for run in threads.paced(len(points), each, 8):
@@ -132,9 +145,9 @@ class Smoother:
         advance: Callable[[int], object] = bool,
     ) -> Fitted:
         """Fit at points that are already in an order that keeps neighbours together."""
-        model = self._model._replace(is_span=is_span, with_errors=errors)
+        model = Model(*self._model[:7], is_span, errors)
         (count, d), k = points.shape, len(model.targets)
-        points = np.ascontiguousarray(points[:, self._columns])
+        points = points.take(self._columns, 1)
         fits, found = np.empty((count, k, 1 + d * slopes)), np.empty((count * errors, 2))
         each = len(self.weights) * (30 + len(model.parent) * (len(model.parent) / 2 + k))
         for run in threads.paced(count, 8 * each, TILE):
@@ -151,10 +164,10 @@ class Smoother:
         if points.shape[1] == 1:
             distinct, places = np.unique(points[:, 0], return_inverse=True)
             return distinct[:, None], places
-        order = _build_tree(points[:, self._columns], self._tree.gains, 6)[1]
-        places = np.empty_like(order)
+        order = _build_tree(points.take(self._columns, 1), self._tree.gains, 6)[1]
+        places = np.empty(len(order), np.int64)
         places[order] = np.arange(len(order))
-        return points[order], places
+        return points.take(order, 0), places
 
     def leave_one_out(self, rows: Array, radius: float) -> float:
         """The weighted mean squared error of these rows (in tree order), each left out in turn."""
@@ -162,42 +175,6 @@ class Smoother:
         squares = np.square(fitted.values - self.targets[rows]).mean(axis=1)
         error = float(np.average(squares, weights=self.weights[rows]))
         return math.inf if math.isnan(error) else error
-
-
-def search_radius(
-    smoother: Smoother, kernel: str, advance: Callable[[int], object]
-) -> dict[float, float]:
-    """Leave-one-out errors by radius, in standard deviations: a coarse scan, then a fine search."""
-    from scipy.optimize import minimize_scalar
-
-    n, d = smoother.rows.shape
-    if n == 1:
-        return {1.0: math.nan}
-    rows = np.arange(n)
-    if n > MOST_SCORED:
-        rows = np.sort(np.random.default_rng(0).choice(n, MOST_SCORED, replace=False))
-    errors: dict[float, float] = {}
-
-    def score(log_radius: float) -> float:
-        radius = 2.0**log_radius
-        if radius not in errors:
-            errors[radius] = smoother.leave_one_out(rows, radius)
-            advance(1)
-        return min(errors[radius], 1e300)
-
-    # The widest radius takes in every row. The narrowest is below the usual gap between rows.
-    extent = float(np.linalg.norm(np.ptp(smoother.rows * smoother.gains, axis=0)))
-    widest = math.ceil(math.log2(max(4 * extent, 1.0)))
-    narrowest = math.log2(n ** (-1 / d) / (1 if KERNELS.index(kernel) >= TRICUBE else 8))
-    for exponent in range(widest, math.floor(narrowest) - 1, -1):
-        # Past its minimum, the error only climbs. A plateau may still hide finer structure.
-        if score(exponent) > 1.5 * min(errors.values()):
-            break
-    best = math.log2(min(errors, key=errors.__getitem__))
-    if best < widest:
-        with np.errstate(over="ignore", invalid="ignore"):
-            minimize_scalar(score, bounds=(best - 1, best + 1), options={"xatol": 0.01})
-    return errors
 
 
 def _weighted_median(sizes: Array, weights: Array) -> float:
@@ -233,7 +210,8 @@ def fit_at(
 ) -> Fitted:
     """Fit with the first smoother. Where it has discounted every row, use the second."""
     robust, plain = smoothers
-    arranged, places = robust.arrange(points)
+    is_tiny = len(points) * len(robust.weights) <= _MOST_UNARRANGED_PAIRS
+    arranged, places = (points, EVERY) if is_tiny else robust.arrange(points)
     radii, is_span = window.radii(robust, arranged), window.span is not None
     fitted = robust.fit_sorted(arranged, radii, is_span=is_span, **wanted)
     if robust is not plain and (empty := np.isnan(fitted.values[:, 0])).any():
@@ -241,7 +219,11 @@ def fit_at(
         for whole, part in zip(fitted, again, strict=True):
             if len(whole):
                 whole[empty] = part
-    return Fitted(*(part[places] if len(part) else part for part in fitted))
+    return (
+        fitted
+        if is_tiny
+        else Fitted(*(part.take(places, 0) if len(part) else part for part in fitted))
+    )
 
 
 def resist_outliers(plain: Smoother, window: Window, iterations: int) -> Array:

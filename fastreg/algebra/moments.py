@@ -13,7 +13,7 @@ from fastreg.kernels.jit import Array
 from fastreg.kernels.moments import COUNT, MATRIX, OFFSET, ORIGIN, TOTALS, WEIGHT, SummaryPlan
 from fastreg.kernels.normal import STORAGE_NOISE
 from fastreg.kernels.scatter import add_outer_products, describe_rows
-from fastreg.kernels.storage import EVERY, Compressed, row_range
+from fastreg.kernels.storage import EVERY, UNWEIGHTED, Compressed, row_range
 from fastreg.options import require_room
 
 
@@ -68,8 +68,8 @@ class Moments(NamedTuple):
     def unfactored(self) -> "Moments":
         if not self.factored:
             return self
-        summary = self.summary.copy()
-        kernels.multiply_out(self.summary, summary, self.p + self.k)
+        summary = np.zeros(self.summary.shape)
+        kernels.unfactor(self.summary, summary, self.p + self.k)
         return Moments(summary, self.p, self.k, False)
 
     def merged(self, other: "Moments") -> "Moments":
@@ -159,7 +159,7 @@ def _summarise_large(data: Data, plan: SummaryPlan, width: int, row_work: float)
     for span in threads.spans(count, row_work, 256):
         length = span.stop - span.start
         work = length * row_work
-        parts = threads.task_count(work, min(most_parts, length // max(256, 8 * width)))
+        parts = threads.task_count(work, min(most_parts, length // max(256, 3 * width)))
         if factored and parts == 1:
             parts = threads.task_count(work, min(2, length // (4 * width)))
         strips = 1 if factored or len(focus) else threads.task_count(work / parts, width // 150)
@@ -208,3 +208,10 @@ def summarise(
     if not kernels.is_in_range(summary, width, factored):
         data.refuse_values()
     return Moments(summary, width - k, k, factored)
+
+
+def products_of(X: Array) -> Array:
+    """The lower triangle of XᵀX, with finite junk above it. The values are not checked."""
+    (n, p), plan = X.shape, SummaryPlan(EVERY, EVERY, False, False, 1)
+    data = Data(X, np.zeros((n, 1)), UNWEIGHTED, None)
+    return _summarise_large(data, plan, p + 1, p * (p / 2 + 8))[MATRIX : MATRIX + p, :p]

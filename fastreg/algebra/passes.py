@@ -14,7 +14,7 @@ from fastreg.kernels.epochs import IN_ORDER, REPLACED, Lap, draw_order, gather_r
 from fastreg.kernels.jit import Array
 from fastreg.kernels.polish import SPACE_ROWS, polish
 from fastreg.kernels.sgd import run_chains
-from fastreg.kernels.storage import Compressed, Design, aligned_zeros
+from fastreg.kernels.storage import Compressed, Design, aligned
 from fastreg.kernels.upkeep import AutomaticBatches, AutomaticRows, TextbookBatches, TextbookRows
 
 _LARGE_BATCH = 2**15  # Entries in a batch that is summed in shares.
@@ -128,7 +128,7 @@ class Passes:
         work = 10 * rows * self._row_work  # Regions in a row start fast, so less will do.
         width = self._chains.vectors.shape[2]
         shares = threads.task_count(work, int(rows * self._row_size / width) // 4)
-        return aligned_zeros((shares, width + SPARE)), work
+        return aligned(np.zeros, (shares, width + SPARE)), work
 
     def _one_target(self, chain: int) -> tuple[Design, Any]:
         _, y, weights, _ = self._chains.data

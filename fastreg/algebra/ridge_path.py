@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fastreg.algebra.dependence import Dependence, find_dependence
+from fastreg.algebra.factors import FEW_COLUMNS
 from fastreg.algebra.least_squares import Objective
 from fastreg.algebra.moments import Moments, summarise
 from fastreg.algebra.scores import contrast_products
@@ -18,6 +19,7 @@ from fastreg.algebra.spectrum import (
 )
 from fastreg.inputs import Data
 from fastreg.kernels import threads
+from fastreg.kernels.each_alpha import fit_small_path
 from fastreg.kernels.jit import Array
 
 Grid = Array | Callable[[Array], Array]
@@ -57,14 +59,28 @@ def _by_eigenvalues(
     return alphas, coefs, spectrum.intercepts(coefs)
 
 
+def _by_factors(data: Data, objective: Objective, alphas: Array) -> Array | Moments:
+    """The fits from a factor for each alpha or, if those would lose digits, the moments."""
+    (n, p), k = data.shape, data.y.shape[1]
+    if objective.is_plain and n * p * (p / 2 + 8) < threads.PARALLEL_WORK and p <= FEW_COLUMNS:
+        fits = np.empty((k, len(alphas), p + 1))
+        if fit_small_path(*data[:3], objective.centred, alphas, fits) <= FOR_PATHS.tall:
+            return fits
+    moments = summarise(data, objective.centred)
+    found = factor_each(moments, objective, alphas, FOR_PATHS.tall)
+    return found[1] if found else moments
+
+
 def fit_path(source: Data | Moments, objective: Objective, grid: Grid) -> Fits:
-    if isinstance(source, Moments) or source.shape[1] > len(source.y):
+    if isinstance(source, Moments) or (p := source.shape[1]) > len(source.y):
         return _follow(decompose(source, objective), grid)
-    moments = summarise(source, objective.centred)
-    p, objective = moments.p, objective.scaled_by(moments)
-    may_factor = not callable(grid) and len(grid) * (p + 8) ** 3 <= _MOST_FACTORING
-    if may_factor and (each := factor_each(moments, objective, np.asarray(grid), FOR_PATHS.tall)):
-        return np.asarray(grid), each[1][:, :, :p], each[1][:, :, p]
+    if callable(grid) or len(grid) * (p + 8) ** 3 > _MOST_FACTORING:
+        moments = summarise(source, objective.centred)
+    elif isinstance(outcome := _by_factors(source, objective, grid), Moments):
+        moments = outcome
+    else:
+        return grid, outcome[:, :, :p], outcome[:, :, p]
+    objective = objective.scaled_by(moments)
     found = find_dependence(source, moments, objective.metric)
     fits = found and _by_eigenvalues(source, moments, objective, found, grid)
     return fits or _follow(of_factor(source, moments, objective), grid)

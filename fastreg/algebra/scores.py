@@ -16,13 +16,14 @@ def sum_over_rows(
     data: Data, model: Any, shape: tuple[int, ...], row_work: float, advance: Advance = bool
 ) -> Array:
     """The sums that a model from `kernels.scores` or `kernels.leverage` asks for."""
-    n, sums = len(data.y), 0.0
+    n, sums = len(data.y), None
     most_parts = min(n // ROWS, max(2, 2**20 // (shape[0] * shape[1])))
     for span in threads.spans(n, row_work):
         work = row_work * (span.stop - span.start)
         parts = np.zeros((threads.task_count(work, most_parts), *shape))
         add_scores.sized(work)(data.X, data[1:3], model, (span.start, span.stop), parts)
-        sums = sums + (parts.sum(axis=0) if len(parts) > 1 else parts[0])
+        added = parts.sum(axis=0) if len(parts) > 1 else parts[0]
+        sums = added if sums is None else sums + added
         advance(span.stop - span.start)
     return np.asarray(sums)
 

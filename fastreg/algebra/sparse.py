@@ -1,85 +1,62 @@
 """Large sparse least squares, by conjugate residuals, with the centring left implicit."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from fastreg.algebra.columns import centre_targets, describe_sparse, scatter_tasks
-from fastreg.inputs import Data
+from fastreg.inputs import Data, as_design, as_scipy
+from fastreg.kernels import threads
+from fastreg.kernels.conjugate import ALLOWED, COEF, GAIN, MEAN, RIDGE, SPACE_ROWS, iterate
 from fastreg.kernels.jit import Array
-from fastreg.kernels.scatter import add_gradients
 
-_MOST_PASSES = 5000
-_NO_TARGET = np.empty(0)
-
-
-def _dot(a: Array, b: Array) -> float:
-    return float(np.einsum("i,i", a, b))  # BLAS would wake its threads, which stall ours.
+MOST_PASSES = 5000
+_MOST_COPIED = 2**21  # Entries.
 
 
-def _conjugate_residuals(
-    product: Callable[[Array], Array], residual: Array, allowed: float, most: int
-) -> tuple[Array, int]:
-    """Solve A·x = residual, for a semi-definite A, and count the products.
+def _by_length(data: Data) -> Data:
+    """Small data with short rows, in order of length, so that loops over them end predictably."""
+    if len(data.X.values) > min(_MOST_COPIED, 32 * len(data.y)):
+        return data
+    order = np.argsort(np.diff(data.X.starts).astype(np.uint16), kind="stable")
+    weights = data.weights[order] if len(data.weights) else data.weights
+    return Data(as_design(as_scipy(data.X, "csr")[order])[0], data.y[order], weights, data.names)
 
-    The residual never grows, and from zero the steps stay orthogonal to the null space.
-    """
-    x, direction, image = np.zeros((3, len(residual)))
-    energy, passes = math.inf, 0
-    while passes < most:
-        moved, before, passes = product(residual), energy, passes + 1
-        energy = _dot(residual, moved)
-        if not energy > 0.0:
-            break
-        direction, image = residual + energy / before * direction, moved + energy / before * image
-        length = energy / _dot(image, image)
-        x, residual = x + length * direction, residual - length * image
-        if _dot(residual, residual) <= allowed**2:
-            break
-    return x, passes
+
+def _descend(data: Data, target: Array, space: Array, squares: Array, passes: int) -> bool:
+    """Iterate on the space's coefficients until their gradient is at the level of rounding."""
+    (tasks, work), ledger = scatter_tasks(data.X), np.zeros(2)
+    weighted = target * data.weights if len(data.weights) else target
+    size = (space[GAIN] ** 2 * (squares + space[RIDGE])).sum() * (weighted * target).sum()
+    ledger[ALLOWED], parts = 1e-26 * size, np.empty((tasks, len(squares) + 16))
+    run, responses = iterate.sized(work), (target, data.weights)
+    calls = threads.spans(passes, work + 40 * len(squares))
+    return any(
+        run(data.X, responses, space, ledger, parts, call.stop - call.start) for call in calls
+    )
 
 
 def solve_iterative(
-    data: Data, centred: bool, alpha: float, metric: Array | None
+    data: Data, centred: bool, alpha: float, metric: Array | None, passes: int = MOST_PASSES
 ) -> tuple[Array, Array, bool]:
     """Coefficients, intercepts, and whether they converged, for CSR data."""
     data, columns, shifts = describe_sparse(data, centred, "csr")
-    p, means, (tasks, work) = data.shape[1], columns.means, scatter_tasks(data.X)
-    metric = np.ones(p) if metric is None else metric
-    ridge, live = alpha * metric**2, columns.squares > 0
+    data, p, live = _by_length(data), data.shape[1], columns.squares > 0
+    metric, space = np.ones(p) if metric is None else metric, np.zeros((SPACE_ROWS, p))
+    space[MEAN], space[RIDGE] = columns.means, alpha * metric**2
 
-    def gradient(coef: Array, target: Array) -> Array:
-        parts, fit = np.zeros((tasks, p + 8)), np.append(coef, -_dot(means, coef))
-        add_gradients.sized(work)(data.X, target, data.weights, fit, parts)
-        sums: Array = parts.sum(axis=0)
-        return sums[:p] - means * sums[-1] + ridge * coef
-
-    def descend(coef: Array, target: Array, gains: Array) -> bool:
-        """Restart from the true gradient until it is at the level of rounding."""
-        weighted = target * data.weights if len(data.weights) else target
-        size = _dot(gains**2, columns.squares + ridge) * _dot(weighted, target)
-        allowed, left = 1e-13 * math.sqrt(size), _MOST_PASSES
-        while left > 0:
-            residual = -gains * gradient(coef, target)
-            if _dot(residual, residual) <= allowed**2:
-                return True
-            step, passes = _conjugate_residuals(
-                lambda u: gains * gradient(gains * u, _NO_TARGET), residual, allowed / 2, left
-            )
-            coef += gains * step
-            left -= passes + 1
-        return False
-
-    # Equal norms converge fastest, but lead to the least norm only when there is a penalty. So
-    # plain least squares goes unscaled first, and the scaled run finds what that one missed.
-    equalising = live / np.sqrt(np.where(live, columns.squares + ridge, 1.0))
+    # Equal norms converge fastest on tall data, but lead to the least norm only with a penalty.
+    # Otherwise an unscaled run goes first, and the scaled one finds what that missed.
+    equalising = live / np.sqrt(np.where(live, columns.squares + space[RIDGE], 1.0))
     plain = live / metric
     plain /= math.sqrt((plain**2 * columns.squares).max()) or 1.0
     y_means, y = centre_targets(data, centred)
     coefs, converged = np.zeros((y.shape[1], p)), True
     for coef, target in zip(coefs, y.T.copy(), strict=True):
-        if not alpha:
-            descend(coef, target, plain)
-        converged &= descend(coef, target, equalising)
-    return coefs, y_means - np.einsum("tj,j", coefs, means + shifts), converged
+        space[COEF] = 0.0
+        for gains in (equalising,) if alpha and p <= len(y) else (plain, equalising):
+            space[GAIN] = gains
+            is_solved = _descend(data, target, space, columns.squares, passes)
+            converged &= is_solved or p <= len(y)  # Wide data has a null space to stay out of.
+        coef[:], converged = space[COEF], converged and is_solved
+    return coefs, y_means - np.einsum("tj,j", coefs, columns.means + shifts), converged

@@ -12,9 +12,9 @@ from fastreg.algebra.factors import Reduced
 from fastreg.algebra.least_squares import Objective
 from fastreg.algebra.moments import Moments, summarise
 from fastreg.inputs import Data
-from fastreg.kernels import leverage, threads
+from fastreg.kernels import threads
+from fastreg.kernels.each_alpha import Factors, solve_each
 from fastreg.kernels.jit import Array
-from fastreg.kernels.leverage import Factors
 from fastreg.kernels.moments import TOTALS
 from fastreg.kernels.normal import ONE_PASS
 
@@ -27,6 +27,7 @@ class Tolerance(NamedTuple):
     least_alpha: float
 
 
+_NOT_KEPT = np.empty((0, 0, 0))
 FOR_PATHS = Tolerance(ONE_PASS, 1e5, 0.0)
 
 
@@ -71,7 +72,9 @@ def _svd(matrix: Array) -> tuple[Array, Array, Array]:
         u, singular, v = np.linalg.svd(matrix)
         return u, singular, v.T
     # Only Jacobi's method finds small singular values of badly scaled columns to full precision.
-    singular, u, v, work, _, _ = scipy.linalg.lapack.dgejsv(matrix, joba=2, jobr=0)
+    singular, u, v, work, _, failed = scipy.linalg.lapack.dgejsv(matrix, joba=2, jobr=0)
+    if failed:
+        raise np.linalg.LinAlgError("SVD did not converge")
     return u, singular * (work[0] / work[1]), v
 
 
@@ -126,11 +129,16 @@ def _of_rows(data: Data, objective: Objective, tolerance: Tolerance) -> Spectrum
     y_means, targets = wide.targets()
     singular, u = np.sqrt(values), np.zeros((len(data.y), len(values)))
     u[wide.rows] = vectors
+
+    def slopes(coordinates: Array) -> Array:
+        with threads.beside_blas():
+            return wide.slopes((coordinates / singular) @ vectors.T)
+
     return Spectrum(
         singular,
         targets @ vectors,
         np.concatenate([wide.columns.means, y_means]),
-        lambda c: wide.slopes((c / singular) @ vectors.T),
+        slopes,
         u,
         None,
     )
@@ -162,18 +170,26 @@ def decompose(
 
 
 def factor_each(
-    moments: Moments, objective: Objective, alphas: Array, most_inflation: float
+    moments: Moments,
+    objective: Objective,
+    alphas: Array,
+    most_inflation: float,
+    kept: Array = _NOT_KEPT,
 ) -> tuple[Factors, Array] | None:
     """Factors and fits, targets × alphas × (columns + 1), unless any would lose too many digits."""
-    (summary, p, k, _), count = moments, len(alphas)
-    metric = objective.scaled_by(moments).metric
-    ridges = alphas.repeat(p).reshape(count, p) if metric is None else np.outer(alphas, metric**2)
-    model = Factors(summary, np.zeros((count, p, p)), np.empty((count, k, p)), objective.centred)
+    (summary, p, k, _), count, objective = moments, len(alphas), objective.scaled_by(moments)
+    model = Factors(
+        summary, np.empty((count, p, p)), np.empty((count, k, p)), objective.centred, kept
+    )
     if p > factors.FEW_COLUMNS:
-        for a, ridge in enumerate(ridges):
+        for a, alpha in enumerate(alphas):
+            ridge = objective._replace(alpha=alpha).ridge(p)
             model.factors[a], inflation, _ = factors.cholesky(moments, ridge)
             if inflation > most_inflation:
                 return None
-        ridges = ridges[:0]
-    fits = np.empty((k, count, p + 1))
-    return (model, fits) if leverage.solve_each(model, ridges, fits) <= most_inflation else None
+        alphas = alphas[:0]
+    scales, fits = (
+        alphas[:0] if objective.metric is None else objective.metric,
+        np.empty((k, count, p + 1)),
+    )
+    return (model, fits) if solve_each(model, alphas, scales, fits) <= most_inflation else None

@@ -7,13 +7,21 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 from sklearn.metrics import mean_squared_error
-from sklearn.utils import _safe_indexing  # Public in scikit-learn's reference, despite its name.
+
+# _safe_indexing is public in scikit-learn's reference, despite its name.
+from sklearn.utils import _safe_indexing, indexable
 
 from fastreg import options
+from fastreg.estimators.elastic_net import ElasticNet, Lasso
+from fastreg.estimators.least_squares import LinearRegression, Ridge
+from fastreg.estimators.polynomial import PolynomialRegression
 from fastreg.feedback import progress
-from fastreg.inputs import as_targets, require_finite, require_one_target
+from fastreg.inputs import as_targets, is_lazy, require_finite, require_one_target
 from fastreg.kernels.jit import Array
 from fastreg.results.curves import BiasVariance
+
+# These take a bootstrap sample as weights, which spares copying it.
+_WEIGHT_IS_REPEAT = LinearRegression, Ridge, Lasso, ElasticNet, PolynomialRegression
 
 
 def _as_vector(name: str, values: Any, n: int) -> Array:
@@ -24,7 +32,7 @@ def _as_vector(name: str, values: Any, n: int) -> Array:
 
 
 def _rows_of(X: Any, rows: Array) -> Any:
-    return X[rows] if type(X) is np.ndarray else _safe_indexing(X, rows)
+    return X.take(rows, 0) if type(X) is np.ndarray else _safe_indexing(X, rows)
 
 
 def _out_of_bag(
@@ -35,10 +43,15 @@ def _out_of_bag(
     unfitted, (counts, means, squares) = clone(model), np.zeros((3, n))
     for _ in range(rounds):
         drawn = generator.integers(n, size=n)
-        left = np.flatnonzero(np.bincount(drawn, minlength=n) == 0)
+        repeats = np.bincount(drawn, minlength=n)
+        left, fresh = np.flatnonzero(repeats == 0), copy.deepcopy(unfitted)
         if len(left):
-            fitted = copy.deepcopy(unfitted).fit(_rows_of(X, drawn), y[drawn])
-            predicted = np.ravel(fitted.predict(_rows_of(X, left)))
+            if type(model) in _WEIGHT_IS_REPEAT:
+                predicted = fresh.fit(X, y, repeats).predict(X)[left]
+            else:
+                predicted = np.ravel(
+                    fresh.fit(_rows_of(X, drawn), y[drawn]).predict(_rows_of(X, left))
+                )
             change = predicted - means[left]
             counts[left] += 1
             means[left] += change / counts[left]
@@ -72,6 +85,9 @@ def bias_variance(
     if true_function is not None and noise_variance is not None:
         raise ValueError("give true_function or noise_variance, not both")
     given = np.nan if noise_variance is None else options.number("noise_variance", noise_variance)
+    if is_lazy(X):
+        raise TypeError("bias_variance needs X in memory: call X.compute() first")
+    (X,) = indexable(X)
     n = X.shape[0] if hasattr(X, "shape") else len(X)
     y = _as_vector("y", y, n)
     truth = y if true_function is None else _as_vector("true_function(X)", true_function(X), n)

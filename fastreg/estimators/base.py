@@ -99,7 +99,11 @@ class Regressor(RegressorMixin, BaseEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², averaged over the targets, as scikit-learn's `r2_score` defines it."""
         predicted = self.predict(X)
-        if any(map(is_lazy, (predicted, y, sample_weight))) or len(predicted) < 2:
+        if is_lazy(predicted):
+            from fastreg import distributed
+
+            return distributed.mean_r_squared(predicted, y, sample_weight)
+        if is_lazy(y) or is_lazy(sample_weight) or len(predicted) < 2:
             return float(r2_score(y, predicted, sample_weight=sample_weight))
         n = len(predicted)
         data = Data(None, as_targets(y, n), as_weights(sample_weight, n), None)

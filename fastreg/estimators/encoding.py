@@ -5,22 +5,21 @@ from dataclasses import field
 from typing import Any
 
 import numpy as np
-from sklearn.preprocessing import OneHotEncoder
 
-from fastreg.inputs import as_design, as_frame, require_finite, require_names
+from fastreg.inputs import as_design, as_frame, require_finite, require_names, select_columns
 from fastreg.kernels.jit import Array
 from fastreg.options import require_room
 from fastreg.results.base import record
 
 
-def _labels(frame: Any, name: Any) -> Array:
-    """A column's values as one column of text, which is the same from any kind of frame."""
+def _labels(frame: Any, name: Any) -> list[str]:
+    """A column's values as text, which is the same from any kind of frame."""
     column = frame.get_column(name)
     if (missing := column.is_null()).any():
         raise ValueError(
             f"X has a missing value (NaN) at row {missing.arg_true()[0]}, column {name!r}"
         )
-    return np.array(list(map(str, column.to_list())), object)[:, None]
+    return list(map(str, column.to_list()))
 
 
 @record
@@ -34,7 +33,7 @@ class Encoding:
     @classmethod
     def learn(cls, frame: Any, text: list[Any], drop: bool, has_intercept: bool) -> "Encoding":
         """With `drop`, leave out a level of each column, unless it must stand for the intercept."""
-        levels = {name: sorted(set(_labels(frame, name)[:, 0])) for name in text}
+        levels = {name: sorted(set(_labels(frame, name))) for name in text}
         return cls(tuple(frame.columns), levels, tuple(text[not has_intercept :]) if drop else ())
 
     def _indicated(self, name: Any) -> list[str]:
@@ -57,10 +56,15 @@ class Encoding:
             )
         )
 
-    @functools.cached_property
-    def _encoder(self) -> Any:
-        levels = [np.array(own, object) for own in self.levels.values()]
-        return OneHotEncoder(categories=levels).fit(np.array([[own[0] for own in levels]], object))
+    def _codes(self, frame: Any, name: Any) -> Array:
+        """Which of a text column's indicators each row has, or -1 for the reference level."""
+        codes = {level: k for k, level in enumerate(self.levels[name], -(name in self.references))}
+        try:
+            return np.array([codes[label] for label in _labels(frame, name)])
+        except KeyError as error:
+            raise ValueError(
+                f"column {name!r} has the level {error.args[0]!r}, which the fit never saw"
+            ) from None
 
     def transform(self, X: Any) -> Array:
         frame = as_frame(X)
@@ -74,29 +78,15 @@ class Encoding:
         require_room(
             len(frame) * len(self.names), f"{len(self.names):,} indicator and numeric columns"
         )
-        labels = np.hstack([_labels(frame, name) for name in self.levels])
-        for (name, levels), column in zip(self.levels.items(), labels.T, strict=True):
-            if unseen := set(column).difference(levels):
-                raise ValueError(
-                    f"column {name!r} has the level {min(unseen)!r}, which the fit never saw"
-                )
         encoded = np.zeros((len(frame), len(self.names)), order="F")
         starts = dict(zip(self.columns, np.cumsum([0, *self.widths]).tolist(), strict=False))
         if numeric := [name for name in self.columns if name not in self.levels]:
-            values, names = as_design(X[numeric])
+            values, names = as_design(select_columns(frame, numeric))
             require_finite("X", values, names)
             encoded[:, [starts[name] for name in numeric]] = values
-        # The encoder's columns, as ours; -1 is a reference level.
-        places = np.concatenate(
-            [
-                [-1] * (name in self.references)
-                + [starts[name] + k for k in range(len(self._indicated(name)))]
-                for name in self.levels
-            ]
-        )
-        rows, found = self._encoder.transform(labels).nonzero()
-        kept = places[found] >= 0
-        encoded[rows[kept], places[found][kept]] = 1.0
+        for name in self.levels:
+            codes = self._codes(frame, name)
+            encoded[codes >= 0, starts[name] + codes[codes >= 0]] = 1.0
         return encoded
 
     def spread(self, values: Any) -> Any:

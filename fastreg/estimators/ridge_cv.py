@@ -1,5 +1,6 @@
 """Ridge with alpha chosen by leave-one-out or by any splitter."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from fastreg.algebra.least_squares import Objective
 from fastreg.algebra.leave_out import leave_one_out
 from fastreg.algebra.moments import Moments
 from fastreg.estimators.base import LinearRegressor, is_column
+from fastreg.estimators.least_squares import Ridge
 from fastreg.estimators.splitting import lazy_folds, split_rows
 from fastreg.feedback import progress
 from fastreg.inputs import Data, as_data, as_scipy, is_lazy
@@ -63,19 +65,15 @@ class RidgeCV(LinearRegressor):
         self.standardize = standardize
         self.verbose = verbose
 
-    def _score(self, y: Array, predicted: Array, weights: Array) -> Array:
-        """Score predictions, targets × alphas × rows, for each target or for all together."""
+    def _score(
+        self, y: Array, weights: Array, judged: Callable[[Any, int], tuple[Any, Any]], count: int
+    ) -> Array:
+        """Targets × alphas, or one row for all the targets. `judged` gives a model and its X."""
         scorer = get_scorer(self.scoring or "r2")
         extra = {"sample_weight": weights} if len(weights) else {}
-        each = (
-            range(len(predicted)) if self.alpha_per_target or len(predicted) == 1 else [slice(None)]
-        )
-        alphas = range(predicted.shape[1])
+        each = range(y.shape[1]) if self.alpha_per_target or y.shape[1] == 1 else [slice(None)]
         return np.array(
-            [
-                [scorer(_Predictions(), predicted[t, a].T, y[:, t], **extra) for a in alphas]
-                for t in each
-            ]
+            [[scorer(*judged(t, a), y[:, t], **extra) for a in range(count)] for t in each]
         )
 
     def _leave_one_out(
@@ -94,27 +92,34 @@ class RidgeCV(LinearRegressor):
         else:
             roots = np.sqrt(data.weights) if len(data.weights) else np.ones(n)
             kept = data.y.T[:, None] - kept / np.where(roots > 0, roots, 1.0)
-            scores = self._score(data.y, kept, data.weights)
+            scores = self._score(
+                data.y, data.weights, lambda t, a: (_Predictions(), kept[t, a].T), len(alphas)
+            )
         results = np.moveaxis(per_target(kept), -1, 0) if self.store_cv_results else None
         return scores[:, :, None], results, path
 
-    def _fold_score(self, whole: Any, test: Any, coefs: Array, intercepts: Array) -> Array:
+    def _fold_score(self, whole: Any, test: Any, alphas: Array, path: tuple[Array, Array]) -> Array:
+        coefs, intercepts = path
         if isinstance(test, Moments):
             if self.scoring != "neg_mean_squared_error":
                 return fold_r_squared(test, coefs, intercepts)
             errors = [test.squared_errors(coefs[t], intercepts[t], t) for t in range(test.k)]
             return -np.array(errors) / test.weight
         rows = as_scipy(whole.X, "csr")[test] if type(whole.X) is Compressed else whole.X[test]
-        predicted = Fit(coefs.reshape(-1, coefs.shape[2]), intercepts.ravel(), None).predict(rows)
         weights = whole.weights[test] if len(whole.weights) else whole.weights
-        return self._score(whole.y[test], predicted.T.reshape(*intercepts.shape, -1), weights)
+
+        def judged(t: Any, a: int) -> tuple[Ridge, Any]:
+            model = Ridge(alphas[a], fit_intercept=self.fit_intercept, standardize=self.standardize)
+            return model._keep_fit(Fit(coefs[t, a], intercepts[t, a], None), None), rows
+
+        return self._score(whole.y[test], weights, judged, len(alphas))
 
     def _fold_scores(self, folds: Folds, objective: Objective, alphas: Array) -> Array:
         scores = []
         with progress(self.verbose, len(folds.tests), "fold") as advance:
             for test, path in zip(folds.tests, ridge_paths(folds, objective, alphas), strict=True):
                 if folds.test_weight(test):
-                    scores.append(self._fold_score(folds.whole, test, *path))
+                    scores.append(self._fold_score(folds.whole, test, alphas, path))
                 advance(1)
         return np.stack(scores, axis=-1)
 
@@ -154,7 +159,10 @@ class RidgeCV(LinearRegressor):
 
         scores = scores if separately or len(scores) == 1 else scores.mean(axis=0, keepdims=True)
         means = scores.sum(axis=2) / scores.shape[2]
-        best = means.argmax(axis=1)
+        best = np.fmax(means, -np.inf).argmax(axis=1)  # NaN ranks last.
+        best_score = means[np.arange(len(means)), best]
+        if np.count_nonzero(np.isnan(best_score)):
+            raise ValueError(f"scoring={self.scoring!r} gave NaN for every alpha")
         alpha = per_target(alphas[best])
         if path is None:
             fit = ridge_record(solve_ridge(folds.whole, objective, alpha), names)
@@ -166,7 +174,7 @@ class RidgeCV(LinearRegressor):
             encoding,
             intercept_=np.array([fit.intercept]) if is_column(y) else fit.intercept,
             alpha_=alpha,
-            best_score_=per_target(means.max(axis=1)),
+            best_score_=per_target(best_score),
             cv_scores_=per_target(scores),
             **({} if results is None else {"cv_results_": results}),
         )

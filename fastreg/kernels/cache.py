@@ -10,6 +10,7 @@ Numba has no public hook for this; tests/test_host.py covers the private names u
 import contextlib
 import functools
 import hashlib
+import importlib.resources
 import os
 import pickle
 import sys
@@ -21,9 +22,11 @@ import llvmlite
 import numba
 import numpy as np
 from numba.core import caching, compiler, serialize
-from numba.misc.appdirs import user_cache_dir
+from numba.misc.appdirs import user_cache_dir  # Where Numba itself falls back to.
 
-_SOURCES = Path(__file__).parent
+_HOME = Path(__file__).parent
+_FILES = sorted(importlib.resources.files(__package__).iterdir(), key=str)
+_SOURCES = [file.read_bytes() for file in _FILES if file.name.endswith(".py")]
 _CHECKSUM_BYTES = 32
 
 
@@ -33,7 +36,7 @@ def _fingerprint(*parts: object) -> str:
 
 # Read at import, so that an upgrade under a running process cannot relabel its old code.
 _BUILD = _fingerprint(
-    [path.read_bytes() for path in sorted(_SOURCES.glob("*.py"))],
+    _SOURCES,
     sys.version,
     numba.__version__,
     llvmlite.__version__,
@@ -46,10 +49,12 @@ _BUILD = _fingerprint(
 @functools.cache
 def _folders() -> list[Path]:
     """Where to look for compiled code, and to try writing it, in order."""
+    if not _SOURCES:  # A frozen application: nothing would tell stale code from current.
+        return []
     if numba.config.CACHE_DIR:
         roots = [Path(numba.config.CACHE_DIR)]
     else:
-        roots = [_SOURCES / "__pycache__", Path(user_cache_dir("numba", appauthor=False))]
+        roots = [_HOME / "__pycache__", Path(user_cache_dir("numba", appauthor=False))]
     return [root / f"fastreg-{_BUILD}" for root in roots]
 
 
@@ -74,7 +79,7 @@ class KernelCache(caching.NullCache):
         return None
 
     def save_overload(self, sig: Any, cres: Any) -> None:
-        if cres.library.has_dynamic_globals:
+        if cres.library.has_dynamic_globals:  # Addresses in this process.
             return
         payload = serialize.dumps(cres._reduce())
         for path in self._paths(sig, cres.target_context):

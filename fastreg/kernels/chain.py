@@ -230,38 +230,49 @@ def settle(rules: Rules, vectors: Array, state: Array) -> None:
         state[AVERAGED] += averaged
     state[DRIFT] = state[BANKED] = 0.0
     state[SETTLED_AT] = state[STEPS]
-    state[NEXT_SETTLE] = state[ROWS] + min(state[ROWS], max(16, min(64, 2 * width), width >> 2))
+    # Upkeep costs a pass over the columns, so with very many it starts out less often.
+    early = state[ROWS] * (3 if width > 2048 else 1)
+    state[NEXT_SETTLE] = state[ROWS] + min(early, max(16, min(64, 2 * width), width >> 2))
 
 
 @helper
 def refresh(rules: Rules, vectors: Array, state: Array, is_last: bool) -> None:
     """Take each column's centre and gain from the rows seen so far. The chain is settled."""
-    whole, l2 = state[Y_MASS], state[ALPHA] * (1.0 - rules.l1_ratio)
-    state[CENTRE_NORM] = state[UNREFRESHED] = 0.0
-    for j in range(vectors.shape[1]):
-        mass = vectors[MASS, j]
-        if mass == 0.0:
-            vectors[COEF, j] *= not is_last
-            continue
-        offset = vectors[SUM, j] / mass
-        level, present = vectors[FIRST, j] + offset, min(mass / whole, 1.0)
-        mean = level * present if rules.fit_intercept else 0.0
-        variance = (vectors[SQUARES, j] - offset * vectors[SUM, j]) / whole
-        variance += level * present * (level - mean)
-        if not variance < 1e300:
-            state[LOSS_SUM] = math.nan  # Which the driver reports.
-        gain = 1.0 / (variance + l2) if variance > 1e-30 * mean * mean + 1e-290 else 0.0
-        if 16.0 * gain < vectors[GAIN, j]:
-            # The column is far wider than it seemed, so what was learnt of it is mostly noise.
-            shrink = math.sqrt(16.0 * gain / vectors[GAIN, j])
+    share, l2 = 1.0 / state[Y_MASS], state[ALPHA] * (1.0 - rules.l1_ratio)
+    moved = smoothed = norm = overflow = splat(0.0)
+    for j in range(0, vectors.shape[1], LANES):
+        mass, sums = load(vectors, (MASS, j)), load(vectors, (SUM, j))
+        offset = if_less(0.0, mass, sums / mass, 0.0)
+        level, present = (
+            load(vectors, (FIRST, j)) + offset,
+            if_less(mass, state[Y_MASS], mass * share, 1.0),
+        )
+        mean = level * present * (1.0 if rules.fit_intercept else 0.0)
+        variance = (load(vectors, (SQUARES, j)) - offset * sums) * share + level * present * (
+            level - mean
+        )
+        overflow += if_less(variance, 1e300, 0.0 * variance, math.nan)
+        gain = if_less(1e-30 * mean * mean + 1e-290, variance, 1.0 / (variance + l2), 0.0)
+        # If a column is far wider than it seemed, what was learnt of it is mostly noise.
+        before = load(vectors, (GAIN, j))
+        if total(if_less(16.0 * gain, before, 1.0, 0.0)):
+            shrink = if_less(16.0 * gain, before, sqrt(16.0 * gain / before), 1.0)
             for row in (COEF, SMOOTHED, OWED, PAID):
-                vectors[row, j] *= shrink
-        state[INTERCEPT] += vectors[COEF, j] * (mean - vectors[CENTRE, j])
-        state[SMOOTHED_INTERCEPT] += vectors[SMOOTHED, j] * (mean - vectors[CENTRE, j])
-        vectors[CENTRE, j], vectors[GAIN, j] = mean, gain
-        if is_last and not gain:  # A constant column drops whatever a warm start gave it.
-            vectors[COEF, j] = 0.0
-        state[CENTRE_NORM] += gain * mean * mean
+                store(vectors, (row, j), load(vectors, (row, j)) * shrink)
+        coef, change = load(vectors, (COEF, j)), mean - load(vectors, (CENTRE, j))
+        moved, smoothed = (
+            fma(coef, change, moved),
+            fma(load(vectors, (SMOOTHED, j)), change, smoothed),
+        )
+        store(vectors, (CENTRE, j), mean)
+        store(vectors, (GAIN, j), gain)
+        if is_last:  # A constant column drops whatever a warm start gave it.
+            store(vectors, (COEF, j), if_less(0.0, gain, coef, 0.0))
+        norm = fma(gain * mean, mean, norm)
+    state[LOSS_SUM] += total(overflow)  # Which the driver reports.
+    state[INTERCEPT] += total(moved)
+    state[SMOOTHED_INTERCEPT] += total(smoothed)
+    state[CENTRE_NORM], state[UNREFRESHED] = total(norm), 0.0
     state[CENTRE_DOT] = dot(vectors[CENTRE], vectors[COEF], vectors.shape[1])
     longest = max(64 * min(rules.batch, 256), 256, vectors.shape[1])
     state[NEXT_REFRESH] = state[ROWS] + min(state[ROWS] / 2, longest)

@@ -1,13 +1,12 @@
-"""Cholesky factors of a matrix of products: row by row, or a panel of columns at a time."""
+"""Cholesky factors of a matrix of products: whole, or a panel of columns at a time."""
 
 import math
 from typing import NamedTuple
 
 from fastreg.kernels.jit import Array, allocating, helper, kernel, prange, signed
 from fastreg.kernels.products import NOTHING_AHEAD, PANEL, add_products
-from fastreg.kernels.simd import LANES, copy, fill, fma, load, store
+from fastreg.kernels.simd import LANES, fill, fma, load, short_dot, store
 from fastreg.kernels.storage import new_block
-from fastreg.kernels.triangular import complete_row
 
 _ROWS = 64  # Below a panel, for each task.
 
@@ -33,17 +32,17 @@ def factor_rows(gram: Gram, factor: Array, first: int, stop: int) -> int:
     for j in range(first, stop):
         square, pivot = gram.lower[j, j], math.inf
         if square > gram.noise[j]:
-            copy(factor[j, first:], gram.lower[j, first:], j - first)
-            factor[j, j] = square + gram.ridge[j]
-            pivot = complete_row(factor, j, first)
+            pivot = square + gram.ridge[j] - short_dot(factor[j], factor[j], j)
             if not pivot > max(4.0 * gram.noise[j], gram.least * square):
                 if not gram.least:
                     return -1
                 pivot = math.inf
         else:
             fill(factor[j], 0.0, j)
-        factor[j, j] = math.sqrt(pivot)
+        factor[j, j] = pivot = math.sqrt(pivot)
         rank += pivot < math.inf
+        for i in range(j + 1, stop):  # Down a column, no entry waits for another.
+            factor[i, j] = (gram.lower[i, j] - short_dot(factor[i], factor[j], j)) / pivot
     return rank
 
 

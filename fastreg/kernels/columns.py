@@ -211,18 +211,24 @@ def centred_rows(X: Design, span: tuple[int, int], centres: Array, target: Array
                 column[i] = block[j, i] - origin - offset
 
 
-@serial
-def scale_panel(X: Borrowed, first: int, means: Array, gains: Array, panel: Array) -> None:
-    """panel = (X[:, first:] - means)·gains, in the panel's precision and in memory order."""
-    source, (n, width) = X[:, first:], panel.shape
+@helper
+def _scale_rows(X: Array, means: Array, gains: Array, panel: Array) -> None:
     if X.strides[0] > X.strides[1]:
-        for i in range(n):
-            for j in range(width):
-                panel[i, j] = (source[i, j] - means[j]) * gains[j]
+        for i in range(len(X)):
+            for j in range(len(means)):
+                panel[i, j] = (X[i, j] - means[j]) * gains[j]
     else:
-        for j in range(width):
-            for i in range(n):
-                panel[i, j] = (source[i, j] - means[j]) * gains[j]
+        for j in range(len(means)):
+            for i in range(len(X)):
+                panel[i, j] = (X[i, j] - means[j]) * gains[j]
+
+
+@kernel
+def scale_panel(X: Borrowed, means: Array, gains: Array, panel: Array, n_tasks: int) -> None:
+    """panel = (X - means)·gains, in the panel's precision and in memory order."""
+    for task in prange(n_tasks):
+        first, last = share(len(means), signed(task), n_tasks)
+        _scale_rows(X[:, first:last], means[first:last], gains[first:last], panel[:, first:last])
 
 
 @serial

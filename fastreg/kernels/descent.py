@@ -200,7 +200,7 @@ def _anderson(table: Array, size: int, system: Array) -> bool:
                 product = fma(steps[a, j] * table[SQUARE, j], steps[b, j], product)
             system[a, b] = product
         system[a, a] *= 1.0 + 1e-10
-        pivot = complete_row(system, a, 0)
+        pivot = complete_row(system, a)
         if not pivot > 0.0:
             return False
         system[a, a], mix[a] = math.sqrt(pivot), 1.0

@@ -86,27 +86,11 @@ def _fill_terms(X: Terms, rows: Array, span: tuple[int, int], high: Array, low: 
             store(low, (j, i), term[1])
 
 
-@inline
-def scratch_rows(p: int, n_targets: int) -> int:
-    """The rows that `add_gradients` needs in its block."""
-    return 2 * (p + 1) + n_targets + 3
-
-
 @helper
-def add_gradients(
-    X: Design,
-    y: Array,
-    weights: Array,
-    rows: Array,
-    span: tuple[int, int],
-    solution: Array,
-    block: Array,
-    gradients: Array,
+def _add_gradients(
+    data: Any, span: tuple[int, int], solution: Array, space: Any, gradients: Array
 ) -> None:
-    """Add [X 1]ᵀW(y - [X 1]·solution) over a span of rows, in a block that starts zeroed.
-
-    `solution` and `gradients` are targets × 2 × (columns + 1), the intercept last.
-    """
+    (X, y, weights), (block, rows) = data, space
     p: int = width_of(X)
     high, low, targets = block[: p + 1], block[p + 1 :], block[2 * p + 5 :]
     weight, rest_high, rest_low = block[2 * p + 2], block[2 * p + 3], block[2 * p + 4]
@@ -140,11 +124,14 @@ def add_gradients(
 
 
 @allocating
-def _gradients_task(
-    X: Design, y: Array, weights: Array, span: tuple[int, int], solution: Array, gradients: Array
-) -> None:
-    block = new_block(scratch_rows(width_of(X), y.shape[1]), min(BLOCK, len(y)) + 16)
-    add_gradients(X, y, weights, np.empty(0, np.int64), span, solution, block, gradients)
+def add_gradients(data: Any, span: tuple[int, int], solution: Array, gradients: Array) -> None:
+    """Add [X 1]ᵀW(y - [X 1]·solution) over a span of the rows of (X, y, weights).
+
+    `solution` and `gradients` are targets × 2 × (columns + 1), the intercept last.
+    """
+    X, y, _ = data
+    block = new_block(2 * width_of(X) + y.shape[1] + 5, min(BLOCK, len(y)) + 16)
+    _add_gradients(data, span, solution, (block, np.empty(0, np.int64)), gradients)
 
 
 @kernel
@@ -154,7 +141,7 @@ def exact_gradients(
     """Add to each of `parts` the gradients of an equal share of the rows."""
     for task in prange(len(parts)):
         span = share(len(y), signed(task), len(parts))
-        _gradients_task(X, y, weights, span, solution, parts[task])
+        add_gradients((X, y, weights), span, solution, parts[task])
 
 
 @helper

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.kernels.jit import Array, Borrowed, allocating, helper, kernel, prange, serial
+from fastreg.kernels.jit import Array, Borrowed, allocating, helper, inline, kernel, prange, serial
 from fastreg.kernels.moments import (
     COUNT,
     MATRIX,
@@ -38,6 +38,14 @@ class Groups(NamedTuple):
     fits: Array  # Groups × (columns + 1), the intercept last.
     errors: Array  # The same, or empty if no standard errors are wanted.
     status: Array
+
+
+def status_of(is_full_rank: Any, freedom: Any) -> Any:
+    """Of least squares, for numbers or arrays: OK, SINGULAR or TOO_FEW_ROWS."""
+    return (1 - is_full_rank) * (SINGULAR + (TOO_FEW_ROWS - SINGULAR) * (freedom < 0))
+
+
+_status_of = inline(status_of)
 
 
 @serial
@@ -85,7 +93,7 @@ def _solve_ridge(groups: Groups, g: int, summary: Array, ridge: Array, space: Ar
     solve_upper(space, fit, p)
     fit[p] = intercept_of(summary, fit, p, 0)
     if rank < p and ridge[0] == 0.0:
-        return TOO_FEW_ROWS if freedom < 0 else SINGULAR
+        return int(_status_of(False, freedom))
     if len(groups.errors) and freedom > 0:
         if rss < 1e-6 * summary[MATRIX + p, p]:  # Too few of its digits are left.
             return DEFERRED

@@ -51,6 +51,7 @@ else:
     # A parallel loop's index is unsigned, and would turn to float beside a signed integer.
     prange, signed = numba.prange, numba.int64
 
+# The C callback wrapper is never called, and only adds to the time to compile.
 _OPTIONS = {"error_model": "numpy", "fastmath": False, "nogil": True, "no_cfunc_wrapper": True}
 _ONLY_PRANGE = dict.fromkeys(
     ("comprehension", "fusion", "inplace_binop", "numpy", "reduction", "setitem", "stencil"), False
@@ -90,7 +91,7 @@ def _entry_point(function: Any, variant: str, **options: Any) -> Any:
                 dispatcher._insert([kind._code for kind in exact], code, False)
         return code
 
-    # Numba has no public hook for either of these; tests/kernels/test_jit.py covers them.
+    # Numba has no public hook for either of these; test_jit.py and test_host.py cover them.
     filed: set[tuple[Any, ...]] = set()
     dispatcher._compile_for_args = compile_for
     dispatcher._cache = KernelCache(twin.__qualname__)
@@ -134,7 +135,7 @@ class _LinkOnly(JITCodeLibrary):
     """LLVM code that is optimised only as part of its callers.
 
     Numba would also optimise and emit every helper on its own, at every level of the call tree,
-    which triples the time to compile. The hooks are private; every kernel test covers them.
+    which triples the time to compile. The hooks are private; test_jit.py checks for them.
     """
 
     def _optimize_functions(self, module: Any) -> None:

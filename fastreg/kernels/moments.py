@@ -225,6 +225,16 @@ def summarise_rows(
         _summarise_task(X, y, weights, plan, (start, stop, strip), summaries[part])
 
 
+@allocating
+def summarise_small(data: Any, centred: bool, summary: Array) -> bool:
+    """Fill a zeroed summary from all of (X, y, weights). Return whether it is `in_range`."""
+    (X, y, _), every = data, np.empty(0, np.int64)
+    block = new_block(summary.shape[1], min(BLOCK, len(y)) + 8)
+    plan = SummaryPlan(every, every, centred, False, 1)
+    add_rows(data, plan, (0, len(y), 0), (block, summary, summary[MATRIX:]), None)
+    return in_range(summary, width_of(X) + y.shape[1], False)
+
+
 @helper
 def merge(summary: Array, other: Array, width: int, factored: bool, block: Array) -> None:
     """Add `other` to `summary`. The block is scratch, for `width` + 1 (padded) if factored."""
@@ -282,12 +292,19 @@ def mirror(summary: Array, cross: Array) -> None:
                 cross[i, j] = cross[j, i] = summary[MATRIX + i, j]
 
 
-@serial
+@helper
 def multiply_out(factored: Array, summary: Array, width: int) -> None:
-    """Write the cross-products that a factored summary stands for."""
+    """Write the summary of cross-products that a factored one stands for."""
+    for row in range(MATRIX):
+        copy(summary[row], factored[row], factored.shape[1])
     for j in range(width):
         for k in range(j + 1):
             summary[MATRIX + j, k] = dot(factored[MATRIX + j], factored[MATRIX + k], k + 1)
+
+
+@serial
+def unfactor(factored: Array, summary: Array, width: int) -> None:
+    multiply_out(factored, summary, width)
 
 
 @inline

@@ -101,7 +101,7 @@ def _append(S: Any, j: int, count: int, ridge: float) -> None:
         row[k] = S.matrix[j, S.members[ORDER, k]]
     damping = _DAMPING * S.matrix[j, j]
     row[count] = S.matrix[j, j] + ridge + damping
-    row[count] = math.sqrt(max(complete_row(S.factor, count, 0), damping))
+    row[count] = math.sqrt(max(complete_row(S.factor, count), damping))
     S.members[ORDER, count], S.members[PRESENT, j] = j, 1
 
 

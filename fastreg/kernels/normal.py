@@ -5,20 +5,19 @@ import math
 import numpy as np
 
 from fastreg.kernels.cholesky import Gram, factor_rows
-from fastreg.kernels.doubled import add_gradients, centre_gradient, scratch_rows, take_step
-from fastreg.kernels.jit import Array, Borrowed, helper, inline, serial
+from fastreg.kernels.doubled import add_gradients, centre_gradient, take_step
+from fastreg.kernels.jit import Array, Borrowed, allocating, helper, inline, serial
 from fastreg.kernels.moments import (
     MATRIX,
     OFFSET,
     ORIGIN,
     TOTALS,
     WEIGHT,
-    SummaryPlan,
-    add_rows,
-    in_range,
+    multiply_out,
+    summarise_small,
 )
 from fastreg.kernels.simd import copy, dot, fill
-from fastreg.kernels.storage import BLOCK, Design, new_block, width_of
+from fastreg.kernels.storage import Design, width_of
 from fastreg.kernels.triangular import inflation, solve_both
 
 EPS = 2.0**-52
@@ -77,6 +76,29 @@ def solve_summary(summary: Array, factor: Array, solution: Array) -> None:
     _solve_targets(summary, factor, solution, np.empty(len(factor)))
 
 
+@allocating
+def _solve_small(
+    summary: Array, alpha: float, most: float, solution: Array
+) -> tuple[int, Array, Array]:
+    """Fill a zeroed solution. Return the rank (-1 past `most` inflation), factor and scratch."""
+    p = solution.shape[2] - 1
+    factor = np.zeros((p + 3, p + 1))
+    ridge, scratch = factor[-1][:p], factor[-3:-1]
+    fill(ridge, alpha, p)
+    growth, rank = factorise(summary, ridge, factor, scratch)
+    if growth <= most:
+        _solve_targets(summary, factor, solution, scratch[0])
+    return rank if growth <= most else -1, factor, scratch[0]
+
+
+@serial
+def solve_factored(factored: Array, alpha: float, solution: Array) -> int:
+    """Solve a small factored summary in one call. The result is as from `fit_small`."""
+    summary = np.empty(factored.shape)
+    multiply_out(factored, summary, solution.shape[2] - 1 + len(solution))
+    return _solve_small(summary, alpha, ONE_PASS, solution)[0]
+
+
 @serial
 def fit_small(
     X: Design,
@@ -88,26 +110,14 @@ def fit_small(
     solution: Array,
 ) -> int:
     """A whole refined fit in one call. Return the rank, or -1 if it needs a more careful route."""
-    n, p, k, side = len(y), width_of(X), y.shape[1], summary.shape[1]
-    factor = np.zeros((side + 3, side))
-    ridge, scratch = factor[-1][:p], factor[-3:-1]
-    fill(ridge, alpha, p)
-    rows = np.empty(0, np.int64)
-    block = new_block(max(side, scratch_rows(p, k)), min(BLOCK, n) + 16)
-    plan = SummaryPlan(rows, rows, centred, False, 1)
-    add_rows((X, y, weights), plan, (0, n, 0), (block, summary, summary[MATRIX:]), None)
-    if not in_range(summary, p + k, False):
+    p, k, data = width_of(X), y.shape[1], (X, y, weights)
+    if not summarise_small(data, centred, summary):
         return -1
-    growth, rank = factorise(summary, ridge, factor, scratch)
-    if growth > ONE_REFINEMENT:
+    rank, factor, step = _solve_small(summary, alpha, ONE_REFINEMENT, solution)
+    if rank < 0:
         return -1
-    step = scratch[0]
-    _solve_targets(summary, factor, solution, step)
-
-    for j in range(p + 1, 2 * p + 2):
-        fill(block[j], 0.0, block.shape[1])
     gradients = np.zeros(solution.shape)
-    add_gradients(X, y, weights, rows, (0, n), solution, block, gradients)
+    add_gradients(data, (0, len(y)), solution, gradients)
     for t in range(k):
         centre_gradient(gradients[t], summary, step)
         for j in range(p):

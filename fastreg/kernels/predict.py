@@ -37,10 +37,10 @@ def row_dot(X: Array, i: int, coef: Array) -> float:
 
 @row_dot.of(Compressed)
 def _sparse_dot(X: Compressed, i: int, coef: Array) -> float:
-    result = 0.0
+    even = odd = 0.0
     for k in entries(X, i):
-        result = fma(X.values[k], coef[X.indices[k]], result)
-    return result
+        even, odd = odd, fma(X.values[k], coef[X.indices[k]], even)
+    return even + odd
 
 
 @helper

@@ -3,7 +3,6 @@
 import numpy as np
 
 from fastreg.kernels.jit import Array, Borrowed, helper, kernel, prange, serial, signed
-from fastreg.kernels.predict import row_dot
 from fastreg.kernels.simd import fma
 from fastreg.kernels.storage import Compressed, Design, entries, share
 
@@ -24,27 +23,6 @@ def describe_rows(X: Design, weights: Borrowed, y: Array, parts: Array) -> None:
     """Add the weighted x, x·y and x² of a share of the rows to each of `parts`, columns × 3."""
     for task in prange(len(parts)):
         _describe(X, weights, y, share(X.n_rows, signed(task), len(parts)), parts[task])
-
-
-@helper
-def _gradient(
-    X: Compressed, responses: tuple[Array, Array], span: tuple[int, int], fit: Array, sums: Array
-) -> None:
-    (y, weights), errors = responses, 0.0
-    for i in range(span[0], span[1]):
-        error = row_dot(X, i, fit) + (fit[-1] - y[i] if len(y) else fit[-1])
-        error *= weights[i] if len(weights) else 1.0
-        errors += error
-        for k in entries(X, i):
-            sums[X.indices[k]] = fma(error, X.values[k], sums[X.indices[k]])
-    sums[-1] = errors
-
-
-@kernel
-def add_gradients(X: Design, y: Array, weights: Borrowed, fit: Array, parts: Array) -> None:
-    """Add half the gradient of the RSS, intercept last, to `parts`. An empty y stands for zeros."""
-    for task in prange(len(parts)):
-        _gradient(X, (y, weights), share(X.n_rows, signed(task), len(parts)), fit, parts[task])
 
 
 @serial

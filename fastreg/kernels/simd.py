@@ -3,12 +3,15 @@
 A `Vector` holds `LANES` numbers, and supports ``+ - * /`` with another or with a float. `load` and
 `store` take an index or a tuple of them, and need unit stride along the last axis. Indices never
 wrap around. They are checked when NUMBA_BOUNDSCHECK is set.
+
+Intrinsics are written against Numba's lowering classes and `cgutils`, as its own are.
 """
 
 import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import config, types
 from numba.core import cgutils, codegen
@@ -18,6 +21,7 @@ from fastreg.kernels.jit import Array, declare, helper, inline
 
 Vector = Any
 
+# Numba has no public way to ask what it will compile for.
 _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 LANES = 8 if "+avx512f" in _FEATURES else 4
 
@@ -182,6 +186,7 @@ def load_first(context: Any, builder: Any, kinds: Any, array: Any, index: Any, c
     pointer = builder.bitcast(_pointer(context, builder, kinds[0], array, at, 1), kind.as_pointer())
     limit = _spread(context, builder, kinds[2], count)
     mask = builder.fcmp_ordered("<", _DOUBLES([float(lane) for lane in range(LANES)]), limit)
+    # With an alignment argument, which newer LLVM drops as it reads the call.
     values = [pointer, _INT32(1), mask, kind(None)]
     signature = ir.FunctionType(kind, [value.type for value in values])
     name = f"llvm.masked.load.v{LANES}f{kinds[0].dtype.bitwidth}.p0"
@@ -352,6 +357,17 @@ def dot(a: Array, b: Array, count: int) -> float:
     result: float = total((s0 + s1) + (s2 + s3))
     for i in range(count & (LANES - 1)):
         result = fma(a[count - 1 - i], b[count - 1 - i], result)
+    return result
+
+
+@inline
+def short_dot(a: Array, b: Array, count: int) -> float:
+    """`dot`, for counts that are often too small to repay a call."""
+    if count >= 12:
+        return dot(a, b, count)
+    result, i = 0.0, 0
+    while i < count:
+        result, i = fma(a[np.uint64(i)], b[np.uint64(i)], result), i + 1
     return result
 
 

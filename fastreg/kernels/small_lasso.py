@@ -8,10 +8,10 @@ import numpy as np
 from fastreg.kernels import working_set as ws
 from fastreg.kernels.descent import GramSet, compiled_gap, minimise
 from fastreg.kernels.jit import Array, Borrowed, allocating, helper, serial
-from fastreg.kernels.moments import MATRIX, TOTALS, WEIGHT, SummaryPlan, add_rows, in_range
+from fastreg.kernels.moments import MATRIX, TOTALS, WEIGHT, summarise_small
 from fastreg.kernels.normal import intercept_of, storage_noise
 from fastreg.kernels.simd import copy, fill
-from fastreg.kernels.storage import BLOCK, Design, new_block
+from fastreg.kernels.storage import Design
 
 Rules = tuple[float, float, float, int]
 """alpha, l1_ratio, tol and max_iter."""
@@ -60,10 +60,6 @@ def fit_small_elastic_net(
     fit: Array,
 ) -> tuple[bool, float, int]:
     """`descend_on_summary` of all the rows. Data out of range does not converge."""
-    every = np.zeros((1, 0), np.int64)[0]
-    block = new_block(summary.shape[1], min(BLOCK, len(y)) + 8)
-    plan = SummaryPlan(every, every, centred, False, 1)
-    add_rows((X, y, weights), plan, (0, len(y), 0), (block, summary, summary[MATRIX:]), None)
-    if not in_range(summary, len(fit), False):
+    if not summarise_small((X, y, weights), centred, summary):
         return False, 0.0, 0
     return descend_on_summary(summary, rules, new_descent(len(fit) - 1), fit)

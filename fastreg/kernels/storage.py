@@ -71,10 +71,10 @@ def row_range(X: Design, rows: slice) -> Design:
     return X[rows]
 
 
-def aligned_zeros(shape: Sequence[int], dtype: Any = np.float64) -> Array:
-    """Zeros that start on a cache line. A vector stored across two lines stalls its next load."""
+def aligned(make: Any, shape: Sequence[int], dtype: Any = np.float64) -> Array:
+    """`np.zeros` or `np.empty`, on a cache line. A vector stored across two is slow to load."""
     size = math.prod(shape)
-    memory: Any = np.zeros(size + 8, dtype)
+    memory: Any = make(size + 8, dtype)
     skip = (-ctypes.addressof(ctypes.c_char.from_buffer(memory)) & 63) >> 3
     return memory[skip : skip + size].reshape(shape)
 

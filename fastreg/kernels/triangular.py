@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastreg.kernels.jit import Array, helper, inline, serial
-from fastreg.kernels.simd import LANES, add_scaled, dot, fma, load, splat, store, total
+from fastreg.kernels.simd import LANES, add_scaled, dot, fma, load, short_dot, splat, store, total
 
 
 @helper
@@ -112,15 +112,10 @@ def absorb(factor: Array, block: Array, width: int, length: int) -> None:
 
 
 @helper
-def _solve_from(factor: Array, x: Array, first: int, size: int) -> None:
-    for i in range(first, size):
-        x[i] = (x[i] - dot(factor[i], x, i)) / factor[i, i]
-
-
-@inline
 def solve_lower(factor: Array, x: Array, size: int) -> None:
     """x ← L⁻¹x."""
-    _solve_from(factor, x, 0, size)
+    for i in range(size):
+        x[i] = (x[i] - short_dot(factor[i], x, i)) / factor[i, i]
 
 
 @helper
@@ -139,9 +134,9 @@ def solve_both(factor: Array, x: Array, size: int) -> None:
 
 
 @inline
-def complete_row(factor: Array, i: int, first: int) -> float:
-    """Turn row i, from column `first`, into Cholesky entries. Return its squared pivot."""
-    _solve_from(factor, factor[i], first, i)
+def complete_row(factor: Array, i: int) -> float:
+    """Turn row i from Gram entries into Cholesky ones, and return its squared pivot."""
+    solve_lower(factor, factor[i], i)
     return factor[i, i] - dot(factor[i], factor[i], i)
 
 

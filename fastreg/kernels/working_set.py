@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-COEF, CROSS, SQUARE, MEAN, L1, L2, LOWER, UPPER, PREVIOUS, PROPOSAL, STEP, SLOPE, HISTORY = range(
-    13
-)
+COEF, CROSS, SQUARE, MEAN, L1, L2, LOWER, UPPER = range(8)
+PREVIOUS, PROPOSAL, STEP, SLOPE, HISTORY = range(8, 13)  # Scratch.
 MEMORY = 5  # Rows of history, for Anderson acceleration.
 TABLE_ROWS = HISTORY + MEMORY
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.algebra.local import Fitted, Smoother, Window, fit_at, noise_variance
+from fastreg.algebra.local import Fitted, Shape, Smoother, Window, fit_at, noise_variance
 from fastreg.feedback import progress, warn
 from fastreg.inputs import Names, as_query, require_finite
 from fastreg.kernels.jit import Array
@@ -15,20 +15,14 @@ from fastreg.results.base import record
 
 
 def index_rows(
-    X: Array,
-    y: Array,
-    weights: Array,
-    bandwidth: Array | None,
-    kernel: str,
-    degree: int,
-    through_origin: bool,
+    X: Array, y: Array, weights: Array, bandwidth: Array | None, shape: Shape
 ) -> Smoother:
     if bandwidth is None:
         # A span sets its own scale. This one only keeps the distances in range.
         gains = np.full(X.shape[1], np.exp2(-np.frexp(np.ptp(X, axis=0).max())[1].astype(float)))
     else:
-        gains = bandwidth ** (-2.0 if kernel == "exponential" else -1.0)
-    return Smoother(X, y, weights, gains, kernel, degree, through_origin)
+        gains = bandwidth ** (-2.0 if shape.kernel == "exponential" else -1.0)
+    return Smoother(X, y, weights, gains, shape)
 
 
 @record
@@ -55,7 +49,7 @@ class LocalFit:
     @functools.cached_property
     def _smoothers(self) -> list[tuple[Smoother, Smoother]]:
         """The (robust, plain) smoothers: one pair for all targets, or one for each."""
-        shape = self.bandwidth, self.kernel, self.degree, self.through_origin
+        shape = self.bandwidth, Shape(self.kernel, self.degree, self.through_origin)
         if self.robustness is None:
             plain = index_rows(self.X, self.y, self.weights, *shape)
             return [(plain, plain)]
@@ -87,14 +81,19 @@ class LocalFit:
 
         A standard error is that of the fitted mean, and ignores the bias of smoothing.
         """
-        points = as_query(X, self.X.shape[1], self.feature_names, sparse=None).astype(np.float64)
-        require_finite("X", points, self.feature_names)
+        return self._predict("X", X, return_std, return_slopes, verbose)
+
+    def _predict(
+        self, name: str, X: Any, return_std: bool, return_slopes: bool, verbose: bool
+    ) -> Any:
+        points = as_query(X, self.X.shape[1], self.feature_names, None, name).astype(np.float64)
+        require_finite(name, points, self.feature_names)
         with progress(verbose, len(points) * len(self._smoothers), "query") as advance:
             fits = self._fit_at(
                 points, slopes=bool(return_slopes), errors=bool(return_std), advance=advance
             )
-        results = [np.hstack([fit.values for fit in fits])]
-        if empty := int(np.isnan(results[0][:, 0]).sum()):
+        results = [np.concatenate([fit.values for fit in fits], axis=1)]
+        if empty := np.count_nonzero(np.isnan(results[0][:, 0])):
             warn(
                 f"{empty} of {len(points)} queries have no training row within the bandwidth, and "
                 "are NaN: widen it, or use a span or the Gaussian kernel",

@@ -13,7 +13,6 @@ from fastreg.algebra import columns
 from fastreg.algebra.inference import LEVERAGE_POWERS, infer, whiten
 from fastreg.inputs import Data, as_targets, as_weights, require_one_target
 from fastreg.kernels.jit import Array
-from fastreg.kernels.moments import TOTALS
 from fastreg.kernels.storage import shape_of
 from fastreg.results.base import record
 
@@ -147,15 +146,15 @@ def summarise_fit(
     expansion = fit._expansion()
     white = whiten(data, centred, None if expansion is None else expansion[:p, :p])
     found = infer(data, white, (coefs[0], intercepts.item()), centred, cov_type)
-    (count, freedom, rss, tss, spread, wald), rank = found, len(white.coordinates)
+    (count, freedom, rss, tss, centres, spread, wald), rank = found, len(white.coordinates)
 
-    centres, raw = white.header[:TOTALS, :p].copy(), spread.copy()
-    raw[p] -= (centres[0] + centres[1]) @ spread[:p]
-    shown = np.arange(-centred, p)  # The intercept comes first.
-    raw = (raw if expansion is None else expansion @ raw).take(shown, 0)
-    coef = np.concatenate([[fit.intercept][:centred], fit.coef])
-    aliased = np.concatenate([np.zeros(int(centred), bool), white.aliased])
-    errors = np.hypot.reduce(raw, axis=1, initial=0.0)
+    raw = found.coefficient_spread()
+    raw = raw if expansion is None else expansion @ raw
+    raw = np.concatenate((raw[p : p + centred], raw[:p]))  # The intercept comes first.
+    coef, aliased = np.empty(len(raw)), np.zeros(len(raw), bool)
+    coef[0], coef[-p:], aliased[-p:] = fit.intercept, fit.coef, white.aliased
+    covariance = raw.dot(raw.T)
+    errors = np.sqrt(covariance.diagonal())
     errors[aliased] = np.nan
     with np.errstate(divide="ignore", invalid="ignore"):
         t_values = coef / errors
@@ -171,7 +170,7 @@ def summarise_fit(
         p_values=2 * scipy.special.stdtr(float(freedom), -np.abs(t_values)),
         confidence_intervals=coef[:, None] + errors[:, None] * _sides(freedom, level),
         aliased=aliased,
-        covariance=raw @ raw.T,
+        covariance=covariance,
         cov_type=cov_type,
         level=level,
         n_rows=count,

@@ -5,31 +5,32 @@ from typing import Any
 import numpy as np
 
 from fastreg import options
-from fastreg.algebra.columns import describe, scales
+from fastreg.algebra.bandwidth import search_bandwidth
 from fastreg.algebra.local import (
     KERNELS,
-    Smoother,
+    Shape,
     Window,
     direct_lowess,
     resist_outliers,
-    search_radius,
 )
 from fastreg.feedback import progress
-from fastreg.inputs import Data, as_data, as_query, require_finite, require_one_target
+from fastreg.inputs import Data, as_data, require_one_target
 from fastreg.kernels.jit import Array
 from fastreg.results.local import LocalFit, index_rows
 
 
-def _search(
-    data: Data, kernel: str, degree: int, through_origin: bool, verbose: Any
-) -> tuple[Array, Array]:
-    """Candidate bandwidths, a row each, and their leave-one-out errors."""
-    columns = describe(data, True)
-    spread = scales(columns.squares, columns.weight)
-    smoother = Smoother(data.X, data.y, data.weights, 1 / spread, kernel, degree, through_origin)
-    with progress(verbose, 0, "bandwidth") as advance:
-        radii, errors = np.array(sorted(search_radius(smoother, kernel, advance).items())).T
-    return np.outer(radii, spread) ** (0.5 if kernel == "exponential" else 1.0), errors.copy()
+def _used_rows(data: Data) -> tuple[Array, Array, Array]:
+    """Float64 copies of the rows of positive weight."""
+    X, y, weights, _ = data
+    if len(weights):
+        data.require_finite()
+        kept = np.flatnonzero(weights)
+        X, y, weights = X[kept].astype(np.float64, copy=False), y[kept], weights[kept]
+    else:
+        X, y, weights = X.astype(np.float64, "C"), y.copy(), np.ones(len(y))
+    if not (np.abs(X).max() <= 1e140 and np.abs(y).max() <= 1e140):
+        data.refuse_values()
+    return X, y, weights
 
 
 def local_fit(
@@ -50,7 +51,7 @@ def local_fit(
     kernel: at distance d and bandwidth k, "gaussian" weighs exp(-d²/2k²), "exponential"
         exp(-d/2k²), "tricube" (1 - (d/k)³)³ and "epanechnikov" 1 - (d/k)².
     bandwidth: k for the columns as given, a number or one for each. "auto" scales each column by
-        its standard deviation, and minimises the leave-one-out error.
+        its standard deviation, and minimises the leave-one-out error of all but isolated rows.
     span: in place of a bandwidth, the share of the rows that each neighbourhood takes in.
     degree: 0, 1 or 2. A slope that a neighbourhood cannot determine is dropped.
     iterations: rounds of Cleveland's (1979) reweighting against outliers.
@@ -71,36 +72,29 @@ def local_fit(
         if automatic
         else options.several("bandwidth", bandwidth, 1e-75, 1e75, length=data.shape[1])
     )
-    data.require_finite()
-    kept = np.flatnonzero(data.weights) if len(data.weights) else np.arange(len(data.y))
-    weights = data.weights[kept] if len(data.weights) else np.ones(len(kept))
-    X, y = data.X[kept].astype(np.float64, copy=False), data.y[kept]
-    if max(np.abs(X).max(), np.abs(y).max()) > 1e140:
-        data.refuse_values()
-
-    has_constant = ((X.min(axis=0) == X.max(axis=0)) & (X[0] != 0)).any()
-    through_origin = not (options.flag("fit_intercept", fit_intercept) or has_constant)
+    X, y, weights = _used_rows(data)
+    through_origin = not (
+        options.flag("fit_intercept", fit_intercept)
+        or ((X[0] == X).all(axis=0) & (X[0] != 0)).any()
+    )
     if through_origin and degree != 1:
         raise ValueError(f"fit_intercept=False needs degree=1, not {degree}")
-    candidates = errors = robustness = None
+    shape, candidates, errors, robustness = Shape(kernel, degree, through_origin), None, None, None
     if automatic and span is None:
-        candidates, errors = _search(
-            Data(X, y, weights, None), kernel, degree, through_origin, verbose
-        )
+        with progress(verbose, 0, "bandwidth") as advance:
+            candidates, errors = search_bandwidth(Data(X, y, weights, None), shape, advance)
         widths = candidates[errors.argmin()].copy()
     if iterations:
         robustness = np.empty(y.shape)
         for t in range(y.shape[1]):
-            plain = index_rows(X, y[:, t : t + 1], weights, widths, kernel, degree, through_origin)
+            plain = index_rows(X, y[:, t : t + 1], weights, widths, shape)
             robustness[plain.order, t] = resist_outliers(plain, Window(1.0, span), iterations)
     return LocalFit(
         X,
         y,
         weights,
         data.names,
-        kernel,
-        degree,
-        through_origin,
+        *shape,
         widths,
         span,
         candidates,
@@ -122,10 +116,9 @@ def lwlr(
 ) -> Any:
     """Locally weighted linear regression: `local_fit`, then its `predict` at `X_query`."""
     fit = local_fit(X, y, bandwidth=bandwidth, kernel=kernel, **options)
-    queries = as_query(X_query, fit.X.shape[1], fit.feature_names, None, "X_query")
-    require_finite("X_query", queries, fit.feature_names)
-    verbose = options.get("verbose", False)
-    return fit.predict(queries, return_std=return_std, return_slopes=return_slopes, verbose=verbose)
+    return fit._predict(
+        "X_query", X_query, return_std, return_slopes, options.get("verbose", False)
+    )
 
 
 def lowess(
@@ -168,6 +161,4 @@ def lowess(
         iterations=iterations,
         sample_weight=sample_weight,
     )
-    queries = data.X if x_new is None else as_query(x_new, 1, None, None, "x_new")
-    require_finite("x_new", queries)
-    return fit.predict(queries)
+    return fit._predict("x_new", data.X if x_new is None else x_new, False, False, False)

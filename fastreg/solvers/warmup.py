@@ -1,12 +1,13 @@
 """Compiling ahead of use."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from fastreg import options
-from fastreg.algebra.least_squares import Objective
+from fastreg.algebra.least_squares import Objective, solve_moments
 from fastreg.algebra.leave_out import leave_one_out
 from fastreg.algebra.moments import summarise
 from fastreg.algebra.sparse import solve_iterative
@@ -27,15 +28,19 @@ _ROWS, _COLUMNS = 600, 60
 def _least_squares(X: Any, y: Any) -> None:
     ols(X[:, :3], y).summary(X[:, :3], y, cov_type="HC0")
     ols(X[:, [0, 0, 1]], y)
+    ols(X[:20, [0, 0, 1]], y[:20]).summary(X[:20, [0, 0, 1]], y[:20])
+    ridge(X, y)
     ridge(X[:20], y[:20])
+    ridge_path(X[:, :3], y, alphas=[1.0])
     ridge_path(X, y, alphas=2).predict(X)
     data = as_data(X, y, None)
-    for count in (1, 30):
-        leave_one_out(data, Objective(True), np.ones(count), False)
+    for rows, count in itertools.product((data, as_data(X[:20], y[:20], None)), (1, 30)):
+        leave_one_out(rows, Objective(True), np.ones(count), False)
     if is_sparse(X):
         solve_iterative(data, True, 1.0, None)
-    moments = summarise(data, True)
-    moments.merged(moments).cross()
+    moments = summarise(data, True, factored=True)
+    solve_moments(moments.merged(moments), Objective(True))
+    moments.cross()
 
 
 def _elastic_net(X: Any, y: Any) -> None:
@@ -60,9 +65,8 @@ def _sgd(X: Any, y: Any) -> None:
             sgd_step(as_data(X[:1], y[:1], None), fit, settings, 0).predict(X)
     sgd(X, y)
     if not is_sparse(X):
-        sgd(
-            np.asfortranarray(np.tile(X, (8, 1))), np.tile(y, 8), max_iter=1, tol=None
-        )  # Large and column-major.
+        large_by_columns = np.asfortranarray(np.tile(X, (8, 1)))
+        sgd(large_by_columns, np.tile(y, 8), max_iter=1, tol=None)
 
 
 def _stagewise(X: Any, y: Any) -> None:

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import sklearn
 from sklearn.metrics import make_scorer, r2_score
@@ -80,3 +81,17 @@ def test_raw_ames():
     assert "Gr_Liv_Area" in tuned.term_names_[tuned.coef_ != 0]
     summary = fastreg.LinearRegression().fit(frame, y).summary(frame, y)
     assert (len(summary.names), summary.df_model) == (275, 270)
+
+
+def test_text_columns_ignore_scikit_learns_output_setting(table):
+    expected = fastreg.Ridge().fit(*table).coef_
+    with sklearn.config_context(transform_output="pandas"):
+        assert_close(fastreg.Ridge().fit(*table).coef_, expected)
+
+
+def test_arrow_tables_and_lazy_frames(table):
+    frame, y = table
+    arrow, model = pa.Table.from_pandas(frame[frame.columns[::-1]]), fastreg.Ridge().fit(frame, y)
+    assert_close(model.predict(arrow), model.predict(frame))
+    with pytest.raises(TypeError, match=r"X\.collect"):
+        model.fit(pl.from_arrow(arrow).lazy(), y)

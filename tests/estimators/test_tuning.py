@@ -145,7 +145,7 @@ def hat_matrix_errors(X, y, alphas, weights):
 
 
 @pytest.mark.parametrize(
-    ("shape", "count"), [*itertools.product([(900, 130), (50, 400)], [3, 9, 30]), ((1100, 1010), 2)]
+    ("shape", "count"), [*itertools.product([(900, 130), (50, 400)], [3, 9, 30]), ((400, 350), 2)]
 )
 @pytest.mark.parametrize("kind", ["repeated", "scaled", "sparse"])
 def test_every_leave_one_out_route_agrees(shape, count, kind, rng):
@@ -182,3 +182,18 @@ def test_leave_one_out_of_a_row_with_a_column_to_itself(count):
     expected = [(y[3] - X[3] @ fit[:-1] - fit[-1]) ** 2 for fit in fits]
     found = fastreg.RidgeCV(alphas, store_cv_results=True).fit(X, y).cv_results_[3]
     np.testing.assert_allclose(found, expected, 1e-5)
+
+
+def test_a_scorer_gets_a_real_model_and_nan_ranks_last():
+    def scorer(model, X, y):
+        return (
+            np.nan if model.alpha == 100 else -np.abs(X @ model.coef_ + model.intercept_ - y).mean()
+        )
+
+    X, y, _ = problem(60, 4)
+    model = fastreg.RidgeCV([100, 50, 0.1], cv=3, scoring=scorer).fit(X, y)
+    expected = linear_model.RidgeCV([50, 0.1], cv=3, scoring="neg_mean_absolute_error").fit(X, y)
+    assert model.alpha_ == expected.alpha_
+    assert model.best_score_ == pytest.approx(expected.best_score_)
+    with pytest.raises(ValueError, match="NaN for every alpha"):
+        model.set_params(alphas=[100]).fit(X, y)

@@ -1,20 +1,28 @@
 import sys
 
+import llvmlite.binding
 import numpy as np
 import pytest
 import scipy.sparse
+from numba.core import codegen
+from numba.core.registry import cpu_target
 
 import fastreg
 from benchmarks import datasets
-from fastreg.kernels import threads
+from fastreg.kernels import jit, threads
 from fastreg.kernels.jit import helper, serial
 from fastreg.kernels.predict import predict_rows
 from fastreg.kernels.simd import LANES, exp2, load, store
-from tests.helpers import assert_close
+from tests.helpers import assert_close, run_python
 
 CALLS = {
     "ols": lambda X, y: fastreg.ols(X, y).predict(X),
     "refined": lambda X, y: fastreg.ols(X[:, [0, 0, 1, 2]], y).coef,
+    "wide ridge": lambda X, y: fastreg.RidgeCV().fit(X.reshape(200, -1), y[:200]).coef_,
+    "sparse ridge": lambda X, y: (
+        fastreg.ridge(scipy.sparse.csr_array(X.reshape(800, -1)[:200]), y[:200]).coef
+    ),
+    "summary": lambda X, y: fastreg.ols(X, y).summary(X, y, cov_type="HC3").covariance,
     "wide lasso": lambda X, y: (
         fastreg.lasso_path(X.reshape(200, -1), y[:200], alphas=9, tol=1e-13).coefs
     ),
@@ -39,7 +47,20 @@ def test_twins_agree_to_the_bit(call):
         assert np.array_equal(call(X, y), expected)
 
 
-@pytest.mark.parametrize("name", ["ols", "refined", "wide lasso", "sgd", "groups", "rolling"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "ols",
+        "refined",
+        "wide ridge",
+        "sparse ridge",
+        "summary",
+        "wide lasso",
+        "sgd",
+        "groups",
+        "rolling",
+    ],
+)
 def test_short_calls_give_the_same_answer(name, monkeypatch):
     X, y = datasets.gaussian(6000, 12)
     expected = CALLS[name](X, y)
@@ -82,3 +103,38 @@ def test_a_helper_may_hand_an_array_to_a_caller_that_allocates():
     references = sys.getrefcount(values)
     assert serial(total)(values) == 4.0
     assert sys.getrefcount(values) == references
+
+
+def test_numba_still_has_the_hooks_that_helpers_override():
+    overridden = {name for name in vars(jit._LinkOnly) if name.startswith(("_opt", "_final"))}
+    assert len(overridden) == 3
+    assert overridden <= set(dir(codegen.JITCodeLibrary))
+
+
+def test_a_widened_call_is_filed_under_its_exact_types(monkeypatch):
+    X = np.ones((20, 4))
+    fit = fastreg.ols(X, X[:, 0])
+    fit.predict(X)
+    monkeypatch.setattr(predict_rows.serial, "_compile_for_args", None)
+    assert (fit.predict(X) == 1).all()
+
+
+def test_lanes_follow_the_processor():
+    assert (8 if llvmlite.binding.get_host_cpu_features().get("avx512f") else 4) == LANES
+
+
+def test_the_cache_key_depends_on_the_processor():
+    assert llvmlite.binding.get_host_cpu_name() in cpu_target.target_context.codegen().magic_tuple()
+
+
+def test_checked_indexing_covers_vector_loads():
+    code = """
+        import numpy as np
+        from fastreg.kernels.jit import serial
+        from fastreg.kernels.simd import load, total
+        try:
+            serial(lambda x: total(load(x, 0)))(np.ones(3))
+        except IndexError:
+            print("caught")
+    """
+    assert run_python(code, NUMBA_BOUNDSCHECK="1") == "caught"

@@ -1,6 +1,7 @@
 import mpmath
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.sparse
 from numpy.testing import assert_allclose
 from scipy.optimize import lsq_linear
@@ -9,7 +10,7 @@ import fastreg
 from benchmarks import baselines, datasets
 from tests.helpers import assert_close, flat, peak_bytes, problem
 
-SHAPES = [(1, 1), (2, 3), (9, 1), (40, 7), (249, 4), (3000, 13), (30, 80), (300, 61), (1200, 1010)]
+SHAPES = [(1, 1), (2, 3), (9, 1), (40, 7), (249, 4), (3000, 13), (30, 80), (300, 61), (500, 410)]
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -193,3 +194,57 @@ def test_wide_sparse_timestamps(step, standardize):
     assert_close(
         fastreg.ridge_path(X, y, alphas=[1.0], standardize=standardize).coefs[:, 0], expected
     )
+
+
+def indicators(n, levels, rng):
+    """Numeric columns of differing scales, then a full set of indicators for each factor."""
+    numeric = rng.standard_normal((n, 3)) * [1, 30, 0.1] + [0, 2000, 5]
+    return np.hstack([numeric, *(np.eye(k)[rng.permutation(n) % k] for k in levels)])
+
+
+@pytest.mark.parametrize("levels", [(2, 3), (5, 40, 70)])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("storage", [np.asarray, scipy.sparse.csr_array])
+def test_indicators_need_no_qr(levels, fit_intercept, storage, rng, monkeypatch):
+    X, weights = indicators(900, levels, rng), rng.integers(1, 4, 900)
+    y = X @ rng.standard_normal(X.shape[1]) + rng.standard_normal(900)
+    with monkeypatch.context() as patch:
+        patch.delattr(scipy.linalg, "qr")
+        model = fastreg.LinearRegression(fit_intercept=fit_intercept)
+        model.fit(storage(X[:600]), y[:600], weights[:600])
+    assert model.rank_ == X.shape[1] - len(levels) + (not fit_intercept)
+    expected = baselines.least_squares(X[:600], y[:600], 0.0, weights[:600], fit_intercept)
+    assert_close(flat(model), expected, 1e-10)
+    model.partial_fit(X[600:], y[600:], weights[600:])
+    assert_close(flat(model), baselines.least_squares(X, y, 0.0, weights, fit_intercept), 1e-7)
+
+
+@pytest.mark.parametrize("gap", [1e-5, 1e-8, 1e-11])
+def test_a_near_copy_is_not_taken_for_a_dependency(gap, rng):
+    X, change = rng.standard_normal((9000, 4)), rng.standard_normal(9000)
+    X = np.column_stack([X, X[:, 0], X[:, 1] + gap * change])
+    fit = fastreg.ols(X, change)
+    assert fit.rank == 5
+    assert fit.coef[-1] == pytest.approx(1 / gap, rel=1e-4)
+
+
+@pytest.mark.parametrize("alphas", [5, np.geomspace(1e3, 1e-3, 70)], ids=["count", "list"])
+@pytest.mark.parametrize("standardize", [False, True])
+def test_path_on_indicators_is_refined_without_qr(alphas, standardize, rng, monkeypatch):
+    X = indicators(900, (5, 40, 70), rng)
+    Y = X @ rng.standard_normal((X.shape[1], 2)) + rng.standard_normal((900, 2))
+    monkeypatch.delattr(scipy.linalg, "qr")
+    path = fastreg.ridge_path(X, Y, alphas=alphas, standardize=standardize)
+    scale = X.std(axis=0) if standardize else 1.0
+    for t, i in np.ndindex(2, 2):
+        expected = baselines.least_squares(X / scale, Y[:, t], path.alphas[-i])
+        assert_close(path.coefs[t, :, -i] * scale, expected[:-1], 1e-11)
+        assert_close(path.intercepts[t, -i], expected[-1])
+
+
+@pytest.mark.parametrize("alpha", [1e-9, 1.0])
+@pytest.mark.parametrize("spread", [1.0, 1e3])
+def test_wide_sparse_ridge_on_either_route(alpha, spread, rng):
+    X, y = datasets.sparse(220, 1500, 0.02)
+    X = X.multiply(spread ** rng.uniform(0, 1, (220, 1))).tocsr()
+    assert_close(flat(fastreg.ridge(X, y, alpha)), baselines.least_squares(X.toarray(), y, alpha))

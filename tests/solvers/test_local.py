@@ -161,3 +161,11 @@ def test_lowess_weights_are_repeats(rng):
 def test_no_queries_by_rows_matrix():
     X, y = datasets.curved(5000, 3)
     assert peak_bytes(lambda: fastreg.lwlr(X, y, X, 1.0)) < 5000 * 5000 * 8 / 20
+
+
+@pytest.mark.parametrize("far", [3.5, 20.0, 1e7])
+@pytest.mark.parametrize(("n", "d"), [(40, 1), (400, 1), (400, 2), (3000, 1)])
+def test_an_isolated_row_does_not_steer_the_bandwidth(n, d, far):
+    X, y = datasets.curved(n, d)
+    stray = fastreg.local_fit(np.vstack([X, np.full(d, far)]), np.append(y, 0.0))
+    assert stray.bandwidth == pytest.approx(fastreg.local_fit(X, y).bandwidth, rel=0.25)

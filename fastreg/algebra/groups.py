@@ -1,0 +1,115 @@
+"""A fit for each group: in one kernel, then stacked by size, and what is left one at a time."""
+
+import numpy as np
+
+from fastreg.algebra.elastic_net import Descent, Penalty, geometries
+from fastreg.algebra.inference import infer, whiten
+from fastreg.algebra.least_squares import Objective, solve
+from fastreg.algebra.stacked import MOST_STACKED_WORK, solve_stacked
+from fastreg.inputs import Data
+from fastreg.kernels import groups as kernels
+from fastreg.kernels import threads
+from fastreg.kernels.doubled import HIGH
+from fastreg.kernels.groups import DEFERRED, NO_WEIGHT, OK, UNCONVERGED, Groups, status_of
+from fastreg.kernels.jit import Array
+
+
+def _rows_of(data: Data, groups: Groups, g: int) -> Data:
+    span = slice(groups.starts[g], groups.starts[g + 1])
+    rows = groups.rows[span] if len(groups.rows) else span
+    return Data(
+        data.X[rows], data.y[rows], data.weights[rows] if len(data.weights) else data.weights, None
+    )
+
+
+def _fit_stack(data: Data, groups: Groups, chosen: Array, size: int) -> None:
+    """Least squares on groups of one size. Those that it cannot trust stay deferred."""
+    p, rows = data.shape[1], groups.starts[chosen, None] + np.arange(size)
+    rows = groups.rows[rows] if len(groups.rows) else rows
+    weights = data.weights[rows] if len(data.weights) else np.ones(rows.shape)
+    values = np.concatenate([data.X[rows], data.y[rows]], axis=2, dtype=np.float64)
+    weight = weights.sum(axis=1, keepdims=True)
+    origins = values[np.arange(len(rows)), weights.argmax(axis=1)] * groups.centred
+    values -= origins[:, None]
+    offsets = np.einsum("gi,gij->gj", weights * groups.centred / weight, values)
+    reduced, means = np.zeros((len(rows), max(size, p), p + 1)), origins + offsets
+    reduced[:, :size] = (values - offsets[:, None]) * np.sqrt(weights)[:, :, None]
+    designs, targets = reduced[:, :, :p], reduced[:, :, p]
+    solved, coef, rank, whitening = solve_stacked(designs, targets, means[:, :p], weight)
+    freedom = np.count_nonzero(weights, axis=1) - p - groups.centred
+    status = status_of(rank == p, freedom)
+    intercepts = sum(part[:, p] - (part[:, :p] * coef).sum(axis=1) for part in (origins, offsets))
+    groups.fits[chosen[solved]] = np.column_stack([coef, intercepts])[solved]
+    groups.status[chosen[solved]] = status[solved]
+    rss = np.square(targets - np.einsum("gij,gj->gi", designs, coef)).sum(axis=1)
+    spreads = np.square(np.concatenate([whitening, means[:, None, :p] @ whitening], 1)).sum(axis=2)
+    spreads[:, p:] += 1 / weight
+    tested = solved & (rank == p) & (freedom > 0)
+    groups.errors[chosen[tested]] = np.sqrt(spreads[tested] * (rss / freedom.clip(1))[tested, None])
+
+
+def _fit_stacks(data: Data, groups: Groups, sizes: Array) -> None:
+    p = data.shape[1]
+    wanted = (groups.status == DEFERRED) & (np.maximum(sizes, p) * p * p < MOST_STACKED_WORK)
+    for size in np.unique(sizes[wanted]).tolist():
+        chosen, step = np.flatnonzero(wanted & (sizes == size)), 2**18 // (max(size, p) * p) + 1
+        for first in range(0, len(chosen), step):
+            _fit_stack(data, groups, chosen[first : first + step], size)
+
+
+def _fit_ridge_alone(part: Data, groups: Groups, g: int, alpha: float) -> int:
+    (n, p), centred = part.shape, groups.centred
+    pairs, rank, _ = solve(part, Objective(centred, alpha))
+    fit = groups.fits[g] = pairs[0, HIGH]
+    freedom = (np.count_nonzero(part.weights) or n) - p - centred
+    status = OK if alpha else status_of(rank == p, freedom)
+    if status == OK and len(groups.errors) and freedom > 0:
+        found = infer(part, whiten(part, centred, None), (fit[:p], fit[p]), centred, "classical")
+        groups.errors[g] = np.linalg.norm(found.coefficient_spread(), axis=1)
+    return int(status)
+
+
+def _fit_elastic_net_alone(
+    part: Data, groups: Groups, g: int, penalty: Penalty, alpha: float
+) -> int:
+    (geometry,) = geometries(part, penalty, alpha)
+    path = Descent(geometry, penalty).path(np.array([alpha]))
+    groups.fits[g] = np.append(path.dense(part.shape[1]), path.intercepts)
+    return OK if path.gaps[0] <= path.allowed_gap else UNCONVERGED
+
+
+def _fit_in_kernel(
+    data: Data, groups: Groups, sizes: Array, penalty: Penalty | None, alpha: float
+) -> None:
+    side, work = data.shape[1] + 8, np.zeros(len(sizes) + 1, np.int64)
+    work[1:] = (sizes * side**2 + (40 if penalty else 2) * side**3).cumsum()
+    for span in threads.spans(work.item(-1), 1):
+        part = span.stop - span.start
+        tasks = threads.task_count(part, len(sizes))
+        cuts = work.searchsorted([span.start + part * task // tasks for task in range(tasks + 1)])
+        if penalty:
+            rules = alpha, penalty.l1_ratio, penalty.tol, penalty.max_iter
+            kernels.fit_elastic_net_groups.sized(part)(*data[:3], groups, rules, cuts)
+        else:
+            kernels.fit_ridge_groups.sized(part)(*data[:3], groups, alpha, cuts)
+
+
+def solve_groups(
+    data: Data, groups: Groups, sizes: Array, penalty: Penalty | None, alpha: float
+) -> None:
+    """Fill in the groups' results: of the elastic net, or without a `penalty`, of ridge."""
+    _fit_in_kernel(data, groups, sizes, penalty, alpha)
+    if not np.count_nonzero(groups.status == DEFERRED):
+        return
+    data.require_finite()
+    if not alpha:
+        with np.errstate(over="ignore", invalid="ignore"):  # Such groups stay deferred.
+            _fit_stacks(data, groups, sizes)
+    for g in np.flatnonzero(groups.status == DEFERRED).tolist():
+        own = _rows_of(data, groups, g)
+        if len(own.weights) and not own.weights.any():
+            groups.status[g] = NO_WEIGHT
+        elif penalty:
+            groups.status[g] = _fit_elastic_net_alone(own, groups, g, penalty, alpha)
+        else:
+            groups.status[g] = _fit_ridge_alone(own, groups, g, alpha)
