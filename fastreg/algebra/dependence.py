@@ -31,6 +31,7 @@ class Dependence(NamedTuple):
     """A factor that leaves the dependent columns out, and the null space that they span."""
 
     factor: Array
+    inflation: float
     rank: int
     null: Array  # A row for each dependent column, with a 1 there and nothing after it.
     duals: Array  # Times coefficients, how much of each null row their least norm does without.
@@ -81,7 +82,7 @@ def find_dependence(data: Data, moments: Moments, metric: Array | None) -> Depen
         return None
     dependent = np.flatnonzero(moments.live & np.isinf(factor.diagonal()))
     if not len(dependent):
-        return Dependence(factor, rank, np.empty((0, p)), np.empty((0, p)))
+        return Dependence(factor, inflation, rank, np.empty((0, p)), np.empty((0, p)))
     null = _prove(data, moments, factor, dependent, inflation)
     if null is None or null[np.arange(p) > dependent[:, None]].any():
         return None
@@ -90,8 +91,8 @@ def find_dependence(data: Data, moments: Moments, metric: Array | None) -> Depen
     if not (np.nanmax(scales, axis=1) < _WIDEST_SCALES * np.nanmin(scales, axis=1)).all():
         return None
     duals = (null * metric**2).T.copy()
-    overlaps, inflation, _ = factors.factor_matrix(_product(null, duals))
-    if inflation > _WIDEST_SCALES:
+    overlaps, entanglement, _ = factors.factor_matrix(_product(null, duals))
+    if entanglement > _WIDEST_SCALES:
         return None
     solve_rows(overlaps, duals)
-    return Dependence(factor, rank, null, duals.T.copy())
+    return Dependence(factor, inflation, rank, null, duals.T.copy())

@@ -26,7 +26,7 @@ from fastreg.kernels.triangular import solve_rows
 
 SMALL = 20_000  # Up to this many elements, refinement is too cheap to skip.
 _DIRECT_SPARSE_WORK = 2e9
-_LEAST_ITERATED_ROWS = 200  # Of wide ridge.
+_LEAST_ITERATED_ROWS = 200  # Of wide data.
 _MOST_DIRECT_ELEMENTS = 6000**2
 
 
@@ -247,7 +247,7 @@ def _solve_sparse(data: Data, objective: Objective) -> Solution | None:
     (n, p), passes = data.shape, MOST_PASSES
     if p <= 100:
         return None
-    if objective.alpha and _LEAST_ITERATED_ROWS <= n < p and n * p <= _MOST_DIRECT_ELEMENTS:
+    if _LEAST_ITERATED_ROWS <= n < p and 2**20 <= n * p <= _MOST_DIRECT_ELEMENTS:
         # Give up once the passes have cost about as much as the factor would.
         passes = min(passes, 60 + n**3 // (100 * (len(data.X.values) + p)))
     elif n * p * min(n, p) <= _DIRECT_SPARSE_WORK:

@@ -6,16 +6,16 @@ import numpy as np
 
 from fastreg.algebra.columns import is_far
 from fastreg.algebra.dual import Wide
-from fastreg.algebra.factors import factor_matrix
+from fastreg.algebra.factors import FEW_COLUMNS, cholesky, factor_matrix
 from fastreg.algebra.least_squares import Objective
 from fastreg.algebra.moments import Moments, summarise
 from fastreg.algebra.scores import sum_over_rows
-from fastreg.algebra.spectrum import Spectrum, factor_each, for_scores, of_cross, of_factor, of_wide
+from fastreg.algebra.spectrum import Spectrum, for_scores, of_cross, of_factor, of_wide
 from fastreg.feedback import Advance
 from fastreg.inputs import Data, as_scipy
 from fastreg.kernels import threads
 from fastreg.kernels.jit import Array
-from fastreg.kernels.leverage import Shrinkage, invert_diagonal
+from fastreg.kernels.leverage import Factors, Shrinkage, invert_diagonal, solve_each
 from fastreg.kernels.scores import ROWS
 from fastreg.kernels.storage import Compressed
 from fastreg.kernels.triangular import solve_rows
@@ -41,12 +41,23 @@ class _Job(NamedTuple):
 
 
 def _by_factors(data: Data, moments: Moments, objective: Objective, job: _Job) -> LeftOut | None:
-    alphas, kept, advance = job
-    if not (found := factor_each(moments, objective, alphas, for_scores(alphas).tall, kept)):
+    (summary, p, k, _), (alphas, kept, advance) = moments, job
+    count, most, objective = len(alphas), for_scores(alphas).tall, objective.scaled_by(moments)
+    model = Factors(
+        summary, np.empty((count, p, p)), np.empty((count, k, p)), objective.centred, kept
+    )
+    if p > FEW_COLUMNS:
+        for a, alpha in enumerate(alphas):
+            model.factors[a], inflation, _ = cholesky(
+                moments, objective._replace(alpha=alpha).ridge(p)
+            )
+            if inflation > most:
+                return None
+        alphas = alphas[:0]
+    fits, metric = np.empty((k, count, p + 1)), objective.metric
+    if solve_each(model, alphas, alphas[:0] if metric is None else metric, fits) > most:
         return None
-    (model, fits), (p, k), count = found, moments[1:3], len(alphas)
-    row_work = count * (p + 8) * (p / 2 + k + 8)
-    squares = sum_over_rows(data, model, (k, count), row_work, advance)
+    squares = sum_over_rows(data, model, (k, count), count * (p + 8) * (p / 2 + k + 8), advance)
     return LeftOut(squares, kept, fits[:, :, :p], fits[:, :, p])
 
 

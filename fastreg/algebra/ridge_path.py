@@ -1,11 +1,13 @@
 """The route that a ridge path takes, and its refinement."""
 
+import itertools
+import math
 from collections.abc import Callable
 
 import numpy as np
 
-from fastreg.algebra.dependence import Dependence, find_dependence
-from fastreg.algebra.factors import FEW_COLUMNS
+from fastreg.algebra.dependence import MOST_INFLATION, Dependence, find_dependence
+from fastreg.algebra.factors import FEW_COLUMNS, cholesky
 from fastreg.algebra.least_squares import Objective
 from fastreg.algebra.moments import Moments, summarise
 from fastreg.algebra.scores import contrast_products
@@ -13,22 +15,21 @@ from fastreg.algebra.spectrum import (
     FOR_PATHS,
     Spectrum,
     decompose,
-    factor_each,
     of_cross,
     of_factor,
 )
 from fastreg.inputs import Data
 from fastreg.kernels import threads
-from fastreg.kernels.each_alpha import fit_small_path
 from fastreg.kernels.jit import Array
+from fastreg.kernels.normal import ONE_PASS, REFINABLE
+from fastreg.kernels.ridge_series import Series, add_terms, fit_small_path, plan_run
 
 Grid = Array | Callable[[Array], Array]
-"""Alphas, or a function that gives them from the squared singular values."""
+"""Falling alphas, or a function that gives them from the squared singular values."""
 Fits = tuple[Array, Array, Array]
 """The alphas, and the result of `Spectrum.path`."""
 
-_MOST_FACTORING = 1e8  # Alphas × columns³. Below it, a factor for each alpha is quickest.
-_REFINABLE = FOR_PATHS._replace(tall=1e7)
+_FOR_REFINING = FOR_PATHS._replace(tall=1e7)
 
 
 def _follow(spectrum: Spectrum, grid: Grid) -> Fits:
@@ -41,7 +42,7 @@ def _by_eigenvalues(
 ) -> Fits | None:
     """From the cross-products. If they have lost some digits, one pass restores them."""
     p, k = moments[1:3]
-    if (spectrum := of_cross(moments, objective, _REFINABLE, p - found.rank)) is None:
+    if (spectrum := of_cross(moments, objective, _FOR_REFINING, p - found.rank)) is None:
         return None
     alphas, coefs, intercepts = _follow(spectrum, grid)
     if spectrum.singular[-1] ** 2 < FOR_PATHS.tall * spectrum.singular[0] ** 2:
@@ -59,28 +60,60 @@ def _by_eigenvalues(
     return alphas, coefs, spectrum.intercepts(coefs)
 
 
-def _by_factors(data: Data, objective: Objective, alphas: Array) -> Array | Moments:
-    """The fits from a factor for each alpha or, if those would lose digits, the moments."""
-    (n, p), k = data.shape, data.y.shape[1]
-    if objective.is_plain and n * p * (p / 2 + 8) < threads.PARALLEL_WORK and p <= FEW_COLUMNS:
-        fits = np.empty((k, len(alphas), p + 1))
-        if fit_small_path(*data[:3], objective.centred, alphas, fits) <= FOR_PATHS.tall:
-            return fits
-    moments = summarise(data, objective.centred)
-    found = factor_each(moments, objective, alphas, FOR_PATHS.tall)
-    return found[1] if found else moments
+def _by_series(moments: Moments, objective: Objective, alphas: Array) -> tuple[Array, float]:
+    """Fits, targets × alphas × (columns + 1), and the worst inflation on the way to them."""
+    (summary, p, k, _), first, worst = moments, 0, 0.0
+    fits = np.zeros((k, len(alphas), p + 1))
+    while first < len(alphas):
+        stop, centre, terms = plan_run(alphas, first, p)
+        ridge, run = objective._replace(alpha=centre).ridge(p), (alphas[first:stop], centre)
+        factor, inflation, _ = cholesky(moments, ridge)
+        worst = max(worst, inflation * (centre / alphas[stop - 1] if centre else 1.0))
+        if worst > REFINABLE:
+            break
+        series = Series(summary, factor, ridge, np.empty((3, p)))
+        for t, span in itertools.product(range(k), threads.spans(terms, 5 * p * p)):
+            add_terms(series, t, run, (span.start, span.stop), fits[t, first:stop])
+        first = stop
+    return fits, worst
+
+
+def _is_as_good_as_qr(moments: Moments, fits: Array, inflation: float) -> bool:
+    """QR's error also grows with the inflation, in proportion to the size of the residual."""
+    if inflation <= ONE_PASS:
+        return True
+    p = moments.p
+    explained = (fits[:, -1, :p] * moments.lower[p:, :p]).sum(axis=1)
+    return inflation <= MOST_INFLATION and bool((explained < 0.99 * moments.squares[p:]).all())
+
+
+def _split(alphas: Array, fits: Array) -> Fits:
+    return alphas, fits[:, :, :-1], fits[:, :, -1]
+
+
+def _fit_tall(data: Data, objective: Objective, grid: Grid) -> Fits:
+    moments, inflation = summarise(data, objective.centred), math.inf
+    p, objective = moments.p, objective.scaled_by(moments)
+    if not callable(grid):
+        fits, inflation = _by_series(moments, objective, grid)
+        if _is_as_good_as_qr(moments, fits, inflation):
+            return _split(grid, fits)
+    found = find_dependence(data, moments, objective.metric)
+    if found and inflation <= REFINABLE and _is_as_good_as_qr(moments, fits, found.inflation):
+        # The rest of the error lies in the null space, where a ridge fit has no part.
+        coefs = np.array([found.least_norm(own) for own in fits[:, :, :p]])
+        moved = np.einsum("taj,j->ta", fits[:, :, :p] - coefs, moments.means[:p])
+        return np.asarray(grid), coefs, fits[:, :, p] + moved
+    path = found and _by_eigenvalues(data, moments, objective, found, grid)
+    return path or _follow(of_factor(data, moments, objective), grid)
 
 
 def fit_path(source: Data | Moments, objective: Objective, grid: Grid) -> Fits:
     if isinstance(source, Moments) or (p := source.shape[1]) > len(source.y):
         return _follow(decompose(source, objective), grid)
-    if callable(grid) or len(grid) * (p + 8) ** 3 > _MOST_FACTORING:
-        moments = summarise(source, objective.centred)
-    elif isinstance(outcome := _by_factors(source, objective, grid), Moments):
-        moments = outcome
-    else:
-        return grid, outcome[:, :, :p], outcome[:, :, p]
-    objective = objective.scaled_by(moments)
-    found = find_dependence(source, moments, objective.metric)
-    fits = found and _by_eigenvalues(source, moments, objective, found, grid)
-    return fits or _follow(of_factor(source, moments, objective), grid)
+    is_small = p <= FEW_COLUMNS and len(source.y) * p * (p / 2 + 8) < threads.PARALLEL_WORK
+    if is_small and objective.is_plain and not callable(grid):
+        fits = np.zeros((source.y.shape[1], len(grid), p + 1))
+        if fit_small_path(*source[:3], objective.centred, grid, fits) <= ONE_PASS:
+            return _split(grid, fits)
+    return _fit_tall(source, objective, grid)

@@ -1,4 +1,4 @@
-"""Ridge at many alphas: from one decomposition, or from a factor for each."""
+"""Ridge at many alphas, from one decomposition."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -13,7 +13,6 @@ from fastreg.algebra.least_squares import Objective
 from fastreg.algebra.moments import Moments, summarise
 from fastreg.inputs import Data
 from fastreg.kernels import threads
-from fastreg.kernels.each_alpha import Factors, solve_each
 from fastreg.kernels.jit import Array
 from fastreg.kernels.moments import TOTALS
 from fastreg.kernels.normal import ONE_PASS
@@ -27,7 +26,6 @@ class Tolerance(NamedTuple):
     least_alpha: float
 
 
-_NOT_KEPT = np.empty((0, 0, 0))
 FOR_PATHS = Tolerance(ONE_PASS, 1e5, 0.0)
 
 
@@ -167,29 +165,3 @@ def decompose(
         return of_wide(source, objective, tolerance)
     moments = summarise(source, objective.centred)
     return of_cross(moments, objective, tolerance) or of_factor(source, moments, objective)
-
-
-def factor_each(
-    moments: Moments,
-    objective: Objective,
-    alphas: Array,
-    most_inflation: float,
-    kept: Array = _NOT_KEPT,
-) -> tuple[Factors, Array] | None:
-    """Factors and fits, targets × alphas × (columns + 1), unless any would lose too many digits."""
-    (summary, p, k, _), count, objective = moments, len(alphas), objective.scaled_by(moments)
-    model = Factors(
-        summary, np.empty((count, p, p)), np.empty((count, k, p)), objective.centred, kept
-    )
-    if p > factors.FEW_COLUMNS:
-        for a, alpha in enumerate(alphas):
-            ridge = objective._replace(alpha=alpha).ridge(p)
-            model.factors[a], inflation, _ = factors.cholesky(moments, ridge)
-            if inflation > most_inflation:
-                return None
-        alphas = alphas[:0]
-    scales, fits = (
-        alphas[:0] if objective.metric is None else objective.metric,
-        np.empty((k, count, p + 1)),
-    )
-    return (model, fits) if solve_each(model, alphas, scales, fits) <= most_inflation else None

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastreg.kernels.jit import Array, Borrowed, allocating, helper, kernel, prange, serial, signed
+from fastreg.kernels.predict import row_dot
 from fastreg.kernels.products import NOTHING_AHEAD, PANEL, add_products
 from fastreg.kernels.simd import (
     LANES,
@@ -21,6 +22,7 @@ from fastreg.kernels.storage import (
     BLOCK,
     Compressed,
     Design,
+    entries,
     fill_block,
     from_both_ends,
     new_block,
@@ -112,29 +114,30 @@ def correlate_dense(X: Borrowed, origin: Array, vectors: Array, parts: Array) ->
         _correlate(X[:, first:last], origin[first:last], vectors, span, parts[part, :, first:last])
 
 
-@allocating
-def _correlate_sparse_task(
-    X: Compressed, vectors: Array, span: tuple[int, int], sums: Array
+@helper
+def _correlate_entries(
+    X: Compressed, vectors: Array, span: tuple[int, int], sums: Array, lanes: Array
 ) -> None:
-    lanes = np.empty(2 * LANES)
     for j in range(span[0], span[1]):
-        values = X.values[X.starts[j] : X.starts[j + 1]]
-        rows = X.indices[X.starts[j] : X.starts[j + 1]]
         if len(sums) == 1:
-            result = 0.0
-            for k in range(len(rows)):
-                result = fma(values[k], vectors[rows[k], 0], result)
-            sums[0, j] = result
+            sums[0, j] = row_dot(X, j, vectors[:, 0])
             continue
         for first in range(0, len(sums), 2 * LANES):
             low = high = splat(0.0)
-            for k in range(len(rows)):
-                low = fma(values[k], load(vectors, (rows[k], first)), low)
-                high = fma(values[k], load(vectors, (rows[k], first + LANES)), high)
+            for k in entries(X, j):
+                low = fma(X.values[k], load(vectors, (X.indices[k], first)), low)
+                high = fma(X.values[k], load(vectors, (X.indices[k], first + LANES)), high)
             store(lanes, 0, low)
             store(lanes, LANES, high)
             for t in range(first, min(first + 2 * LANES, len(sums))):
                 sums[t, j] = lanes[t - first]
+
+
+@allocating
+def _correlate_sparse_task(
+    X: Compressed, vectors: Array, span: tuple[int, int], sums: Array
+) -> None:
+    _correlate_entries(X, vectors, span, sums, np.empty(2 * LANES))
 
 
 @kernel
@@ -144,19 +147,20 @@ def correlate_sparse(X: Design, vectors: Array, sums: Array, n_tasks: int) -> No
         _correlate_sparse_task(X, vectors, share(X.n_columns, signed(task), n_tasks), sums)
 
 
-@allocating
+@helper
 def _describe_task(
     X: Compressed, weights: Array, y: Array, span: tuple[int, int], sums: Array
 ) -> None:
     for j in range(span[0], span[1]):
-        values = X.values[X.starts[j] : X.starts[j + 1]]
-        rows = X.indices[X.starts[j] : X.starts[j + 1]]
         first = cross = second = 0.0
-        for k in range(len(rows)):
-            weighted = values[k] * weights[rows[k]] if len(weights) else values[k]
-            first += weighted
-            cross = fma(weighted, y[rows[k]], cross)
-            second = fma(weighted, values[k], second)
+        for k in entries(X, j):
+            i, x = X.indices[k], X.values[k]
+            weighted = x * weights[i] if len(weights) else x
+            first, cross, second = (
+                first + weighted,
+                fma(weighted, y[i], cross),
+                fma(weighted, x, second),
+            )
         sums[0, j], sums[1, j], sums[2, j] = first, cross, second
 
 

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.kernels.each_alpha import Factors
 from fastreg.kernels.jit import (
     Array,
     allocating,
@@ -17,9 +16,11 @@ from fastreg.kernels.jit import (
     inline,
     kernel,
     prange,
+    serial,
     signed,
 )
-from fastreg.kernels.moments import TOTALS, WEIGHT
+from fastreg.kernels.moments import MATRIX, TOTALS, WEIGHT
+from fastreg.kernels.normal import factor_summary, factorise, intercept_of
 from fastreg.kernels.products import mix_rows
 from fastreg.kernels.scores import ROWS, load_centred, sum_scores, weigh
 from fastreg.kernels.simd import LANES, copy, dot, fma, if_less, load, splat, store
@@ -29,8 +30,19 @@ from fastreg.kernels.storage import (
     new_block,
     width_of,
 )
+from fastreg.kernels.triangular import solve_lower, solve_upper
 
 _LEAST_FREEDOM = 1e-6  # Of one minus a ridge leverage. Less keeps too few digits, and gives NaN.
+
+
+class Factors(NamedTuple):
+    """A Cholesky factor L for each alpha."""
+
+    summary: Array
+    factors: Array
+    projections: Array  # L⁻¹·Xᵀy, alphas × targets × columns.
+    centred: bool
+    kept: Array
 
 
 class Shrinkage(NamedTuple):
@@ -100,6 +112,33 @@ def _sum_shrunk(S: Shrinkage, data: Any, start: int, stop: int, sums: Array) -> 
         count = min(ROWS, stop - first)
         fill_block(data[0], every, first, count, rows)
         _add_block(data, S, (first, count), blocks, sums)
+
+
+@serial
+def solve_each(F: Factors, alphas: Array, scales: Array, fits: Array) -> float:
+    """Fill the projections, and the fits: targets × alphas × (columns + 1).
+
+    Unless `alphas` is empty, fill the factors first, and return their worst inflation. `scales` is
+    the penalty's metric, or empty.
+    """
+    p, worst, least = F.factors.shape[1], 0.0, math.inf
+    scratch = np.empty((3, p))
+    for a in range(len(alphas) - 1, -1, -1):
+        for j in range(p):
+            scratch[2, j] = alphas[a] * (scales[j] * scales[j] if len(scales) else 1.0)
+        if alphas[a] < least:  # More ridge can only lower the inflation.
+            worst, least = factorise(F.summary, scratch[2], F.factors[a], scratch)[0], alphas[a]
+        elif factor_summary(F.summary, scratch[2], F.factors[a], scratch[0]) < 0:
+            return math.inf
+    for a in range(len(F.factors)):
+        for t in range(len(fits)):
+            projection, fit = F.projections[a, t], fits[t, a]
+            copy(projection, F.summary[MATRIX + p + t], p)
+            solve_lower(F.factors[a], projection, p)
+            copy(fit, projection, p)
+            solve_upper(F.factors[a], fit, p)
+            fit[p] = intercept_of(F.summary, fit, p, t)
+    return worst
 
 
 @helper

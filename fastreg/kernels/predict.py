@@ -1,8 +1,20 @@
 """Linear predictions, which also reveal any NaN or infinity in X."""
 
+from typing import Any
+
 import numpy as np
 
-from fastreg.kernels.jit import Array, allocating, by_storage, helper, kernel, prange, signed
+from fastreg.kernels.jit import (
+    Array,
+    Borrowed,
+    allocating,
+    by_storage,
+    helper,
+    inline,
+    kernel,
+    prange,
+    signed,
+)
 from fastreg.kernels.products import mix_rows
 from fastreg.kernels.simd import LANES, fill, fma, load, splat, store, total, whole
 from fastreg.kernels.storage import (
@@ -125,4 +137,40 @@ def predict_rows(
     for task in prange(n_tasks):
         start, stop = share(span[1] - span[0], signed(task), n_tasks)
         failures += _predict_task(X, coef, intercept, (span[0] + start, span[0] + stop), out)
+    return failures
+
+
+@inline
+def _find(keys: Array, key: int) -> int:
+    """Where a key is among sorted ones, or -1. Consecutive keys need no search."""
+    guess = key - keys[0]
+    if 0 <= guess < len(keys) and keys[guess] == key:
+        return guess
+    low, size = 0, len(keys)
+    while size > 1:
+        half = size >> 1
+        low, size = low + half * (keys[low + half] <= key), size - half
+    return low if keys[low] == key else -1
+
+
+@helper
+def _each_group(X: Array, given: Array, models: Any, span: tuple[int, int], out: Array) -> int:
+    (keys, coef, intercept), failures = models, 0
+    for i in range(span[0], span[1]):
+        g = _find(keys, given[i])
+        out[i] = row_dot(X, i, coef[g]) + intercept[g] if g >= 0 else np.nan
+        failures += not abs(out[i]) < np.inf
+    return failures
+
+
+@kernel
+def predict_groups(X: Borrowed, given: Borrowed, models: Design, out: Array, n_tasks: int) -> int:
+    """As `predict_rows`, by the model of each row's integer key. An unknown key gives NaN.
+
+    `models` is the sorted keys, and a row of coefficients and an intercept for each.
+    """
+    (keys, coef, intercept), failures = models, 0
+    for task in prange(n_tasks):
+        span = share(len(out), signed(task), n_tasks)
+        failures += _each_group(X, given, (keys, coef, intercept), span, out)
     return failures

@@ -31,7 +31,8 @@ def _least_squares(X: Any, y: Any) -> None:
     ols(X[:20, [0, 0, 1]], y[:20]).summary(X[:20, [0, 0, 1]], y[:20])
     ridge(X, y)
     ridge(X[:20], y[:20])
-    ridge_path(X[:, :3], y, alphas=[1.0])
+    for standardize in (False, True):
+        ridge_path(X[:, :3], y, alphas=[1.0], standardize=standardize)
     ridge_path(X, y, alphas=2).predict(X)
     data = as_data(X, y, None)
     for rows, count in itertools.product((data, as_data(X[:20], y[:20], None)), (1, 30)):
@@ -82,7 +83,8 @@ def _local(X: Any, y: Any) -> None:
 
 def _groups(X: Any, y: Any) -> None:
     for penalty in (None, "l1"):
-        fit_groups(X[:, :3], y, np.arange(len(y)) % 3, penalty=penalty)
+        keys = np.arange(len(y)) % 3
+        fit_groups(X[:, :3], y, keys, penalty=penalty).predict(X[:, :3], keys)
 
 
 def _rolling(X: Any, y: Any) -> None:

@@ -20,7 +20,7 @@ CALLS = {
     "refined": lambda X, y: fastreg.ols(X[:, [0, 0, 1, 2]], y).coef,
     "wide ridge": lambda X, y: fastreg.RidgeCV().fit(X.reshape(200, -1), y[:200]).coef_,
     "sparse ridge": lambda X, y: (
-        fastreg.ridge(scipy.sparse.csr_array(X.reshape(800, -1)[:200]), y[:200]).coef
+        fastreg.ridge(scipy.sparse.csr_array(np.tile(X.reshape(200, -1), 3)), y[:200]).coef
     ),
     "summary": lambda X, y: fastreg.ols(X, y).summary(X, y, cov_type="HC3").covariance,
     "wide lasso": lambda X, y: (

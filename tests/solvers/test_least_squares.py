@@ -242,9 +242,36 @@ def test_path_on_indicators_is_refined_without_qr(alphas, standardize, rng, monk
         assert_close(path.intercepts[t, -i], expected[-1])
 
 
-@pytest.mark.parametrize("alpha", [1e-9, 1.0])
+@pytest.mark.parametrize("alpha", [0.0, 1e-9, 1.0])
 @pytest.mark.parametrize("spread", [1.0, 1e3])
 def test_wide_sparse_ridge_on_either_route(alpha, spread, rng):
-    X, y = datasets.sparse(220, 1500, 0.02)
+    X, y = datasets.sparse(220, 5000, 0.01)
     X = X.multiply(spread ** rng.uniform(0, 1, (220, 1))).tocsr()
     assert_close(flat(fastreg.ridge(X, y, alpha)), baselines.least_squares(X.toarray(), y, alpha))
+
+
+@pytest.mark.parametrize("p", [5, 30, 90])
+@pytest.mark.parametrize(
+    "alphas",
+    [np.geomspace(1e9, 1e-6, 47), [3.0, 3.0, 3.0 + 1e-15, 0.0, 0.0], [1e300, 1e-300]],
+    ids=["range", "ties", "extremes"],
+)
+@pytest.mark.parametrize("spread", [1.0, 1e6])
+def test_each_point_of_a_path_is_the_single_fit(p, alphas, spread, rng):
+    X, y, weights = problem(400, p)
+    scales = spread ** rng.uniform(-1, 1, p)
+    X = X * scales * (np.arange(p) != 2)
+    path = fastreg.ridge_path(X, y, alphas=alphas, sample_weight=weights)
+    for i, alpha in enumerate(path.alphas):
+        single = fastreg.ridge(X, y, alpha, sample_weight=weights)
+        assert_close(path.coefs[:, i] * scales, single.coef * scales, 1e-12)
+        assert path.intercepts[i] == pytest.approx(single.intercept, rel=1e-10)
+
+
+def test_path_with_a_dependency_among_large_columns(rng):
+    X = indicators(900, (5, 40), rng)
+    X[:, :2] = rng.integers(0, 3000, (900, 2))
+    X[:, 2], y = X[:, 0] + X[:, 1], rng.standard_normal(900)
+    path = fastreg.ridge_path(X, y, alphas=np.geomspace(100, 0.1, 9))
+    for i in (0, 8):
+        assert_close(flat(path.at(i)), baselines.least_squares(X, y, path.alphas[i]), 1e-11)

@@ -113,3 +113,18 @@ def test_small_and_singular_groups_equal_their_own_fits(fit_intercept, scale, rn
         assert (fits.status[g] == "ok") == (alone.rank == 4)
         if alone.rank == 4 and len(own["y"]) > 5:
             assert_close(fits.standard_errors[g], alone.summary(**own).standard_errors[-4:], 1e-7)
+
+
+@pytest.mark.parametrize("keys", [[4, 5, 6], [-7, 0, 1, 9, 2**62], [-(2**63), 2**63 - 1]])
+def test_predictions_by_integer_key(keys, rng):
+    (X, y, _), chosen = problem(90, 9), rng.permutation(90) % len(keys)
+    groups = np.array(keys)[chosen]
+    fits = fastreg.fit_groups(X, y, groups)
+    expected = (X * fits.coef[chosen]).sum(axis=1) + fits.intercept[chosen]
+    for given in (groups, groups.tolist(), groups.repeat(2)[::2]):
+        assert_close(fits.predict(np.asfortranarray(X), given), expected)
+    for unknown in (-9, 3, 8):
+        with pytest.raises(ValueError, match=f"holds {unknown}, which"):
+            fits.predict(X[:2], np.array([keys[0], unknown]))
+    with pytest.raises(ValueError, match="NaN at row 0, column 0"):
+        fits.predict(X * np.nan, groups)
