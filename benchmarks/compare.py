@@ -58,7 +58,7 @@ def time_ours(case):
     return median_seconds(case.ours, 0.0)
 
 
-def _row(name, ours, peers, targets):
+def _row(name, ours, peers, targets, limits):
     cells = []
     for peer, seconds in sorted(peers.items(), key=lambda item: item[1]):
         target = targets.get(peer, None if cells else targets.get("best"))
@@ -68,7 +68,10 @@ def _row(name, ours, peers, targets):
             else f" ({'' if seconds / ours >= target else '**below** '}{target:.2g})"
         )
         cells.append(f"{peer} {seconds / ours:.3g}×{note}")
-    return f"| {name} | {ours * 1e3:.3g} | {', '.join(cells)} |"
+    shares = "".join(
+        f"; {work}: {seconds / ours:.0%} of our time" for work, seconds in limits.items()
+    )
+    return f"| {name} | {ours * 1e3:.3g} | {', '.join(cells)}{shares} |"
 
 
 def main():
@@ -96,12 +99,11 @@ def main():
             if not arguments.alone
         }
         peers = {peer: seconds for peer, seconds in peers.items() if seconds}
-        rows.append(
-            (
-                min(peers.values(), default=math.inf) / ours,
-                _row(name, ours, peers, workload.targets),
-            )
-        )
+        ratio = min(peers.values(), default=math.inf) / ours
+        limits = {
+            work: time_peer(call, lambda _: True) for work, call in case.limits.items() if ratio < 2
+        }
+        rows.append((ratio, _row(name, ours, peers, workload.targets, limits)))
         print(rows[-1][1], file=sys.stderr if arguments.sort else sys.stdout, flush=True)
     if arguments.sort:
         print(*(row for _, row in sorted(rows)), sep="\n")

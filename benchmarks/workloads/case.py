@@ -12,12 +12,14 @@ class Case:
 
     `verify(ours)` asserts that our answer is right, and `accepts(theirs)` says whether a peer's is.
     A peer is a call, or a list of calls at falling tolerances, the first accepted being timed.
+    `limits` are the bare BLAS or memory work that the job needs, timed where a peer is within 2×.
     """
 
     ours: Callable
     verify: Callable
     peers: dict = field(default_factory=dict)
     accepts: Callable = lambda result: True
+    limits: dict = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from sklearn.base import clone
 import fastreg
 
 from .. import baselines, datasets
-from . import lasso, least_squares, local, throughput
+from . import lasso, least_squares, limits, local, throughput
 from .case import Case, add, close, sklearn_model
 
 SEED = 412
@@ -81,7 +81,9 @@ def pair(ours, peer, method, X, y, weights=None):
     if method == "fit" and issparse(X) and type(peer).__name__ in ("LinearRegression", "Ridge"):
         # Its default stops at four to six digits.
         peers["sklearn at tol=1e-12"] = partial(clone(peer).set_params(tol=1e-12).fit, **arguments)
-    return Case(ours_call, verify, peers)
+    return Case(
+        ours_call, verify, peers, limits=limits.of_fit(peer, X, y) if method == "fit" else {}
+    )
 
 
 def namesakes(model):
@@ -117,11 +119,14 @@ def function(name, shape, size):
     return Case(ours, least_squares.stationary(X, y, alpha), {"numpy": peer})
 
 
-def ridge_path(shape, size):
-    (X, y), alphas = gaussian(shape, size), np.geomspace(1e3, 0.1, 40)
+def ridge_path(X, y, tolerance):
+    X, alphas = X.toarray() if issparse(X) else X, np.geomspace(1e3, 0.1, 40)
     peer = partial(baselines.centred_ridge, X, y, alphas)
     ours = partial(fastreg.ridge_path, X, y, alphas=alphas)
-    return Case(ours, lambda path: close(path.coefs, peer()), {"numpy": peer})
+    bare = {"BLAS factors": partial(limits.factors, X, 2)}
+    return Case(
+        ours, lambda path: close(path.coefs, peer(), tolerance), {"numpy": peer}, limits=bare
+    )
 
 
 def chunk(shape, size):
@@ -230,14 +235,6 @@ def stagewise_estimator(shape, size):
     )
 
 
-def real_ridge_path(name, size):
-    X, y = datasets.real(name)
-    X, alphas = X.toarray() if issparse(X) else X, np.geomspace(1e3, 0.1, 40)
-    peer = partial(baselines.centred_ridge, X, y, alphas)
-    ours = partial(fastreg.ridge_path, X, y, alphas=alphas)
-    return Case(ours, lambda path: close(path.coefs[:, 0], peer()[:, 0], 1e-4), {"numpy": peer})
-
-
 def cell(name, make, *arguments, tracked=False):
     add(f"sweep: {name}", partial(make, *arguments), tracked, best=2)
 
@@ -297,7 +294,11 @@ for shape in SIZES:
     cell(f"LinearRegression.summary {label(shape)}", robust_summary, shape)
     for name in ("ols", "ridge"):
         cell(f"{name} {label(shape)}", function, name, shape)
-    cell(f"ridge_path {label(shape)}", ridge_path, shape)
+    cell(
+        f"ridge_path {label(shape)}",
+        lambda shape, size: ridge_path(*gaussian(shape, size), 1e-8),
+        shape,
+    )
     cell(
         f"stagewise {label(shape)}",
         lambda shape, size: least_squares.steps(*gaussian(shape, size), 2000),
@@ -314,8 +315,8 @@ for shape in SIZES:
     cell(f"sgd {label(shape)}", descent, shape)
     cell(f"StagewiseRegressor.fit {label(shape)}", stagewise_estimator, shape)
     cell(f"GroupFits.predict {label(shape)}", group_predictions, shape)
-for name in "diamonds", "ames", "tecator", "we8there":
-    cell(f"ridge_path {name}", real_ridge_path, name)
+for name in "diamonds", "ames", "tecator", "we8there":  # NumPy's keeps few digits on some.
+    cell(f"ridge_path {name}", lambda name, size: ridge_path(*datasets.real(name), 1e-4), name)
 for shape in SIZES[0], MIDDLING, (2800, 480), (620, 580), (170, 2600):
     cell(
         f"lasso {label(shape)}",

@@ -319,8 +319,8 @@ class Descent:
                 # The more of the set that has proved useful, the safer it is to grow fast.
                 most = max(_LEAST_GROWTH, size // 4, support * 2 // 3)
                 if count == 1 and geometry.growth == 1:
-                    most = max(most, 6 * support**3 // size**2)
-                self._grow(scores[settled:].max(axis=0), 0.99 if count > 1 else 0.85, most)
+                    most = max(64, 6 * support**3 // size**2)
+                self._grow(scores[settled:].max(axis=0), 0.99 if count > 1 else 0.95, most)
             done += settled
         working = geometry.working
         coefs = coefs[:, : len(working)]
