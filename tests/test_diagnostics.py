@@ -88,3 +88,16 @@ def test_bootstrap_weights_equal_resampled_rows(model, storage):
     )
     assert weighted.variance == pytest.approx(resampled.variance)
     assert weighted.error == pytest.approx(resampled.error)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [fastreg.Lasso(0.1, penalty_factor=[0, 1], bounds=(None, [9, 9])), fastreg.RidgeCV()],
+    ids=str,
+)
+def test_a_rare_level_is_known_to_every_subset(model, rng):
+    (X, y, _), town = problem(60, 1), ["a", "b"] * 29 + ["a", "rare"]
+    frame = pd.DataFrame({"x": X[:, 0], "town": town})
+    curve = fastreg.learning_curve(model, frame, y, cv=3, shuffle=True, random_state=rng)
+    assert curve.validation_rmse[-1].mean() < 1.5
+    assert fastreg.bias_variance(model, frame, y, n_rounds=9, random_state=0).error < 2

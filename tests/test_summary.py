@@ -75,3 +75,17 @@ def test_robust_errors_beside_a_row_that_has_a_column_to_itself():
     errors = fastreg.ols(X, y).summary(X, y, cov_type="HC3").standard_errors
     others = sm.add_constant(np.delete(np.delete(X, 7, 0), 5, 1))
     assert_allclose(np.delete(errors, 6), sm.OLS(np.delete(y, 7), others).fit().HC3_se, 1e-8)
+
+
+def test_robust_errors_of_groups_with_almost_no_noise(rng):
+    group = np.repeat([0, 1, 2], 20)
+    X, y = np.eye(3)[group, 1:], group + rng.standard_normal(60) * np.where(group == 2, 1, 1e-6)
+    summary = fastreg.ols(X, y).summary(X, y, cov_type="HC0")
+    assert summary.standard_errors[0] == pytest.approx(y[:20].std() / 20**0.5, rel=1e-3)
+    assert summary.f_p_value < 1e-100
+
+
+def test_f_is_nan_where_it_has_no_meaning(rng):
+    X = np.eye(5)[np.append(np.repeat([0, 1, 2], 20), [3, 4]), 1:]
+    for y, cov_type in (rng.standard_normal(62), "HC1"), (np.full(62, 2.3), "classical"):
+        assert np.isnan(fastreg.ols(X, y).summary(X, y, cov_type=cov_type).f_p_value)

@@ -76,9 +76,12 @@ def _search_radius(smoother: Smoother, kernel: str, advance: Advance) -> dict[fl
     return errors
 
 
-def search_bandwidth(data: Data, shape: Shape, advance: Advance) -> tuple[Array, Array]:
-    """Candidate bandwidths, a row each, and their errors. Every row has a positive weight."""
+def search_bandwidth(data: Data, shape: Shape, advance: Advance) -> tuple[Array, Array, int]:
+    """Candidate bandwidths, a row each; their errors; and the best. Every weight is positive."""
     spread = np.array([_spread(column, data.weights) for column in data.X.T])
     smoother = Smoother(data.X, data.y, data.weights, 1 / spread, shape)
     radii, errors = np.array(sorted(_search_radius(smoother, shape.kernel, advance).items())).T
-    return np.outer(radii, spread) ** (0.5 if shape.kernel == "exponential" else 1.0), errors.copy()
+    # Below the gap between rows the error is level, and the widest such radius is the steadiest.
+    tied = errors <= errors.min() * (1 + 1e-8) + 1e-26 * data.y.var(axis=0).mean()
+    candidates = np.outer(radii, spread) ** (0.5 if shape.kernel == "exponential" else 1.0)
+    return candidates, errors.copy(), len(errors) - 1 - int(tied[::-1].argmax())

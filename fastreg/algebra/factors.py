@@ -18,23 +18,17 @@ from fastreg.kernels.products import PANEL
 from fastreg.kernels.triangular import estimate_inflation, project_rows
 from fastreg.options import require_room
 
-FEW_COLUMNS = 64  # Up to here, a factor is formed row by row.
+_WIDEST_SCALES = 1e4
+FEW_COLUMNS = 64  # Up to here, a factor is formed whole.
 
 
-def _factor(gram: Gram) -> tuple[Array, int]:
+def _factor_by_panels(gram: Gram) -> tuple[Array, float, int]:
     p, rank = len(gram.ridge), 0
     factor = np.zeros((p, p))
     for span in threads.spans(-(-p // PANEL), PANEL * p * p / 4):
         if (found := factor_panels.sized(p**3 / 6)(gram, factor, span.start, span.stop)) < 0:
-            return factor, -1
+            return factor, math.inf, 0
         rank += found
-    return factor, rank
-
-
-def _factor_and_judge(gram: Gram) -> tuple[Array, float, int]:
-    factor, rank = _factor(gram)
-    if rank < 0:
-        return factor, math.inf, 0
     squares = gram.lower.diagonal()[: len(factor)] + gram.ridge
     norms = np.sqrt(np.where(factor.diagonal() < np.inf, squares, 0.0))
     return factor, estimate_inflation(factor, norms), rank
@@ -43,13 +37,7 @@ def _factor_and_judge(gram: Gram) -> tuple[Array, float, int]:
 def factor_matrix(matrix: Array) -> tuple[Array, float, int]:
     """The Cholesky factor of a lower triangle, its inflation, and how many columns it leaves in."""
     zeros = np.zeros(len(matrix))
-    return _factor_and_judge(Gram(matrix, zeros, zeros, 0.0))
-
-
-def semidefinite_factor(matrix: Array) -> Array:
-    """The factor of a lower triangle, leaving out the columns that depend on earlier ones."""
-    zeros = np.zeros(len(matrix))
-    return _factor(Gram(matrix, zeros, zeros, 1e-13))[0]
+    return _factor_by_panels(Gram(matrix, zeros, zeros, 0.0))
 
 
 def cholesky(moments: Moments, ridge: Array, least: float = 0.0) -> tuple[Array, float, int]:
@@ -59,7 +47,7 @@ def cholesky(moments: Moments, ridge: Array, least: float = 0.0) -> tuple[Array,
         factor = np.zeros((p, p))
         return factor, *factorise_summary(moments.summary, ridge, factor)
     noise = rounding_squares(moments.means[:p], moments.weight)
-    return _factor_and_judge(Gram(moments.summary[MATRIX:], ridge, noise, least))
+    return _factor_by_panels(Gram(moments.summary[MATRIX:], ridge, noise, least))
 
 
 def from_factor(moments: Moments, factor: Array) -> Moments:
@@ -74,9 +62,22 @@ def from_factor(moments: Moments, factor: Array) -> Moments:
     return result
 
 
-def as_factored(moments: Moments, most_inflation: float = ONE_PASS) -> Moments | None:
-    """The factor that QR would give, from cross-products, if they are accurate enough for it."""
+def as_factored(
+    moments: Moments, most_inflation: float = ONE_PASS, ridge: Array | None = None
+) -> Moments | None:
+    """The factor that QR would give, from cross-products, if they are accurate enough for it.
+
+    Given the `ridge` that it will be solved with, they need be accurate enough only for that.
+    """
     factor, inflation, _ = cholesky(moments, np.zeros(moments.p))
+    if (
+        inflation > most_inflation
+        and ridge is not None
+        and cholesky(moments, ridge)[1] <= most_inflation
+    ):
+        # As much as the products' own rounding lets a singular matrix factor.
+        factor, inflation, _ = cholesky(moments, 64 * EPS * moments.squares[: moments.p])
+        return from_factor(moments, factor) if inflation < math.inf else None
     return None if inflation > most_inflation else from_factor(moments, factor)
 
 
@@ -150,6 +151,8 @@ def _least_norm_diagonal(basis: Array, kept: Array, rest: Array, mix: Array, met
     constraints = np.hstack([np.eye(len(tied)), mix[tied]]) / metric[members]
     q, r, pivots = _sorted_qr(constraints.T)
     inverse = scipy.linalg.solve_triangular(r, q.T).T
+    for _ in range(2):  # With scales far apart, an error that is small in norm can spoil the fit.
+        inverse += inverse @ (np.eye(len(tied)) - constraints[pivots] @ inverse)
     basis[np.ix_(members, tied[pivots])] = inverse / metric[members, None]
 
 
@@ -169,6 +172,29 @@ def _least_norm_general(
             basis -= move
 
 
+def _prefer_large(r: Array, rank: int, sizes: Array) -> Array | None:
+    """An order of a pivoted factor's columns in which none depends on a far smaller one.
+
+    Otherwise the least norm comes from huge coefficients that cancel. None if this order will do.
+    """
+    if rank == len(sizes) or sizes.max() < _WIDEST_SCALES * sizes.min():
+        return None
+    mix, order = (
+        scipy.linalg.solve_triangular(r[:rank, :rank], r[:rank, rank:]),
+        np.arange(len(sizes)),
+    )
+    for swaps in range(4 * rank):
+        gains = np.abs(mix) * (np.abs(mix) > 1e-4) * sizes[order[rank:]] / sizes[order[:rank], None]
+        i, j = np.unravel_index(gains.argmax(), gains.shape)
+        if gains[i, j] < _WIDEST_SCALES:
+            return order if swaps else None
+        row, column = mix[i] / mix[i, j], mix[:, j].copy()
+        row[j], column[i] = 1 + 1 / column[i], column[i] - 1
+        mix -= np.outer(column, row)
+        order[[i, rank + j]] = order[[rank + j, i]]
+    return order
+
+
 def independent(problem: Reduced, centred: bool, metric: Array | None = None) -> Independent:
     """Find the rank by pivoted QR of the columns, each in units of its own rounding noise.
 
@@ -184,6 +210,10 @@ def independent(problem: Reduced, centred: bool, metric: Array | None = None) ->
     noise = residual_noise(norms, problem.header)
     q, r, pivots = scipy.linalg.qr(design[:, live] / noise[live], mode="economic", pivoting=True)
     rank = max(1, min(int((np.abs(r.diagonal()) > 1.0).sum()), int(count) - centred))
+    sizes = norms if metric is None else norms / metric if metric.ndim == 1 else np.ones(p)
+    if (order := _prefer_large(r, rank, sizes[live[pivots]])) is not None:
+        pivots = pivots[order]
+        q, r = scipy.linalg.qr(design[:, live[pivots]] / noise[live[pivots]], mode="economic")
     kept, rest = live[pivots[:rank]], live[pivots[rank:]]
     basis = np.zeros((p, rank))
     basis[kept, np.arange(rank)] = 1.0

@@ -7,17 +7,18 @@ import numpy as np
 import scipy.linalg
 
 from fastreg.algebra import factors
-from fastreg.algebra.moments import summarise
+from fastreg.algebra.moments import Moments, summarise
 from fastreg.algebra.scores import sum_over_rows
 from fastreg.inputs import Data
 from fastreg.kernels.jit import Array
 from fastreg.kernels.moments import COUNT, MATRIX, TOTALS, WEIGHT
-from fastreg.kernels.normal import ONE_PASS
+from fastreg.kernels.normal import EPS, ONE_PASS
 from fastreg.kernels.scores import Sandwich
 from fastreg.kernels.storage import tiled_width
 from fastreg.kernels.triangular import project_rows
 
 LEVERAGE_POWERS = {"classical": 0, "HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
+_MOST_FILLING_INFLATION = 1e8
 
 
 class Whitening(NamedTuple):
@@ -66,6 +67,22 @@ class Inference(NamedTuple):
         return root
 
 
+def _root_and_wald(filling: Moments, coordinates: Array, centred: bool) -> tuple[Array, float]:
+    """A root of the filling, and the Wald statistic: NaN if the slopes' covariance is singular."""
+    root, inflation, rank = factors.cholesky(filling, np.zeros(filling.p))
+    if inflation <= _MOST_FILLING_INFLATION and rank >= filling.p - (not centred):
+        root[-1, -1] = root[-1, -1] if centred else 0.0
+        tested = coordinates[None].copy()
+        project_rows(root, tested)
+        return root, float(tested[0].dot(tested[0]))
+    cross = filling.cross()
+    values, vectors = np.linalg.eigh(cross)
+    variances, directions = np.linalg.eigh(cross[:-1, :-1])
+    is_regular = (variances > 4 * EPS * len(variances) * values[-1]).all()
+    wald = (np.square(coordinates @ directions) / variances).sum() if is_regular else math.nan
+    return vectors * np.sqrt(values.clip(0.0)), float(wald)
+
+
 def infer(
     data: Data, white: Whitening, fit: tuple[Array, float], centred: bool, cov_type: str
 ) -> Inference:
@@ -84,7 +101,7 @@ def infer(
     model = Sandwich(
         header, matrix, intercept - at_origin - at_offset, unit, LEVERAGE_POWERS[cov_type]
     )
-    sums = sum_over_rows(data, model, (side + 1, side), (p + 8) * (1.5 * scores + 8))
+    sums = sum_over_rows(data, model, (MATRIX + side + 1, side), (p + 8) * (1.5 * scores + 8))
 
     rss, tss = sums[-1, :2].tolist()
     explained = float(white.coordinates.dot(white.coordinates))
@@ -95,12 +112,12 @@ def infer(
     centres, spread = header[:TOTALS, :p].copy(), np.zeros((p + 1, rank + 1))
     spread[:p, :rank], spread[p, rank] = white.matrix, unit
     if cov_type == "classical":
-        wald = explained * freedom / rss if rss else math.inf
-        return Inference(count, freedom, rss, tss, centres, spread * math.sqrt(rss / freedom), wald)
-    filling = sums[: rank + 1] * (count / freedom if cov_type == "HC1" else 1.0)
-    root, tested = factors.semidefinite_factor(filling), np.zeros((1, rank + 1))
-    tested[0, :rank] = white.coordinates
-    project_rows(root, tested)
-    root[root == np.inf] = 0.0
-    wald = float(tested[0, :rank].dot(tested[0, :rank])) if rss else math.inf
-    return Inference(count, freedom, rss, tss, centres, spread.dot(root), wald)
+        spread, wald = spread * math.sqrt(rss / freedom), explained * freedom / (rss or 1.0)
+    else:
+        filling = sums * (count / freedom) if cov_type == "HC1" else sums
+        root, wald = _root_and_wald(
+            Moments(filling, rank + 1, 0, False), white.coordinates, centred
+        )
+        spread = spread.dot(root)
+    wald = math.nan if not tss else wald if rss else math.inf
+    return Inference(count, freedom, rss, tss, centres, spread, wald)

@@ -1,27 +1,30 @@
 """Ridge's exact leave-one-out residuals: from a factor for each alpha, or one spectrum for all."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
 
-from fastreg.algebra.columns import is_far
+from fastreg.algebra.columns import is_far, predict
 from fastreg.algebra.dual import Wide
 from fastreg.algebra.factors import FEW_COLUMNS, cholesky, factor_matrix
 from fastreg.algebra.least_squares import Objective
 from fastreg.algebra.moments import Moments, summarise
+from fastreg.algebra.ridge_path import fit_path
 from fastreg.algebra.scores import sum_over_rows
 from fastreg.algebra.spectrum import Spectrum, for_scores, of_cross, of_factor, of_wide
 from fastreg.feedback import Advance
 from fastreg.inputs import Data, as_scipy
 from fastreg.kernels import threads
 from fastreg.kernels.jit import Array
-from fastreg.kernels.leverage import Factors, Shrinkage, invert_diagonal, solve_each
+from fastreg.kernels.leverage import LEAST_FREEDOM, Factors, Shrinkage, invert_diagonal, solve_each
 from fastreg.kernels.scores import ROWS
-from fastreg.kernels.storage import Compressed
+from fastreg.kernels.storage import Compressed, row_range
 from fastreg.kernels.triangular import solve_rows
 
 # Factors cost more for each alpha. But they are blind to scale, where a spectrum would need QR.
 _FEW_ALPHAS, _FEW_WIDE_ALPHAS, _MOST_FACTORED_ALPHAS = 4, 8, 24
+_MOST_REFITS = 32
 _MOST_FACTORED_ELEMENTS = 2**28
 
 
@@ -38,10 +41,11 @@ class _Job(NamedTuple):
     alphas: Array
     kept: Array  # Room for `LeftOut.residuals`.
     advance: Advance
+    least_freedom: float = LEAST_FREEDOM
 
 
 def _by_factors(data: Data, moments: Moments, objective: Objective, job: _Job) -> LeftOut | None:
-    (summary, p, k, _), (alphas, kept, advance) = moments, job
+    (summary, p, k, _), (alphas, kept, advance, _) = moments, job
     count, most, objective = len(alphas), for_scores(alphas).tall, objective.scaled_by(moments)
     model = Factors(
         summary, np.empty((count, p, p)), np.empty((count, k, p)), objective.centred, kept
@@ -126,7 +130,7 @@ def _over_sparse_rows(data: Data, model: Shrinkage, advance: Advance) -> Array:
 def _by_spectrum(
     data: Data, spectrum: Spectrum, centred: bool, job: _Job, is_thin: bool = False
 ) -> LeftOut:
-    (alphas, kept, advance), weights = job, data.weights
+    (alphas, kept, advance, least), weights = job, data.weights
     (n, k), rank = data.y.shape, len(spectrum.singular)
     weight, count = (float(weights.sum()), np.count_nonzero(weights)) if len(weights) else (n, n)
     given_up = np.ones((len(alphas) + 1, rank))
@@ -135,7 +139,10 @@ def _by_spectrum(
     centres, whitening = spectrum.centres, spectrum.scores
     if centres is None:
         data, centres, whitening = data._replace(X=whitening), np.empty((0, 0)), np.empty((0, 0))
-    base = centred / weight, bool(rank + centred == count), bool(spectrum.shift)
+    interpolates = bool(rank + centred == count)
+    # Then no freedom is found by subtracting from 1, and only its largest term sets the rounding.
+    floors = given_up[:-1].max(axis=1, initial=0.0) if interpolates else np.ones(len(alphas))
+    base = centred / weight, interpolates, bool(spectrum.shift), least * floors
     model = Shrinkage(centres, spectrum.means[-k:], whitening, given_up, shortfalls, *base, kept)
     row_work = (rank + 8) * (data.shape[1] + (k + 1) * (len(alphas) + 8))
     with threads.beside_blas():
@@ -146,14 +153,39 @@ def _by_spectrum(
     return LeftOut(squares, kept, *spectrum.path(alphas))
 
 
+def _with_refits(
+    data: Data, objective: Objective, spectrum: Spectrum, job: _Job, is_thin: bool = False
+) -> LeftOut:
+    """`_by_spectrum`, really leaving out each row whose leverage is too near 1 to subtract."""
+    run = functools.partial(_by_spectrum, data, spectrum, objective.centred, is_thin=is_thin)
+    if (found := run(job)).squares.sum() >= 0:
+        return found
+    residuals = run(_Job(job.alphas, np.empty((*job.kept.shape[:2], len(data.y))), bool)).residuals
+    rows = np.flatnonzero(np.isnan(residuals).any(axis=(0, 1)))
+    if len(rows) > _MOST_REFITS:  # So many are rows that least squares fits exactly.
+        return run(job._replace(advance=bool, least_freedom=0.0))
+    objective, falling = objective.scaled_for(data), np.argsort(-job.alphas)
+    weights = data.weights if len(data.weights) else np.ones(len(data.y))
+    for i in rows.tolist():
+        others = data._replace(weights=weights * (np.arange(len(weights)) != i))
+        _, coefs, intercepts = fit_path(others, objective, job.alphas[falling])
+        flat = np.ascontiguousarray(coefs.reshape(-1, data.shape[1]))
+        fitted = predict(row_range(data.X, slice(i, i + 1)), flat, intercepts.flatten())
+        residuals[:, falling, i] = (
+            data.y[i, :, None] - fitted.reshape(intercepts.shape)
+        ) * weights[i] ** 0.5
+    kept = residuals if job.kept.size else job.kept
+    return found._replace(squares=np.square(residuals).sum(axis=2), residuals=kept)
+
+
 def _leave_wide_out(data: Data, objective: Objective, job: _Job) -> LeftOut:
-    alphas, kept, advance = job
+    alphas, kept, advance, _ = job
     objective = objective.scaled_for(data)
     is_few = len(alphas) <= _FEW_WIDE_ALPHAS
     if is_few and (found := _by_row_factors(data, objective, alphas, kept)):
         advance(len(data.y))
         return found
-    return _by_spectrum(data, of_wide(data, objective, for_scores(alphas)), objective.centred, job)
+    return _with_refits(data, objective, of_wide(data, objective, for_scores(alphas)), job)
 
 
 def leave_one_out(
@@ -172,4 +204,4 @@ def leave_one_out(
         found = _by_factors(data, moments, objective, job)
     if found and found.squares.sum() >= 0:  # A row of leverage near 1 makes them NaN.
         return found
-    return _by_spectrum(data, of_factor(data, moments, objective), centred, job, is_thin)
+    return _with_refits(data, objective, of_factor(data, moments, objective), job, is_thin)

@@ -12,11 +12,12 @@ from sklearn.metrics import mean_squared_error
 from sklearn.utils import _safe_indexing, indexable
 
 from fastreg import options
+from fastreg.estimators.base import Regressor
 from fastreg.estimators.elastic_net import ElasticNet, Lasso
 from fastreg.estimators.least_squares import LinearRegression, Ridge
 from fastreg.estimators.polynomial import PolynomialRegression
 from fastreg.feedback import progress
-from fastreg.inputs import as_targets, is_lazy, require_finite, require_one_target
+from fastreg.inputs import as_frame, as_targets, is_lazy, require_finite, require_one_target
 from fastreg.kernels.jit import Array
 from fastreg.results.curves import BiasVariance
 
@@ -39,6 +40,8 @@ def _out_of_bag(
     model: Any, X: Any, y: Array, rounds: int, seed: int, advance: Any
 ) -> tuple[Array, Array, Array]:
     """For each row: how often it was left out, and the mean and variance of its predictions."""
+    if isinstance(model, Regressor) and as_frame(X) is not None:
+        model, X = model._on_numbers(X)
     n, generator = len(y), np.random.default_rng(seed)
     unfitted, (counts, means, squares) = clone(model), np.zeros((3, n))
     for _ in range(rounds):

@@ -14,11 +14,12 @@ from fastreg.algebra.folds import moments_of
 from fastreg.algebra.geometry import GramRows
 from fastreg.algebra.least_squares import Objective, solve_moments, solve_normal
 from fastreg.algebra.moments import Moments, summarise
+from fastreg.estimators.base import Regressor
 from fastreg.estimators.elastic_net import ElasticNet, Lasso
 from fastreg.estimators.least_squares import LinearRegression, Ridge
 from fastreg.estimators.polynomial import PolynomialRegression
 from fastreg.feedback import progress
-from fastreg.inputs import Data, as_data, as_frame, is_sparse, text_columns
+from fastreg.inputs import Data, as_data, as_frame, is_sparse
 from fastreg.kernels.doubled import HIGH
 from fastreg.kernels.jit import Array
 from fastreg.results.curves import LearningCurve
@@ -62,14 +63,10 @@ def _elastic_net_solver(penalty: Any, alpha: float) -> Solver:
 
 def _as_moment_model(model: Any, X: Any, y: Any) -> tuple[Data, Solver, bool] | None:
     """The model's design, its solver, and whether it needs QR; None if it must be refitted."""
-    kind, frame = type(model), as_frame(X)
+    kind = type(model)
     if kind not in (LinearRegression, Ridge, Lasso, ElasticNet, PolynomialRegression):
         return None
-    if (
-        is_sparse(X)
-        or (frame is not None and text_columns(frame))
-        or np.ndim(getattr(model, "alpha", 0))
-    ):
+    if is_sparse(X) or np.ndim(getattr(model, "alpha", 0)):
         return None
     data, standardize = as_data(X, y, None), getattr(model, "standardize", False)
     if kind is PolynomialRegression:
@@ -164,9 +161,12 @@ def learning_curve(
     squares, ridge, lasso, elastic net and polynomials add rows to their moments and do not refit.
     """
     splits = list(model_selection.check_cv(cv).split(X, y, groups))
+    if isinstance(estimator, Regressor) and as_frame(X) is not None:
+        estimator, X = estimator._on_numbers(X)
     sizes = _as_sizes(train_sizes, len(splits[0][0]))
     if options.flag("shuffle", shuffle):
-        generator = check_random_state(random_state)
+        is_modern = isinstance(random_state, np.random.Generator)
+        generator = random_state if is_modern else check_random_state(random_state)
         splits = [(generator.permutation(train), test) for train, test in splits]
     model = _as_moment_model(estimator, X, y)
     if model is not None and sizes[-1] > model[0].shape[1] + 1:

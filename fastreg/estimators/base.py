@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn import exceptions
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
@@ -15,6 +15,8 @@ from fastreg.estimators.encoding import Encoding
 from fastreg.inputs import Data, as_frame, as_numbers, as_targets, as_weights, is_lazy, text_columns
 from fastreg.kernels.jit import Array
 from fastreg.results.linear import Fit
+
+_FOR_EACH_COLUMN = {"penalty_factor", "bandwidth"}
 
 
 class ConvergenceWarning(feedback.ConvergenceWarning, exceptions.ConvergenceWarning):
@@ -80,6 +82,17 @@ class Regressor(RegressorMixin, BaseEstimator):
             return X, None
         encoding = Encoding.learn(frame, text, not self._is_penalised(), self.fit_intercept)
         return encoding.transform(X), encoding
+
+    def _on_numbers(self, X: Any) -> tuple[Self, Any]:
+        """X encoded once, and this model for that, so that no subset of rows lacks a level."""
+        X, encoding = self._encode(X)
+        if encoding is None:
+            return self, X
+        given = self.get_params()
+        spread = {name: encoding.spread(given[name]) for name in given.keys() & _FOR_EACH_COLUMN}
+        if np.iterable(given.get("bounds")):
+            spread["bounds"] = tuple(map(encoding.spread, given["bounds"]))
+        return clone(self).set_params(**spread), X
 
     def _rows(self, X: Any) -> Any:
         """New data, encoded as in the fit."""

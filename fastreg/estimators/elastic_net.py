@@ -18,8 +18,6 @@ from fastreg.solvers.tuning import elastic_net_folds, one_standard_error, valida
 
 
 class _Descending(LinearRegressor):
-    """`precompute`, `copy_X`, `selection`, `random_state` and `n_jobs` have no effect."""
-
     l1_ratio: Any = 1.0
     tol: float
     max_iter: int
@@ -149,7 +147,8 @@ class ElasticNetCV(_Descending):
 
     `rule="1se"` takes the largest alpha within a standard error of the least mean error. Either
     way, `alpha_min_` and `alpha_1se_` hold both choices. `standardize` applies within each fold.
-    Folds run on Numba's number of threads, and `n_jobs` has no effect.
+    Folds run on Numba's number of threads. `n_jobs`, `precompute`, `copy_X`, `selection` and
+    `random_state` have no effect.
     """
 
     _takes_several_targets = False

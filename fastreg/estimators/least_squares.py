@@ -78,7 +78,10 @@ class _Streaming(LinearRegressor):
         if self.moments_ is None:
             return None
         moments = Moments(*_read_moments(self.moments_))
-        return moments if moments.factored else as_factored(moments, most_inflation)
+        return moments if moments.factored else self._factored(moments, most_inflation)
+
+    def _factored(self, moments: Moments, most_inflation: float) -> Moments | None:
+        return as_factored(moments, most_inflation)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows. Any chunking gives the fit to all the rows so far, in constant memory."""
@@ -181,6 +184,11 @@ class Ridge(_Streaming):
 
     def _is_penalised(self) -> bool:
         return bool(np.any(self.alpha))
+
+    def _factored(self, moments: Moments, most_inflation: float) -> Moments | None:
+        alpha = options.several("alpha", self.alpha).min()
+        objective = as_objective(self.fit_intercept, self.standardize)._replace(alpha=alpha)
+        return as_factored(moments, most_inflation, objective.scaled_by(moments).ridge(moments.p))
 
     def _fit_source(self, source: Source, names: Names, encoding: Encoding | None, y: Any) -> Self:
         options.choice("solver", self.solver, RIDGE_SOLVERS)

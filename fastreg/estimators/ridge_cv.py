@@ -37,9 +37,9 @@ class _Predictions(RegressorMixin, BaseEstimator):
 class RidgeCV(LinearRegressor):
     """Ridge at the best of `alphas`.
 
-    With `cv=None` the score is the exact leave-one-out error, from one decomposition. With a
-    splitter it is R² by default, as in scikit-learn. `cv_scores_` holds every alpha's score:
-    alphas × folds, with an axis of targets first if `alpha_per_target`. `gcv_mode` has no effect.
+    With `cv=None` the score is the exact leave-one-out error. With a splitter it is R² by default,
+    as in scikit-learn. `cv_scores_` holds every alpha's score: alphas × folds, with an axis of
+    targets first if `alpha_per_target`. `gcv_mode` has no effect.
     """
 
     def __init__(

@@ -11,7 +11,8 @@ from fastreg.kernels.predict import row_dot
 from fastreg.kernels.simd import add_scaled, dot, fill, fma
 from fastreg.kernels.storage import Compressed, Design, Responses, entries, share
 
-MEAN, RIDGE, GAIN, COEF, _PROBE, _RESIDUAL, _PRODUCT, _DIRECTION, _IMAGE, SPACE_ROWS = range(10)
+MEAN, RIDGE, GAIN, BASE, COEF = range(5)  # COEF is a change to BASE, and y what BASE leaves.
+_PROBE, _RESIDUAL, _PRODUCT, _DIRECTION, _IMAGE, SPACE_ROWS = range(5, 11)
 ALLOWED, _ENERGY = range(2)
 """In the ledger: the squared residual to reach, and the last energy, which is 0 at a restart."""
 
@@ -57,7 +58,7 @@ def _advance(space: Array, ledger: Array, parts: Array) -> bool:
         product[j] = gain[j] * fma(space[RIDGE, j], space[_PROBE, j], sums[j])
     if not ledger[_ENERGY]:
         for j in range(p):
-            residual[j] = -product[j]
+            residual[j] = -fma(gain[j] * space[RIDGE, j], space[BASE, j], product[j])
         ledger[_ENERGY] = math.inf
         return dot(residual, residual, p) <= ledger[ALLOWED]
     energy = dot(residual, product, p)

@@ -32,7 +32,7 @@ from fastreg.kernels.storage import (
 )
 from fastreg.kernels.triangular import solve_lower, solve_upper
 
-_LEAST_FREEDOM = 1e-6  # Of one minus a ridge leverage. Less keeps too few digits, and gives NaN.
+LEAST_FREEDOM = 1e-6  # Of one minus a ridge leverage. Less keeps too few digits, and gives NaN.
 
 
 class Factors(NamedTuple):
@@ -60,6 +60,7 @@ class Shrinkage(NamedTuple):
     intercept_leverage: float  # Of a unit weight.
     interpolates: bool  # Whether least squares leaves no residual.
     is_shifted: bool  # Whether a small ridge stands in for least squares.
+    least_freedom: Array  # For each alpha: if one minus a leverage is less, the residual is NaN.
     kept: Array
 
 
@@ -86,7 +87,7 @@ def _add_block(data: Any, S: Shrinkage, span: Any, blocks: Any, sums: Array) -> 
     for i in range(count):
         left = 1.0 - S.intercept_leverage * roots[i] * roots[i] - freedom[alphas, i]
         if S.is_shifted:
-            left = left if left >= _LEAST_FREEDOM else math.nan
+            left = left if left >= LEAST_FREEDOM else math.nan
         elif (S.interpolates and roots[i]) or left < 1e-12:
             left = 0.0  # Least squares fits this row exactly, and the rest is rounding.
         freedom[alphas, i] = left
@@ -98,6 +99,7 @@ def _add_block(data: Any, S: Shrinkage, span: Any, blocks: Any, sums: Array) -> 
         for a in range(alphas):
             for i in range(0, count, LANES):
                 divisor = load(freedom, (a, i)) + load(freedom, (alphas, i))
+                divisor = if_less(divisor, S.least_freedom[a], math.nan, divisor)
                 store(errors, (a, i), (load(errors, (a, i)) + load(base, i)) / divisor)
             _tally(errors[a], t, a, span, sums, S.kept)
 
@@ -165,7 +167,7 @@ def _add_alpha(F: Factors, a: int, span: Any, blocks: Any, sums: Array) -> None:
         for j in range(p):
             even, odd = odd, fma(load(scores, (j, i)), load(scores, (j, i)), even)
         freedom = 1.0 - roots * roots * (F.centred / F.summary[TOTALS, WEIGHT]) - (even + odd)
-        freedom = if_less(freedom, _LEAST_FREEDOM, math.nan, freedom)
+        freedom = if_less(freedom, LEAST_FREEDOM, math.nan, freedom)
         for t in range(len(sums)):
             store(errors, (t, i), (load(rows, (p + t, i)) - load(errors, (t, i))) / freedom)
     for t in range(len(sums)):

@@ -205,8 +205,8 @@ def fit_stably(
     """
     (radius, skip), (rows, values, ranks, counts), (upper, work) = how, lists, scratch
     m, pivots, terms, x = len(upper), work[0], work[1], work[2]
-    # Light rows matter only beside a lighter pivot, so try without them first.
-    for bits in (110.0, _UNDERFLOW):
+    bits = 110.0  # Light rows matter only beside a lighter pivot, so try without them first.
+    while True:
         count = _weigh(tree, model, query, (radius, skip, bits), rows, values)
         if count == 0:
             for target in range(len(out)):
@@ -214,14 +214,21 @@ def fit_stably(
             return np.nan, np.nan
         _rank_by_weight(values, count, ranks, counts)
         _factor(tree, model, count, lists, upper, work)
-        weakest = math.inf
+        weakest, has_slope = math.inf, m == 1
         for j in range(int(model.through_origin), m):
             weakest = min(
                 weakest, pivots[j] / max(radius, 1e-150) ** ((j > 0) + (model.parent[j] > 0))
             )
+            has_slope |= j > 0 and pivots[j] > 0.0
         complete = model.kernel >= TRICUBE or count >= len(model.weights) - (skip >= 0)
         if complete or weakest > 1e-10:
             break
+        if bits < _UNDERFLOW:
+            bits = _UNDERFLOW
+        elif has_slope or not 0.0 < radius < 1e280:
+            break
+        else:  # The second-nearest point's weight has underflowed, but still sets the slope.
+            radius *= 16.0
     local_terms(tree, model, query, work[3], terms)
     write_fit(tree, model, upper, terms, x, out)
     if not model.with_errors:

@@ -17,6 +17,7 @@ from fastreg.kernels.jit import (
     prange,
     signed,
 )
+from fastreg.kernels.moments import MATRIX
 from fastreg.kernels.products import NOTHING_AHEAD, add_products, mix_rows
 from fastreg.kernels.simd import LANES, dot, fill, fma, if_less, load, splat, sqrt, store
 from fastreg.kernels.storage import (
@@ -42,8 +43,8 @@ class Contrasts(NamedTuple):
 class Sandwich(NamedTuple):
     """Sums the residuals' squares, and the filling of a robust covariance.
 
-    The filling takes the lower triangle of the sums, padded for tiles, with the intercept's score
-    last. One more row starts with the RSS and the squares of y.
+    The sums are an uncentred summary of the filling, with the intercept's score last. One more row
+    starts with the RSS and the squares of y.
     """
 
     header: Array
@@ -113,7 +114,9 @@ def _add_filling(model: Sandwich, rows: Array, scores: Array, length: int, sums:
         )
         for j in range(last + 1):
             store(scores, (j, i), load(scores, (j, i)) * scale)
-    add_products(scores, scores, sums, (0, last + 1, last + 1, length), True, NOTHING_AHEAD)
+    add_products(
+        scores, scores, sums[MATRIX:], (0, last + 1, last + 1, length), True, NOTHING_AHEAD
+    )
 
 
 @sum_scores.of(Sandwich)

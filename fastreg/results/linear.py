@@ -178,6 +178,7 @@ class History:
 
     `train_loss` is the mean loss of each row as it was visited. `coef` and `intercept` are kept on
     request, and begin with the starting point. A chain that has stopped has NaN losses.
+    ``history["train_loss"]`` works too.
     """
 
     train_loss: Array

@@ -65,8 +65,8 @@ def ols(
     """Ordinary least squares: minimise Σ weight·(y - X·coef - intercept)².
 
     One pass solves the normal equations where a condition estimate shows that to be accurate.
-    Otherwise QR and refinement in doubled precision follow. Where the data leave a choice, the
-    coefficients have the least norm. `positive` keeps them at or above zero.
+    Otherwise refinement in doubled precision follows, after QR if need be. Where the data leave a
+    choice, the coefficients have the least norm. `positive` keeps them at or above zero.
     """
     objective = as_objective(fit_intercept, False, positive)
     source, names = as_source(X, y, sample_weight, objective.centred)
@@ -114,7 +114,7 @@ def ridge_path(
     sample_weight: Any = None,
     standardize: bool = False,
 ) -> Path:
-    """`ridge` at many alphas, from one pass over the data.
+    """`ridge` at many alphas, for little more than the cost of one. It has no `positive`.
 
     `alphas` is a list, or a count. A count runs from where every coefficient is shrunk to `eps` of
     its size, down to where none is shrunk by more than `eps`.

@@ -36,9 +36,9 @@ def _used_rows(data: Data) -> tuple[Array, Array, Array]:
 def local_fit(
     X: Any,
     y: Any,
-    *,
     bandwidth: Any = "auto",
     kernel: str = "gaussian",
+    *,
     degree: int = 1,
     span: float | None = None,
     iterations: int = 0,
@@ -82,8 +82,8 @@ def local_fit(
     shape, candidates, errors, robustness = Shape(kernel, degree, through_origin), None, None, None
     if automatic and span is None:
         with progress(verbose, 0, "bandwidth") as advance:
-            candidates, errors = search_bandwidth(Data(X, y, weights, None), shape, advance)
-        widths = candidates[errors.argmin()].copy()
+            candidates, errors, best = search_bandwidth(Data(X, y, weights, None), shape, advance)
+        widths = candidates[best].copy()
     if iterations:
         robustness = np.empty(y.shape)
         for t in range(y.shape[1]):
@@ -133,6 +133,7 @@ def lowess(
     """Cleveland's (1979) robust smoother, at each x in the order given, or at `x_new`.
 
     Each value comes from a tricube-weighted line through the nearest ``floor(frac·n)`` points.
+    `frac` is the `span` of `lwlr`, under its customary name.
     """
     frac = options.number("frac", frac, 0.0, 1.0, above=True)
     data = as_data(x, y, sample_weight, sparse=None)

@@ -225,7 +225,8 @@ def sgd(
 ) -> Any:
     """Minimise the mean loss plus an elastic-net penalty by gradient descent.
 
-    The options of scikit-learn's `SGDRegressor` keep their names and meanings. Beyond those:
+    The options of scikit-learn's `SGDRegressor` keep their names and meanings, except that
+    `coef_init` and `intercept_init` take the place of `warm_start`. Beyond those:
 
     eta0: "auto" centres and scales the columns as it goes, sets its own steps, takes `tol`
         relative to the spread of y, and returns a mean of its recent iterates. When it stalls,
@@ -233,6 +234,7 @@ def sgd(
         that do not use eta0.
     batch_size: the rows in each step, or "full".
     learning_rate: also "annealing", t0/(t + t1), or a function of t, the step number from 0.
+    t0, t1: for "annealing"; 5 and 50 by default.
     replace: draw the rows with replacement.
     X_val, y_val, sample_weight_val: data to stop early on, in place of a held-out fraction.
     keep_coefs: keep each epoch's coefficients in the history.

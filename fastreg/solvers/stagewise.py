@@ -8,10 +8,12 @@ import numpy as np
 from fastreg import options
 from fastreg.algebra.columns import scales
 from fastreg.algebra.geometry import DenseColumns, GramRows, grown
+from fastreg.algebra.least_squares import Objective, solve, solve_normal
 from fastreg.algebra.moments import summarise
 from fastreg.feedback import warn_unconverged
 from fastreg.inputs import as_data, require_one_target
 from fastreg.kernels import threads
+from fastreg.kernels.doubled import HIGH
 from fastreg.kernels.jit import Array
 from fastreg.kernels.simd import LANES
 from fastreg.kernels.stagewise import COST, FULL, GRADIENT, STALLED, UNIT, take_steps
@@ -20,6 +22,7 @@ from fastreg.results.linear import StagewiseFit
 MOST_STEPS = 5_000_000
 """Where a run that was given no `n_steps` gives up."""
 _FINEST = 1e-5  # The last automatic step, in standard deviations of y.
+_MOST_EXCESS = 1e-3  # Of the RSS over that of least squares, relative to the squares of y.
 
 
 class _Walk:
@@ -67,8 +70,8 @@ class _Walk:
 def stagewise(
     X: Any,
     y: Any,
-    *,
     step: float | str = "auto",
+    *,
     n_steps: int | None = None,
     standardize: bool = True,
     fit_intercept: bool = True,
@@ -78,8 +81,9 @@ def stagewise(
 
     A given `n_steps` is taken in full, uphill if need be. Otherwise the run ends when no move
     helps; an "auto" step, which starts at 1% of the spread of y, is then halved and the run goes
-    on, to near the least-squares fit. With `standardize`, steps are on unit-variance columns, and
-    the coefficients are reported in the units of X. Ties go to the first column, minus first.
+    on, to near the least-squares fit; it warns if collinear columns stop it short. With
+    `standardize`, steps are on unit-variance columns, and the coefficients are reported in the
+    units of X. Ties go to the first column, minus first.
     """
     automatic = isinstance(step, str)
     if automatic:
@@ -97,9 +101,8 @@ def stagewise(
     data = as_data(X, y, sample_weight, sparse=None)
     require_one_target(data.y, "stagewise")
     n, p = data.shape
-    geometry = (
-        GramRows(summarise(data, centred)) if p <= min(n, 512) else DenseColumns(data, centred)
-    )
+    moments = summarise(data, centred) if p <= min(n, 512) else None
+    geometry = GramRows(moments) if moments else DenseColumns(data, centred)
 
     scale = scales(geometry.squares, geometry.weight)
     units = 1 / scale if standardize else np.ones(p)
@@ -119,11 +122,20 @@ def stagewise(
         most -= len(moves)
         if not most or walk.unexplained(coef) < 1e-7 * geometry.y_square:
             break
+    rss, allowed = walk.unexplained(coef), _MOST_EXCESS * geometry.y_square
     if not most and n_steps is None:
         warn_unconverged(
             f"stagewise was still improving after {MOST_STEPS:,} steps: give n_steps or a larger "
-            "step, or standardize"
+            f"step{'' if standardize else ', or standardize'}"
         )
+    elif automatic and n_steps is None and rss > allowed:
+        objective = Objective(centred)
+        exact = (moments and solve_normal(moments, objective)) or solve(data, objective)
+        if rss + (exact.pairs[0, HIGH, :p] * geometry.cross).sum() > geometry.y_square + allowed:
+            warn_unconverged(
+                "stagewise stalled short of least squares, on nearly collinear columns: "
+                "use ols or ridge"
+            )
     ends = np.cumsum([len(moves) for moves in stages])
     intercept = geometry.y_mean - float((coef * geometry.means).sum())
     steps = np.array(sizes[: len(stages)])

@@ -197,3 +197,24 @@ def test_a_scorer_gets_a_real_model_and_nan_ranks_last():
     assert model.best_score_ == pytest.approx(expected.best_score_)
     with pytest.raises(ValueError, match="NaN for every alpha"):
         model.set_params(alphas=[100]).fit(X, y)
+
+
+@pytest.mark.parametrize("count", [3, 30])
+@pytest.mark.parametrize(("outlier", "weight"), [(1e8, 1.0), (1.0, 1e14)])
+def test_leave_one_out_of_a_row_that_outweighs_the_rest(count, outlier, weight):
+    (X, y), weights = datasets.gaussian(30, 4), np.append(weight, np.ones(29))
+    X[0, 1], alphas = outlier, np.geomspace(0.1, 10, count)
+    fits = np.array([baselines.least_squares(X[1:], y[1:], alpha) for alpha in alphas])
+    model = fastreg.RidgeCV(alphas, store_cv_results=True).fit(X, y, weights)
+    assert_close(model.cv_results_[0], weight * (y[0] - fits @ np.append(X[0], 1)) ** 2)
+    assert model.best_score_ == pytest.approx(-model.cv_results_.mean(axis=0).min())
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_ridge_continues_a_fit_on_dependent_columns(standardize, rng):
+    X, y, _ = problem(200, 2)
+    X = np.hstack([X, np.eye(3)[rng.integers(3, size=200)]])
+    stream = (
+        fastreg.Ridge(standardize=standardize).fit(X[:120], y[:120]).partial_fit(X[120:], y[120:])
+    )
+    assert_close(flat(stream), flat(fastreg.ridge(X, y, standardize=standardize)))

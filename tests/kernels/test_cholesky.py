@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
-from fastreg.algebra.factors import factor_matrix, semidefinite_factor
+from fastreg.algebra.factors import cholesky, factor_matrix
+from fastreg.algebra.moments import summarise
+from fastreg.inputs import as_data
 from fastreg.kernels import threads
 from tests.helpers import assert_close
 
@@ -19,7 +21,7 @@ def test_a_dependent_column_fails_or_is_left_out(rng):
     X = rng.integers(-3, 4, (200, 60)).astype(float)
     X[:, 30] = X[:, 2] - X[:, 29]
     assert factor_matrix(X.T @ X)[1] > 1e13
-    factor = semidefinite_factor(X.T @ X)
+    factor = cholesky(summarise(as_data(X, X[:, 0], None), False), np.zeros(60), 1e-13)[0]
     assert np.argwhere(np.isinf(factor)).tolist() == [[30, 30]]
     factor[30, 30] = 0.0
     assert_close(factor @ factor.T, X.T @ X, 1e-13)

@@ -275,3 +275,25 @@ def test_path_with_a_dependency_among_large_columns(rng):
     path = fastreg.ridge_path(X, y, alphas=np.geomspace(100, 0.1, 9))
     for i in (0, 8):
         assert_close(flat(path.at(i)), baselines.least_squares(X, y, path.alphas[i]), 1e-11)
+
+
+@pytest.mark.parametrize("gap", [1e-4, 1e-6, 1e-8])
+def test_large_sparse_with_near_copies_and_no_noise(gap, rng):
+    X, change = (datasets.sparse(4000, p, 0.01, seed=p)[0] for p in (700, 40))
+    X, coef = scipy.sparse.hstack([X, X[:, :40] + gap * change]), rng.standard_normal(740)
+    assert_close(fastreg.ols(X, X @ coef).coef, coef, 1e-11 / gap)
+
+
+@pytest.mark.parametrize("decades", [10, 20, 40])
+def test_wide_data_at_any_scales(decades, rng):
+    for _ in range(60):
+        X, y = (
+            rng.standard_normal((5, 7)) * 10.0 ** rng.integers(-decades, decades, 7),
+            rng.random(5),
+        )
+        assert_close(fastreg.ols(X, y).predict(X), y, 1e-8)
+        with mpmath.workdps(400):
+            products = mpmath.matrix(X.tolist()) * mpmath.matrix(X.T.tolist())
+            fitted = products * mpmath.lu_solve(products + mpmath.eye(5), y.tolist())
+        found = fastreg.ridge(X, y, fit_intercept=False).predict(X)
+        assert_close(found, np.array(fitted.tolist(), float).ravel(), 1e-8)

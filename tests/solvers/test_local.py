@@ -86,7 +86,17 @@ def test_units_do_not_matter(scale, shift):
 def test_far_queries_extend_the_nearest_rows():
     x = np.linspace(0, 1, 300)
     assert_close(fastreg.lwlr(x, 100 + 2 * x, [5.0, -20.0], 0.05), [110, 60])
-    assert fastreg.lwlr(x, 100 + 2 * x, [1e6], 0.05)[0] == pytest.approx(102)
+    assert fastreg.lwlr(x, 100 + 2 * x, [1e6], 0.05)[0] == pytest.approx(2e6 + 100)
+
+
+def test_defaults_on_a_smooth_grid_with_a_gap():
+    x = np.append(np.arange(40.0), np.arange(56.0, 100))
+    fit = fastreg.local_fit(x, 3 * x + np.sin(x))
+    queries = np.append(np.arange(39, 57), [100, 105, 200])
+    values, errors, slopes = fit.predict(queries, return_std=True, return_slopes=True)
+    assert np.abs(values - 3 * queries)[:-1].max() < 10
+    assert ((slopes > 2) & (slopes < 4)).all()
+    assert np.isfinite(errors).all()
 
 
 def test_undetermined_slopes_are_dropped():

@@ -31,3 +31,9 @@ def test_defaults_reach_least_squares_on_any_scale():
     X, y = X * np.geomspace(1e-6, 1e6, 10), y * 1e-5
     exact = r2_score(y, fastreg.ols(X, y).predict(X))
     assert r2_score(y, fastreg.stagewise(X, y).predict(X)) == pytest.approx(exact, abs=1e-6)
+
+
+def test_warns_when_it_stalls_on_collinear_columns(rng):
+    x, change = rng.standard_normal((2, 200))
+    with pytest.warns(fastreg.ConvergenceWarning, match="short of least squares"):
+        fastreg.stagewise(np.column_stack([x, x + 1e-7 * change]), x + change)
