@@ -72,8 +72,15 @@ def pair(ours, peer, method, X, y, weights=None):
     ours.fit(X, y, **given), peer.fit(X, y, **given)
     least = peer.score(X, y, **given)
 
+    def is_close():
+        return ours.score(X, y, **given) > least - 0.05
+
+    # Gradient descent is timed with as many more epochs as it needs to come that close.
+    while isinstance(ours, fastreg.SGDRegressor) and ours.max_iter < 10 and not is_close():
+        ours.set_params(max_iter=ours.max_iter + 1).fit(X, y, **given)
+
     def verify(_):
-        assert ours.score(X, y, **given) > least - 0.05
+        assert is_close()
 
     arguments = {"X": X} if method == "predict" else {"X": X, "y": y, **given}
     ours_call, peer_call = (partial(getattr(model, method), **arguments) for model in (ours, peer))

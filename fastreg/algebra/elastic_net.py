@@ -44,7 +44,7 @@ _LEAST_GROWTH = 96
 _SCOUT_FRACTION = 16
 _MOST_CACHED = 2**20  # Elements of an X that is cheaper to sweep whole than to screen.
 _SCREENING_BEATS_GRAM = 400  # From this many columns, for one alpha on tall data.
-_GRAM_BEATS_SWEEPS = 700  # Up to this many columns, it costs less than a dozen sweeps.
+_GRAM_BEATS_SWEEPS = 400  # Up to this many columns, it costs less than a copy and a few sweeps.
 
 
 class Penalty(NamedTuple):

@@ -218,7 +218,8 @@ class DenseColumns(_Residuals):
     def gram_cost(self) -> float:
         size, (n, p) = len(self.working), self._X.shape
         if self.is_whole:
-            return 90.0 * n * size  # About sixty sweeps.
+            # About sixty sweeps, or for tall data, which needs few, little over the matrix's cost.
+            return (90.0 if n < 4 * p else max(30.0, size / 16)) * n * size
         if size <= max(min(4 * n, p // 2), n, 512):
             return 0.0
         return _gram_cost(size, n * size / 8)

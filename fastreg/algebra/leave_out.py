@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg.algebra.columns import is_far, predict
+from fastreg.algebra import thin
+from fastreg.algebra.columns import predict
 from fastreg.algebra.dual import Wide
 from fastreg.algebra.factors import FEW_COLUMNS, cholesky, factor_matrix
 from fastreg.algebra.least_squares import Objective
@@ -14,12 +15,12 @@ from fastreg.algebra.ridge_path import fit_path
 from fastreg.algebra.scores import sum_over_rows
 from fastreg.algebra.spectrum import Spectrum, for_scores, of_cross, of_factor, of_wide
 from fastreg.feedback import Advance
-from fastreg.inputs import Data, as_scipy
+from fastreg.inputs import Data
 from fastreg.kernels import threads
 from fastreg.kernels.jit import Array
 from fastreg.kernels.leverage import LEAST_FREEDOM, Factors, Shrinkage, invert_diagonal, solve_each
 from fastreg.kernels.scores import ROWS
-from fastreg.kernels.storage import Compressed, row_range
+from fastreg.kernels.storage import row_range
 from fastreg.kernels.triangular import solve_rows
 
 # Factors cost more for each alpha. But they are blind to scale, where a spectrum would need QR.
@@ -44,7 +45,9 @@ class _Job(NamedTuple):
     least_freedom: float = LEAST_FREEDOM
 
 
-def _by_factors(data: Data, moments: Moments, objective: Objective, job: _Job) -> LeftOut | None:
+def _by_factors(
+    data: Data, moments: Moments, objective: Objective, job: _Job, by_inverses: bool
+) -> LeftOut | None:
     (summary, p, k, _), (alphas, kept, advance, _) = moments, job
     count, most, objective = len(alphas), for_scores(alphas).tall, objective.scaled_by(moments)
     model = Factors(
@@ -61,7 +64,12 @@ def _by_factors(data: Data, moments: Moments, objective: Objective, job: _Job) -
     fits, metric = np.empty((k, count, p + 1)), objective.metric
     if solve_each(model, alphas, alphas[:0] if metric is None else metric, fits) > most:
         return None
-    squares = sum_over_rows(data, model, (k, count), count * (p + 8) * (p / 2 + k + 8), advance)
+    if by_inverses:
+        squares = thin.sum_by_inverses(data, moments, model, fits)
+        advance(len(data.y))
+    else:
+        row_work = count * (p + 8) * (p / 2 + k + 8)
+        squares = sum_over_rows(data, model, (k, count), row_work, advance)
     return LeftOut(squares, kept, fits[:, :, :p], fits[:, :, p])
 
 
@@ -103,30 +111,6 @@ def _by_row_factors(data: Data, objective: Objective, alphas: Array, kept: Array
     return LeftOut(np.square(errors).sum(axis=2), kept, coefs, intercepts)
 
 
-def _is_thin(data: Data, moments: Moments) -> bool:
-    """Whether sparse rows can be multiplied as they are, and centred afterwards."""
-    n, p = data.shape
-    is_sparse = type(data.X) is Compressed and p > 100 and len(data.X.values) < n * p / 20
-    return is_sparse and not is_far(moments.means, moments.squares, moments.weight)[:p].any()
-
-
-def _over_sparse_rows(data: Data, model: Shrinkage, advance: Advance) -> Array:
-    (n, p), X, directions = data.shape, as_scipy(data.X, "csr"), model.whitening.T.copy()
-    centre, rank = model.centres[:, :p].sum(axis=0) @ directions, len(model.whitening)
-    kept, sums = model.kept, np.zeros(model.kept.shape[:2])
-    model = model._replace(centres=np.empty((0, 0)), whitening=np.empty((0, 0)))
-    step = 2**20 // max(rank, 1) + 1
-    for span in (slice(start, start + step) for start in range(0, n, step)):
-        scores, weights = X[span] @ directions, data.weights[span]
-        scores -= centre
-        if len(weights):
-            scores *= np.sqrt(weights)[:, None]
-        part, own = Data(scores, data.y[span], weights, None), kept[:, :, span].copy()
-        sums += sum_over_rows(part, model._replace(kept=own), sums.shape, 20.0 * rank, advance)
-        kept[:, :, span] = own
-    return sums
-
-
 def _by_spectrum(
     data: Data, spectrum: Spectrum, centred: bool, job: _Job, is_thin: bool = False
 ) -> LeftOut:
@@ -147,7 +131,7 @@ def _by_spectrum(
     row_work = (rank + 8) * (data.shape[1] + (k + 1) * (len(alphas) + 8))
     with threads.beside_blas():
         if is_thin:
-            squares = _over_sparse_rows(data, model, advance)
+            squares = thin.sum_by_spectrum(data, model, advance)
         else:
             squares = sum_over_rows(data, model, kept.shape[:2], row_work, advance)
     return LeftOut(squares, kept, *spectrum.path(alphas))
@@ -196,12 +180,14 @@ def leave_one_out(
     if p > n:
         return _leave_wide_out(data, objective, job)
     moments = summarise(data, centred)
-    is_thin, found = _is_thin(data, moments), None
-    factors_first = count <= _FEW_ALPHAS and not is_thin
+    is_thin, found = thin.is_thin_sparse(data, moments), None
+    may_factor = count <= _MOST_FACTORED_ALPHAS and count * p * p <= _MOST_FACTORED_ELEMENTS
+    by_inverses = is_thin and thin.suits_inverses(data.X, moments)
+    factors_first = may_factor and count <= _FEW_ALPHAS and (by_inverses or not is_thin)
     if not factors_first and (spectrum := of_cross(moments, objective, for_scores(alphas))):
         found = _by_spectrum(data, spectrum, centred, job, is_thin)
-    elif count <= _MOST_FACTORED_ALPHAS and count * p * p <= _MOST_FACTORED_ELEMENTS:
-        found = _by_factors(data, moments, objective, job)
+    elif may_factor:
+        found = _by_factors(data, moments, objective, job, by_inverses)
     if found and found.squares.sum() >= 0:  # A row of leverage near 1 makes them NaN.
         return found
     return _with_refits(data, objective, of_factor(data, moments, objective), job, is_thin)

@@ -218,3 +218,14 @@ def test_ridge_continues_a_fit_on_dependent_columns(standardize, rng):
         fastreg.Ridge(standardize=standardize).fit(X[:120], y[:120]).partial_fit(X[120:], y[120:])
     )
     assert_close(flat(stream), flat(fastreg.ridge(X, y, standardize=standardize)))
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_leave_one_out_of_very_short_sparse_rows(fit_intercept, rng):
+    X, y = datasets.sparse(1500, 300, 0.008)
+    X, Y = X.multiply(np.arange(300) != 5), np.column_stack([y + 1e9 * fit_intercept, y**2])
+    weights, model = rng.integers(0, 3, 1500), fastreg.RidgeCV(store_cv_results=True)
+    expected = (
+        model.set_params(fit_intercept=fit_intercept).fit(X.toarray(), Y, weights).cv_results_
+    )
+    assert_close(model.fit(X, Y, weights).cv_results_, expected)
