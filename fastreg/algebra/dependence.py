@@ -17,7 +17,7 @@ from fastreg.kernels.triangular import solve_rows
 
 MOST_INFLATION = 1e6  # Of the columns that are left in.
 _LEAST_PIVOT = 1e-9  # Squared, and relative to its column's square.
-_WIDEST_SCALES = 1e4  # Past this within a dependency, rounding would blur the least norm.
+_MOST_ENTANGLEMENT = 1e4  # The inflation of the dependencies' own products.
 
 
 def _product(sparse: Array, dense: Array) -> Array:
@@ -88,11 +88,11 @@ def find_dependence(data: Data, moments: Moments, metric: Array | None) -> Depen
         return None
     metric = np.ones(p) if metric is None else metric
     scales = np.where(null != 0, np.sqrt(moments.squares[:p]) / metric, np.nan)
-    if not (np.nanmax(scales, axis=1) < _WIDEST_SCALES * np.nanmin(scales, axis=1)).all():
+    if not (np.nanmax(scales, axis=1) < factors.WIDEST_SCALES * np.nanmin(scales, axis=1)).all():
         return None
     duals = (null * metric**2).T.copy()
     overlaps, entanglement, _ = factors.factor_matrix(_product(null, duals))
-    if entanglement > _WIDEST_SCALES:
+    if entanglement > _MOST_ENTANGLEMENT:
         return None
     solve_rows(overlaps, duals)
     return Dependence(factor, inflation, rank, null, duals.T.copy())

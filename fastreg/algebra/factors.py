@@ -18,7 +18,7 @@ from fastreg.kernels.products import PANEL
 from fastreg.kernels.triangular import estimate_inflation, project_rows
 from fastreg.options import require_room
 
-_WIDEST_SCALES = 1e4
+WIDEST_SCALES = 1e4  # Past this ratio of dependent columns' norms, rounding blurs the least norm.
 FEW_COLUMNS = 64  # Up to here, a factor is formed whole.
 
 
@@ -177,7 +177,7 @@ def _prefer_large(r: Array, rank: int, sizes: Array) -> Array | None:
 
     Otherwise the least norm comes from huge coefficients that cancel. None if this order will do.
     """
-    if rank == len(sizes) or sizes.max() < _WIDEST_SCALES * sizes.min():
+    if rank == len(sizes) or sizes.max() < WIDEST_SCALES * sizes.min():
         return None
     mix, order = (
         scipy.linalg.solve_triangular(r[:rank, :rank], r[:rank, rank:]),
@@ -186,7 +186,7 @@ def _prefer_large(r: Array, rank: int, sizes: Array) -> Array | None:
     for swaps in range(4 * rank):
         gains = np.abs(mix) * (np.abs(mix) > 1e-4) * sizes[order[rank:]] / sizes[order[:rank], None]
         i, j = np.unravel_index(gains.argmax(), gains.shape)
-        if gains[i, j] < _WIDEST_SCALES:
+        if gains[i, j] < WIDEST_SCALES:
             return order if swaps else None
         row, column = mix[i] / mix[i, j], mix[:, j].copy()
         row[j], column[i] = 1 + 1 / column[i], column[i] - 1

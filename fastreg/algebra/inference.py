@@ -71,7 +71,8 @@ def _root_and_wald(filling: Moments, coordinates: Array, centred: bool) -> tuple
     """A root of the filling, and the Wald statistic: NaN if the slopes' covariance is singular."""
     root, inflation, rank = factors.cholesky(filling, np.zeros(filling.p))
     if inflation <= _MOST_FILLING_INFLATION and rank >= filling.p - (not centred):
-        root[-1, -1] = root[-1, -1] if centred else 0.0
+        if not centred:  # The intercept's score is zero, and so was left out.
+            root[-1, -1] = 0.0
         tested = coordinates[None].copy()
         project_rows(root, tested)
         return root, float(tested[0].dot(tested[0]))

@@ -25,7 +25,7 @@ from fastreg.kernels.triangular import solve_rows
 
 # Factors cost more for each alpha. But they are blind to scale, where a spectrum would need QR.
 _FEW_ALPHAS, _FEW_WIDE_ALPHAS, _MOST_FACTORED_ALPHAS = 4, 8, 24
-_MOST_REFITS = 32
+_MOST_REFITS = 32  # Rows that are really left out.
 _MOST_FACTORED_ELEMENTS = 2**28
 
 
@@ -55,9 +55,8 @@ def _by_factors(
     )
     if p > FEW_COLUMNS:
         for a, alpha in enumerate(alphas):
-            model.factors[a], inflation, _ = cholesky(
-                moments, objective._replace(alpha=alpha).ridge(p)
-            )
+            ridge = objective._replace(alpha=alpha).ridge(p)
+            model.factors[a], inflation, _ = cholesky(moments, ridge)
             if inflation > most:
                 return None
         alphas = alphas[:0]
@@ -155,9 +154,8 @@ def _with_refits(
         _, coefs, intercepts = fit_path(others, objective, job.alphas[falling])
         flat = np.ascontiguousarray(coefs.reshape(-1, data.shape[1]))
         fitted = predict(row_range(data.X, slice(i, i + 1)), flat, intercepts.flatten())
-        residuals[:, falling, i] = (
-            data.y[i, :, None] - fitted.reshape(intercepts.shape)
-        ) * weights[i] ** 0.5
+        errors = data.y[i, :, None] - fitted.reshape(intercepts.shape)
+        residuals[:, falling, i] = errors * weights[i] ** 0.5
     kept = residuals if job.kept.size else job.kept
     return found._replace(squares=np.square(residuals).sum(axis=2), residuals=kept)
 

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastreg.algebra.factors import WIDEST_SCALES
 from fastreg.kernels.jit import Array
 from fastreg.kernels.normal import EPS, STORAGE_NOISE
 
 MOST_STACKED_WORK = 2e6  # Rows × columns². Past it, a problem is worth a call of its own.
 _LEAST_SINGULAR = 1e-4  # Of unit-norm columns. From here down to rounding, the rank is in doubt.
-_WIDEST_SCALES = 1e4  # Past this ratio of columns' norms, rounding would blur the least norm.
 
 
 class Stacked(NamedTuple):
@@ -44,7 +44,7 @@ def solve_stacked(designs: Array, targets: Array, means: Array, weights: Array) 
     coef = whitening @ (u.mT @ targets[:, :, None])
     solved = in_range & (kept != is_null).all(axis=1)
     tied = rank < live.sum(axis=1)
-    solved &= ~tied | (norms.max(axis=1) * gains.max(axis=1) < _WIDEST_SCALES)
+    solved &= ~tied | (norms.max(axis=1) * gains.max(axis=1) < WIDEST_SCALES)
     if (tied := tied & solved).any():
         # A constant column is a null direction of its own, in any units.
         units = np.where(live, gains, gains.max(axis=1, keepdims=True))[tied]
