@@ -29,6 +29,7 @@ class Wide(NamedTuple):
     roots: Array
     gains: Array
     centred: bool
+    uses_blas: bool = False  # Once BLAS's threads are awake, they would stall ours.
 
     @classmethod
     def of(cls, data: Data, centred: bool, metric: Array | None) -> "Wide | None":
@@ -101,9 +102,15 @@ class Wide(NamedTuple):
         """The user's coefficients for Zᵀ·dual, for each row of `duals`."""
         spread = np.zeros((len(duals), len(self.data.y)))
         spread[:, self.rows] = duals * self.roots
-        slopes = correlate(self.by_columns, spread)
+        slopes = spread @ self.data.X if self.uses_blas else correlate(self.by_columns, spread)
         slopes -= spread.sum(axis=1, keepdims=True) * self.columns.means
         return np.ascontiguousarray(slopes * self.gains**2)
+
+    def fitted(self, coefs: Array) -> Array:
+        """(X - means)·coefs, for each row of them."""
+        X, levels = self.data.X, self.at_means(coefs)
+        values = coefs @ X.T - levels[:, None] if self.uses_blas else predict(X, coefs, -levels)
+        return values[:, self.rows]
 
     def at_means(self, coefs: Array) -> Array:
         """coefs·means. BLAS would wake its threads, which stall ours."""
@@ -135,8 +142,7 @@ def _refine_dual(wide: Wide, targets: Array, alpha: float, dtype: type) -> Array
         elif (length > previous / 4).any():
             return None
         previous = length
-        fitted = predict(wide.data.X, coef, -wide.at_means(coef))[:, wide.rows]
-        step = np.ascontiguousarray(targets - fitted * wide.roots - alpha * duals)
+        step = np.ascontiguousarray(targets - wide.fitted(coef) * wide.roots - alpha * duals)
     return None
 
 
@@ -154,7 +160,8 @@ def solve_dual(
     coef = None
     if is_dense and n * n * p >= _MIXED_PRECISION_WORK:
         with threads.beside_blas():
-            coef = _refine_dual(wide, targets, alpha, np.float32)
+            own = wide._replace(uses_blas=data.X.dtype == np.float64)
+            coef = _refine_dual(own, targets, alpha, np.float32)
     if coef is None and (coef := _refine_dual(wide, targets, alpha, np.float64)) is None:
         return None
     return coef, y_means - wide.at_means(coef), len(wide.rows) - centred

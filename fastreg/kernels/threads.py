@@ -99,7 +99,7 @@ def threaded_from(work: float) -> Iterator[None]:
 
 def beside_blas() -> contextlib.AbstractContextManager[None]:
     """Keep short kernels serial. BLAS's threads spin after a call, and would stall ours."""
-    return threaded_from(40 * _worker.parallel_work)
+    return threaded_from(100 * _worker.parallel_work)
 
 
 def stop_if_cancelled() -> None:
