@@ -122,7 +122,6 @@ def _growing_calls():
         "lasso_path, sparse n × 5000": (20_000, thin(fastreg.lasso_path, "csc", eps=1e-2)),
         "LassoCV, n × 200": (100_000, tall(fastreg.LassoCV().fit, 200)),
         "sgd, n × 20": (1_000_000, tall(fastreg.sgd, 20, **epochs)),
-        "sgd, n × 20, unshuffled": (1_000_000, tall(fastreg.sgd, 20, shuffle=False, **epochs)),
         "sgd, sparse n × 5000": (200_000, thin(fastreg.sgd, "csr", **epochs)),
         "polynomial, n × 6, degree 3": (200_000, tall(fastreg.polynomial, 6, 3)),
         "stagewise, n × 100": (100_000, tall(fastreg.stagewise, 100, n_steps=2000)),
