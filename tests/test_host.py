@@ -143,6 +143,9 @@ def test_the_cache_survives_races_truncation_and_upgrades(tmp_path):
     (stored,) = (tmp_path / "cache").glob("*/*")
     stored.write_bytes(stored.read_bytes()[:500])
     assert run_python(SMALL_KERNEL, **here) == "2.0 0"
+    unrelated = tmp_path / "fastreg/kernels/stagewise.py"
+    unrelated.write_text(unrelated.read_text() + "# An edit that this kernel cannot reach.\n")
+    assert run_python(SMALL_KERNEL, **here) == "2.0 1"
     helper = tmp_path / "fastreg/kernels/simd.py"
     helper.write_text(helper.read_text().replace("    return result\n", "    return result + 1\n"))
     assert run_python(SMALL_KERNEL, **here) == "1.75 0"

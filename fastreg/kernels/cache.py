@@ -2,7 +2,7 @@
 
 Numba's own cache ignores JIT options and helpers in other files, races on its index, and raises
 when it cannot read or write. Here each compiled signature is one checksummed file, renamed into
-place, in a folder named after every kernel source. A fault means compiling again and no more.
+place, and named after all the source that it can reach. A fault means compiling again and no more.
 
 Numba has no public hook for this; tests/test_host.py covers the private names used.
 """
@@ -10,11 +10,12 @@ Numba has no public hook for this; tests/test_host.py covers the private names u
 import contextlib
 import functools
 import hashlib
-import importlib.resources
 import os
 import pickle
+import re
 import sys
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +26,7 @@ from numba.core import caching, compiler, serialize
 from numba.misc.appdirs import user_cache_dir  # Where Numba itself falls back to.
 
 _HOME = Path(__file__).parent
-_FILES = sorted(importlib.resources.files(__package__).iterdir(), key=str)
-_SOURCES = [file.read_bytes() for file in _FILES if file.name.endswith(".py")]
+_IMPORT = re.compile(r"^from (fastreg[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 _CHECKSUM_BYTES = 32
 
 
@@ -34,9 +34,7 @@ def _fingerprint(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
 
 
-# Read at import, so that an upgrade under a running process cannot relabel its old code.
 _BUILD = _fingerprint(
-    _SOURCES,
     sys.version,
     numba.__version__,
     llvmlite.__version__,
@@ -49,8 +47,6 @@ _BUILD = _fingerprint(
 @functools.cache
 def _folders() -> list[Path]:
     """Where to look for compiled code, and to try writing it, in order."""
-    if not _SOURCES:  # A frozen application: nothing would tell stale code from current.
-        return []
     if numba.config.CACHE_DIR:
         roots = [Path(numba.config.CACHE_DIR)]
     else:
@@ -58,14 +54,47 @@ def _folders() -> list[Path]:
     return [root / f"fastreg-{_BUILD}" for root in roots]
 
 
+@functools.cache
+def _sources(module: str) -> frozenset[str | None]:
+    """A fingerprint of a loaded module, and of each of ours that it imports, however indirectly.
+
+    It is None for a module with no source, as in a frozen application.
+    """
+    loader = getattr(sys.modules[module], "__loader__", None)
+    source = loader.get_source(module) if loader and hasattr(loader, "get_source") else None
+    found = {None if source is None else _fingerprint(source)}
+    for parent, names in _IMPORT.findall(source or ""):
+        if hasattr(sys.modules.get(parent), "__path__"):  # A package, so the names are modules.
+            imported = [f"{parent}.{name}" for name in re.findall(r"\w+", names)]
+        else:
+            imported = [parent]
+        found.update(*(_sources(name) for name in imported if name in sys.modules))
+    return frozenset(found)
+
+
+def _tuple_modules(kinds: Any) -> Iterator[str]:
+    """Where the named tuples among these types are defined, with the bodies that they select."""
+    for kind in kinds:
+        if isinstance(kind, numba.types.BaseTuple):
+            yield from _tuple_modules(kind)
+        if isinstance(kind, numba.types.BaseNamedTuple):
+            yield kind.instance_class.__module__
+
+
 class KernelCache(caching.NullCache):
     """The cache of one variant of one kernel."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, name: str, module: str) -> None:
+        # Read at import, so that an upgrade under a running process cannot relabel its old code.
+        self._name, self._sources = name, _sources(module)
 
     def _paths(self, signature: Any, context: Any) -> list[Path]:
-        key = _fingerprint(str(signature), context.codegen().magic_tuple())
+        sources = self._sources.union(*map(_sources, _tuple_modules(signature)))
+        if None in sources:  # Nothing would tell stale code from current.
+            return []
+        key = _fingerprint(
+            sorted(sources, key=str), str(signature), context.codegen().magic_tuple()
+        )
         return [folder / f"{self._name}-{key}" for folder in _folders()]
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:

@@ -94,7 +94,7 @@ def _entry_point(function: Any, variant: str, **options: Any) -> Any:
     # Numba has no public hook for either of these; test_jit.py and test_host.py cover them.
     filed: set[tuple[Any, ...]] = set()
     dispatcher._compile_for_args = compile_for
-    dispatcher._cache = KernelCache(twin.__qualname__)
+    dispatcher._cache = KernelCache(twin.__qualname__, function.__module__)
     return dispatcher
 
 
