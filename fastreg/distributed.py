@@ -11,7 +11,12 @@ import numpy as np
 
 from fastreg.algebra.columns import r_squared
 from fastreg.algebra.factors import as_factored
-from fastreg.algebra.moments import Moments, merge, summarise
+from fastreg.algebra.moments import (
+    QRFactor,
+    merge,
+    summarise,
+    summarise_as,
+)
 from fastreg.inputs import Names, as_data, is_lazy
 from fastreg.kernels.jit import Array
 from fastreg.kernels.storage import EVERY
@@ -90,7 +95,7 @@ def _cut(name: str, values: Any, X: Any, count: int) -> list[Any]:
 
 def _summarise_chunk(
     index: int, X: Any, y: Any, weights: Any, labels: Array | None
-) -> dict[int, Moments]:
+) -> dict[int, QRFactor]:
     if not X.shape[0]:
         return {}
     try:
@@ -98,20 +103,20 @@ def _summarise_chunk(
         for fold in [0] if labels is None else np.unique(labels).tolist():
             rows = EVERY if labels is None else np.flatnonzero(labels == fold)
             factored = as_factored(summarise(data, True, rows=rows))
-            found[fold] = factored or summarise(data, True, factored=True, rows=rows)
+            found[fold] = factored or summarise_as(QRFactor, data, True, rows=rows)
     except ValueError as error:
         raise ValueError(f"in chunk {index}: {error}") from None
     return found
 
 
-def _merge_chunks(*chunks: dict[int, Moments]) -> dict[int, Moments]:
+def _merge_chunks(*chunks: dict[int, QRFactor]) -> dict[int, QRFactor]:
     folds = set(itertools.chain(*chunks))
     return {fold: merge(chunk[fold] for chunk in chunks if fold in chunk) for fold in folds}
 
 
 def summarise_folds(
     X: Any, y: Any, sample_weight: Any, labels: list[Any] | None = None
-) -> list[Moments]:
+) -> list[QRFactor]:
     """The centred, factored moments of each fold, in one pass. `labels` has an array a chunk."""
     if y is None:
         raise ValueError("fastreg requires y to be passed, but the target y is None")
@@ -166,7 +171,7 @@ def map_rows(predict: Callable[[Any], Array], X: Any, width: int, shape: tuple[i
 def mean_r_squared(predicted: Any, y: Any, sample_weight: Any) -> float:
     """Of the lazy predictions from `map_rows`, in one pass."""
     (moments,) = summarise_folds(predicted, y, sample_weight)
-    p, k = moments[1:3]
+    p, k = moments.p, moments.k
     if p != k:
         raise ValueError(f"y has {k} targets, but the fit has {p}")
     rss = [moments.squared_errors(np.eye(1, k, t), np.zeros(1), t)[0] for t in range(k)]

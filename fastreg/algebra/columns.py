@@ -113,7 +113,9 @@ def _describe_once(data: Data, centred: bool, layout: str = "csr") -> Columns:
     if type(X) is Terms or (type(X) is not Compressed and p <= 16):  # Moments need no vector of n.
         moments = summarise(data, centred)
         squares = moments.squares[:p] * moments.live
-        return Columns(moments.summary[:TOTALS, :p], squares, moments.weight, moments.lower[p, :p])
+        return Columns(
+            moments.summary[:TOTALS, :p], squares, moments.weight, moments.products[p, :p]
+        )
     y = np.ascontiguousarray(centre_targets(data.target(0), centred)[1][:, 0])
     weights = data.weights if len(data.weights) else np.ones(n)
     weight, centres = float(weights.sum()), np.zeros((2, p))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg.algebra import factors
-from fastreg.algebra.moments import Moments
+from fastreg.algebra.moments import CrossProducts, QRFactor
 from fastreg.algebra.scores import contrast_products
 from fastreg.inputs import Data
 from fastreg.kernels.columns import combine
@@ -44,21 +44,24 @@ class Dependence(NamedTuple):
         solve_rows(self.factor, gradients)
         return self.least_norm(gradients)
 
-    def factored(self, moments: Moments) -> Moments:
+    def factored(self, moments: CrossProducts) -> QRFactor:
         """The moments as QR would factor them, with each dependency exact."""
         result, p = factors.from_factor(moments, self.factor), moments.p
         dependent = np.flatnonzero(moments.live & np.isinf(self.factor.diagonal()))
-        result.lower[dependent] = 0.0
-        result.lower[dependent, :p] = -_product(self.null, result.lower[:p, :p])
+        result.triangle[dependent] = 0.0
+        result.triangle[dependent, :p] = -_product(self.null, result.triangle[:p, :p])
         return result
 
 
 def _prove(
-    data: Data, moments: Moments, factor: Array, dependent: Array, inflation: float
+    data: Data, moments: CrossProducts, factor: Array, dependent: Array, inflation: float
 ) -> Array | None:
     """The rows of the null space, unless a dependency leaves more than rounding."""
     p, norms = moments.p, np.sqrt(moments.squares[: moments.p])
-    noise, null = factors.residual_noise(norms, moments.summary), -moments.cross()[dependent, :p]
+    noise, null = (
+        factors.residual_noise(norms, moments.summary),
+        -moments.symmetric()[dependent, :p],
+    )
     solve_rows(factor, null)
     null[np.arange(len(null)), dependent] = 1.0
     contrasts = np.pad(null / noise[dependent, None], ((0, 0), (0, moments.k)))
@@ -74,8 +77,8 @@ def _prove(
     return null
 
 
-def find_dependence(data: Data, moments: Moments, metric: Array | None) -> Dependence | None:
-    """From unfactored moments and a diagonal metric. None if the rank needs QR to settle it."""
+def find_dependence(data: Data, moments: CrossProducts, metric: Array | None) -> Dependence | None:
+    """For a diagonal metric. None if the rank needs QR to settle it."""
     p = moments.p
     factor, inflation, rank = factors.cholesky(moments, np.zeros(p), _LEAST_PIVOT)
     if inflation > MOST_INFLATION:

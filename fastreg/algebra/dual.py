@@ -6,7 +6,10 @@ import numpy as np
 
 from fastreg.algebra.columns import Columns, centre_targets, correlate, describe, predict
 from fastreg.algebra.factors import factor_matrix
-from fastreg.algebra.moments import add_sparse_products, products_of
+from fastreg.algebra.moments import (
+    add_sparse_products,
+    products_of,
+)
 from fastreg.inputs import Data, as_design, as_scipy
 from fastreg.kernels import threads
 from fastreg.kernels.columns import scale_panel

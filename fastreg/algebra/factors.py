@@ -7,7 +7,12 @@ import numpy as np
 import scipy.linalg
 
 from fastreg.algebra.columns import centre_targets, centred_copy, describe
-from fastreg.algebra.moments import Moments, rounding_squares, varying
+from fastreg.algebra.moments import (
+    CrossProducts,
+    QRFactor,
+    rounding_squares,
+    varying,
+)
 from fastreg.inputs import Data
 from fastreg.kernels import threads
 from fastreg.kernels.cholesky import Gram, factor_panels
@@ -40,7 +45,7 @@ def factor_matrix(matrix: Array) -> tuple[Array, float, int]:
     return _factor_by_panels(Gram(matrix, zeros, zeros, 0.0))
 
 
-def cholesky(moments: Moments, ridge: Array, least: float = 0.0) -> tuple[Array, float, int]:
+def cholesky(moments: CrossProducts, ridge: Array, least: float = 0.0) -> tuple[Array, float, int]:
     """As `factor_matrix`, for X's cross-products. See `Gram` for the columns left out."""
     p = moments.p
     if p <= FEW_COLUMNS and not least:
@@ -50,21 +55,24 @@ def cholesky(moments: Moments, ridge: Array, least: float = 0.0) -> tuple[Array,
     return _factor_by_panels(Gram(moments.summary[MATRIX:], ridge, noise, least))
 
 
-def from_factor(moments: Moments, factor: Array) -> Moments:
+def from_factor(moments: CrossProducts, factor: Array) -> QRFactor:
     """Factored moments, from cross-products and their `cholesky` factor."""
-    p, result = moments.p, Moments(moments.summary.copy(), moments.p, moments.k, True)
+    p, result = moments.p, QRFactor(moments.summary.copy(), moments.p, moments.k)
     result.summary[MATRIX:] = 0.0
-    targets = moments.lower[p:, :p].copy()
+    targets = moments.products[p:, :p].copy()
     project_rows(factor, targets)
-    result.lower[:p, :p], result.lower[p:, :p] = np.where(np.isinf(factor), 0.0, factor), targets
+    result.triangle[:p, :p], result.triangle[p:, :p] = (
+        np.where(np.isinf(factor), 0.0, factor),
+        targets,
+    )
     left = (moments.squares[p:] - np.square(targets).sum(axis=1)).clip(0.0)
-    result.lower[p:, p:] = np.diag(np.sqrt(left))  # Targets' own products are never read.
+    result.triangle[p:, p:] = np.diag(np.sqrt(left))  # Targets' own products are never read.
     return result
 
 
 def as_factored(
-    moments: Moments, most_inflation: float = ONE_PASS, ridge: Array | None = None
-) -> Moments | None:
+    moments: CrossProducts, most_inflation: float = ONE_PASS, ridge: Array | None = None
+) -> QRFactor | None:
     """The factor that QR would give, from cross-products, if they are accurate enough for it.
 
     Given the `ridge` that it will be solved with, they need be accurate enough only for that.
@@ -100,8 +108,8 @@ class Reduced(NamedTuple):
         return self.header[ORIGIN] + self.header[OFFSET]
 
 
-def reduce_moments(moments: Moments) -> Reduced:
-    p, upper = moments.p, moments.lower.T
+def reduce_moments(moments: QRFactor) -> Reduced:
+    p, upper = moments.p, moments.triangle.T
     return Reduced(upper[:p, :p], upper[:p, p:], moments.summary[:MATRIX])
 
 

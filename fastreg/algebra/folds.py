@@ -5,7 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.algebra.moments import Moments, merge, summarise
+from fastreg.algebra.moments import (
+    Kind,
+    merge,
+    summarise_as,
+)
 from fastreg.inputs import Data
 from fastreg.kernels.jit import Array
 from fastreg.kernels.storage import row_range
@@ -41,17 +45,17 @@ def training_data(data: Data, train: Array) -> Data:
     return data._replace(weights=counts * data.weights if len(data.weights) else counts)
 
 
-def moments_of(data: Data, rows: Array, factored: bool) -> Moments:
+def moments_of(kind: type[Kind], data: Data, rows: Array) -> Kind:
     """The centred moments of some rows."""
     if rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all():
         span = slice(int(rows[0]), int(rows[-1]) + 1)
         part = Data(row_range(data.X, span), data.y[span], data.weights[span], data.names)
         try:
-            return summarise(part, True, factored=factored)
+            return summarise_as(kind, part, True)
         except ValueError:
             data.require_finite()  # To count the row from the start of the whole.
             raise
-    return summarise(data, True, factored=factored, rows=rows)
+    return summarise_as(kind, data, True, rows=rows)
 
 
 def is_partition(splits: list[Split], n: int) -> bool:
@@ -66,10 +70,10 @@ def is_partition(splits: list[Split], n: int) -> bool:
     return bool(seen.all())
 
 
-def leave_each_out(parts: list[Moments]) -> Iterator[Moments]:
+def leave_each_out(parts: list[Kind]) -> Iterator[Kind]:
     """For each part, the merge of all the others. Nothing is ever subtracted."""
 
-    def visit(inside: list[Moments], outside: list[Moments]) -> Iterator[Moments]:
+    def visit(inside: list[Kind], outside: list[Kind]) -> Iterator[Kind]:
         if len(inside) == 1:
             yield merge(outside)
             return
@@ -81,17 +85,17 @@ def leave_each_out(parts: list[Moments]) -> Iterator[Moments]:
 
 
 def fold_moments(
-    data: Data, splits: list[Split], factored: bool
-) -> tuple[list[tuple[Moments, Moments]], Moments]:
+    kind: type[Kind], data: Data, splits: list[Split]
+) -> tuple[list[tuple[Kind, Kind]], Kind]:
     """The centred (training, test) moments of each split, and those of all the rows.
 
     K-fold splits cost one pass in all.
     """
-    tests = [moments_of(data, test, factored) for _, test in splits]
+    tests = [moments_of(kind, data, test) for _, test in splits]
     if is_partition(splits, len(data.y)):
         return list(zip(leave_each_out(tests), tests, strict=True)), merge(tests)
-    trains = [moments_of(data, train, factored) for train, _ in splits]
-    return list(zip(trains, tests, strict=True)), summarise(data, True, factored=factored)
+    trains = [moments_of(kind, data, train) for train, _ in splits]
+    return list(zip(trains, tests, strict=True)), summarise_as(kind, data, True)
 
 
 def suits_moments(data: Data, n_splits: int) -> bool:

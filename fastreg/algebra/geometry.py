@@ -14,7 +14,11 @@ from fastreg.algebra.columns import (
     describe_sparse,
     is_far,
 )
-from fastreg.algebra.moments import Moments, summarise, varying
+from fastreg.algebra.moments import (
+    Moments,
+    summarise,
+    varying,
+)
 from fastreg.inputs import Data, as_scipy
 from fastreg.kernels import columns as kernels
 from fastreg.kernels import threads
@@ -109,7 +113,11 @@ class GramRows(Geometry):
 
     def _read(self, moments: Moments, target: int, focus: Array) -> None:
         p, y = moments.p - len(focus), moments.p + target
-        cross, means, self.weight = moments.cross(), moments.means, moments.weight
+        cross, means, self.weight = (
+            moments.cross_products().symmetric(),
+            moments.means,
+            moments.weight,
+        )
         squares = cross.diagonal()
         live = varying(squares, means, self.weight)
         if not live[:p].all():

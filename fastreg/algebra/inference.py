@@ -7,7 +7,7 @@ import numpy as np
 import scipy.linalg
 
 from fastreg.algebra import factors
-from fastreg.algebra.moments import Moments, summarise
+from fastreg.algebra.moments import CrossProducts, QRFactor, summarise, summarise_as
 from fastreg.algebra.scores import sum_over_rows
 from fastreg.inputs import Data
 from fastreg.kernels.jit import Array
@@ -43,7 +43,7 @@ def whiten(data: Data, centred: bool, metric: Array | None) -> Whitening:
             rows.flat[:: p + 1], rows[p] = 1.0, moments.summary[MATRIX + p, :p]
             project_rows(factor, rows)
             return Whitening(moments.summary, rows[:p], rows[p], np.zeros(p, bool))
-        problem = factors.reduce_moments(summarise(data, centred, factored=True))
+        problem = factors.reduce_moments(summarise_as(QRFactor, data, centred))
     system = factors.independent(problem, centred, metric)
     matrix = scipy.linalg.solve_triangular(system.upper, system.basis.T, trans="T").T
     return Whitening(problem.header, matrix, system.targets[:, 0], system.aliased)
@@ -67,7 +67,9 @@ class Inference(NamedTuple):
         return root
 
 
-def _root_and_wald(filling: Moments, coordinates: Array, centred: bool) -> tuple[Array, float]:
+def _root_and_wald(
+    filling: CrossProducts, coordinates: Array, centred: bool
+) -> tuple[Array, float]:
     """A root of the filling, and the Wald statistic: NaN if the slopes' covariance is singular."""
     root, inflation, rank = factors.cholesky(filling, np.zeros(filling.p))
     if inflation <= _MOST_FILLING_INFLATION and rank >= filling.p - (not centred):
@@ -76,7 +78,7 @@ def _root_and_wald(filling: Moments, coordinates: Array, centred: bool) -> tuple
         tested = coordinates[None].copy()
         project_rows(root, tested)
         return root, float(tested[0].dot(tested[0]))
-    cross = filling.cross()
+    cross = filling.symmetric()
     values, vectors = np.linalg.eigh(cross)
     variances, directions = np.linalg.eigh(cross[:-1, :-1])
     is_regular = (variances > 4 * EPS * len(variances) * values[-1]).all()
@@ -116,9 +118,7 @@ def infer(
         spread, wald = spread * math.sqrt(rss / freedom), explained * freedom / (rss or 1.0)
     else:
         filling = sums * (count / freedom) if cov_type == "HC1" else sums
-        root, wald = _root_and_wald(
-            Moments(filling, rank + 1, 0, False), white.coordinates, centred
-        )
+        root, wald = _root_and_wald(CrossProducts(filling, rank + 1, 0), white.coordinates, centred)
         spread = spread.dot(root)
     wald = math.nan if not tss else wald if rss else math.inf
     return Inference(count, freedom, rss, tss, centres, spread, wald)

@@ -12,7 +12,14 @@ from fastreg.algebra.columns import describe, scales
 from fastreg.algebra.dependence import find_dependence
 from fastreg.algebra.dual import solve_dual
 from fastreg.algebra.factors import Independent, Reduced
-from fastreg.algebra.moments import Moments, summarise, varying
+from fastreg.algebra.moments import (
+    CrossProducts,
+    Moments,
+    QRFactor,
+    summarise,
+    summarise_as,
+    varying,
+)
 from fastreg.algebra.sparse import MOST_PASSES, solve_iterative
 from fastreg.feedback import warn_unconverged
 from fastreg.inputs import Data
@@ -178,7 +185,7 @@ def solve_reduced(problem: Reduced, objective: Objective, data: Data | None = No
 
 
 def solve_normal(
-    moments: Moments, objective: Objective, data: Data | None = None
+    moments: CrossProducts, objective: Objective, data: Data | None = None
 ) -> Solution | None:
     """Solve by Cholesky from cross-products, refining on any data. None if that is not accurate."""
     p = moments.p
@@ -201,26 +208,26 @@ def solve_normal(
     return Solution(pairs, rank, moments)
 
 
-def solve_moments(moments: Moments, objective: Objective) -> Solution:
+def solve_moments(moments: QRFactor, objective: Objective) -> Solution:
     """Solve from factored moments alone, as accurately as QR."""
     if objective.is_plain and moments.p <= factors.FEW_COLUMNS:
         pairs = np.zeros((moments.k, 2, moments.p + 1))
         if (rank := solve_factored(moments.summary, objective.alpha, pairs)) >= 0:
             return Solution(pairs, rank, moments)
     objective = objective.scaled_by(moments)
-    solution = solve_normal(moments.unfactored(), objective)
+    solution = solve_normal(moments.cross_products(), objective)
     solution = solution or solve_reduced(factors.reduce_moments(moments), objective)
     return Solution(solution.pairs, solution.rank, moments)
 
 
-def _solve_dependent(data: Data, moments: Moments, objective: Objective) -> Solution | None:
+def _solve_dependent(data: Data, moments: CrossProducts, objective: Objective) -> Solution | None:
     """Least squares on columns with exact dependencies, if they need no QR."""
     if objective.alpha or objective.positive or objective.couples_columns:
         return None
     if (found := find_dependence(data, moments, objective.metric)) is None:
         return None
     p, header = moments.p, moments.summary
-    pairs = _from_slopes(found.solve(moments.lower[p:, :p].copy()), header)
+    pairs = _from_slopes(found.solve(moments.products[p:, :p].copy()), header)
     _refine(data, objective, pairs, header, np.sqrt(moments.squares[:p]), found.solve)
     return Solution(pairs, found.rank, found.factored(moments))
 
@@ -232,8 +239,8 @@ def _solve_tall(data: Data, objective: Objective) -> Solution:
         data, moments, objective
     ):
         return solution
-    moments = factors.as_factored(moments) or summarise(data, objective.centred, factored=True)
-    return solve_reduced(factors.reduce_moments(moments), objective, data)._replace(moments=moments)
+    factor = factors.as_factored(moments) or summarise_as(QRFactor, data, objective.centred)
+    return solve_reduced(factors.reduce_moments(factor), objective, data)._replace(moments=factor)
 
 
 def _plain(coef: Array, intercept: Array, rank: int | None) -> Solution:
@@ -270,7 +277,7 @@ def solve(data: Data, objective: Objective) -> Solution:
         pairs = np.zeros((y.shape[1], 2, p + 1))
         summary = np.zeros(summary_shape(p + len(pairs)))
         if (rank := fit_small(X, y, weights, alpha, centred, summary, pairs)) >= 0:
-            return Solution(pairs, rank, Moments(summary, p, len(pairs), False))
+            return Solution(pairs, rank, CrossProducts(summary, p, len(pairs)))
     if type(X) is Compressed and not positive and (solution := _solve_sparse(data, objective)):
         return solution
     if p <= n:

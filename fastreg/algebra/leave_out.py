@@ -10,7 +10,7 @@ from fastreg.algebra.columns import predict
 from fastreg.algebra.dual import Wide
 from fastreg.algebra.factors import FEW_COLUMNS, cholesky, factor_matrix
 from fastreg.algebra.least_squares import Objective
-from fastreg.algebra.moments import Moments, summarise
+from fastreg.algebra.moments import CrossProducts, summarise
 from fastreg.algebra.ridge_path import fit_path
 from fastreg.algebra.scores import sum_over_rows
 from fastreg.algebra.spectrum import Spectrum, for_scores, of_cross, of_factor, of_wide
@@ -46,9 +46,9 @@ class _Job(NamedTuple):
 
 
 def _by_factors(
-    data: Data, moments: Moments, objective: Objective, job: _Job, by_inverses: bool
+    data: Data, moments: CrossProducts, objective: Objective, job: _Job, by_inverses: bool
 ) -> LeftOut | None:
-    (summary, p, k, _), (alphas, kept, advance, _) = moments, job
+    summary, p, k, (alphas, kept, advance, _) = moments.summary, moments.p, moments.k, job
     count, most, objective = len(alphas), for_scores(alphas).tall, objective.scaled_by(moments)
     model = Factors(
         summary, np.empty((count, p, p)), np.empty((count, k, p)), objective.centred, kept

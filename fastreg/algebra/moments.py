@@ -1,8 +1,10 @@
 """Mergeable moments of [X y], on which every least-squares model stands."""
 
+import abc
 import functools
 from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import ClassVar, Self, TypeVar
 
 import numpy as np
 
@@ -17,23 +19,26 @@ from fastreg.kernels.storage import EVERY, UNWEIGHTED, Compressed, row_range
 from fastreg.options import require_room
 
 
-class Moments(NamedTuple):
+@dataclass(slots=True)
+class Moments(abc.ABC):
     """A summary array (see `kernels.moments`) of p columns and k targets.
 
-    Without an intercept nothing is centred, and the means read as zero.
+    Its matrix holds either `CrossProducts` or their `QRFactor`. Each type has its own name for the
+    matrix, so code that expects one fails on the other. Without an intercept nothing is centred,
+    and the means read as zero.
     """
 
     summary: Array
     p: int
     k: int
-    factored: bool
+    is_factor: ClassVar[bool]  # For the kernels, which take bare arrays.
 
     @property
     def weight(self) -> float:
         return float(self.summary[TOTALS, WEIGHT])
 
     @property
-    def count(self) -> int:  # type: ignore[override]
+    def count(self) -> int:
         """The rows of positive weight."""
         return int(self.summary[TOTALS, COUNT])
 
@@ -43,64 +48,117 @@ class Moments(NamedTuple):
         return self.summary[ORIGIN, :width] + self.summary[OFFSET, :width]
 
     @property
-    def lower(self) -> Array:
-        """The stored matrix. Above the diagonal it is zero if factored, and otherwise junk."""
+    def _matrix(self) -> Array:
         width = self.p + self.k
         return self.summary[MATRIX : MATRIX + width, :width]
 
     @property
+    @abc.abstractmethod
     def squares(self) -> Array:
         """Each column's centred sum of squares."""
-        lower = self.lower
-        return np.einsum("ij,ij->i", lower, lower) if self.factored else lower.diagonal()
+
+    @abc.abstractmethod
+    def cross_products(self) -> "CrossProducts": ...
+
+    @abc.abstractmethod
+    def _squares_of(self, contrasts: Array) -> Array:
+        """The centred sum of squares of [X y]·c, for each row c."""
+
+    @abc.abstractmethod
+    def _set_to_row(self, row: Array) -> None:
+        """Make a zeroed matrix that of one row."""
 
     @property
     def live(self) -> Array:
         """Which columns of X vary."""
         return varying(self.squares, self.means, self.weight)[: self.p]
 
-    def cross(self) -> Array:
-        """The full, symmetric matrix of centred cross-products."""
-        cross = np.empty(self.lower.shape)
-        kernels.mirror(self.unfactored().summary, cross)
-        return cross
+    def like(self, summary: Array) -> Self:
+        return type(self)(summary, self.p, self.k)
 
-    def unfactored(self) -> "Moments":
-        if not self.factored:
-            return self
-        summary = np.zeros(self.summary.shape)
-        kernels.unfactor(self.summary, summary, self.p + self.k)
-        return Moments(summary, self.p, self.k, False)
-
-    def merged(self, other: "Moments") -> "Moments":
+    def merged(self, other: Self) -> Self:
+        if type(other) is not type(self):
+            raise TypeError("cross-products and a factor cannot be merged")
         summary = self.summary.copy()
-        kernels.merge_all(summary, other.summary[None], self.p + self.k, self.factored)
-        return self._replace(summary=summary)
+        kernels.merge_all(summary, other.summary[None], self.p + self.k, self.is_factor)
+        return self.like(summary)
 
     def squared_errors(self, coefs: Array, intercepts: Array, target: int = 0) -> Array:
         """The weighted sum of squared errors of each row of `coefs`. The moments are centred."""
-        contrast = np.zeros((len(coefs), self.p + self.k))
-        contrast[:, : self.p], contrast[:, self.p + target] = coefs, -1.0
-        if self.factored:
-            spread = np.square(contrast @ self.lower).sum(axis=1)
-        else:
-            spread = np.einsum("ij,ij->i", contrast @ self.cross(), contrast).clip(0.0)
-        return spread + self.weight * (contrast @ self.means + intercepts) ** 2
+        contrasts = np.zeros((len(coefs), self.p + self.k))
+        contrasts[:, : self.p], contrasts[:, self.p + target] = coefs, -1.0
+        biases = contrasts @ self.means + intercepts
+        return self._squares_of(contrasts) + self.weight * biases**2
 
-    def uncentred(self) -> "Moments":
+    def uncentred(self) -> Self:
         """The same rows, as a model without an intercept sees them."""
-        summary, mean = self.summary.copy(), np.zeros_like(self.summary)
-        summary[:TOTALS] = 0.0
-        row = np.sqrt(self.weight) * self.means
-        if self.factored:
-            mean[MATRIX : MATRIX + len(row), 0] = row
-        else:
-            mean[MATRIX : MATRIX + len(row), : len(row)] = np.outer(row, row)
-        return self._replace(summary=summary).merged(self._replace(summary=mean))
+        spread, mean = self.like(self.summary.copy()), self.like(np.zeros_like(self.summary))
+        spread.summary[:TOTALS] = 0.0
+        mean._set_to_row(np.sqrt(self.weight) * self.means)
+        return spread.merged(mean)
 
 
-def merge(parts: Iterable[Moments]) -> Moments:
-    return functools.reduce(Moments.merged, parts)
+class CrossProducts(Moments):
+    """Quick to form, but a solve from them loses twice the digits that the data would."""
+
+    is_factor = False
+
+    @property
+    def products(self) -> Array:
+        """The lower triangle of the cross-products, with junk above it."""
+        return self._matrix
+
+    @property
+    def squares(self) -> Array:
+        return self.products.diagonal()
+
+    def symmetric(self) -> Array:
+        """The full matrix of the cross-products."""
+        matrix = np.empty(self.products.shape)
+        kernels.mirror(self.summary, matrix)
+        return matrix
+
+    def cross_products(self) -> Self:
+        return self
+
+    def _squares_of(self, contrasts: Array) -> Array:
+        return np.einsum("ij,ij->i", contrasts @ self.symmetric(), contrasts).clip(0.0)
+
+    def _set_to_row(self, row: Array) -> None:
+        self.products[:] = np.outer(row, row)
+
+
+class QRFactor(Moments):
+    """As accurate as the rows themselves."""
+
+    is_factor = True
+
+    @property
+    def triangle(self) -> Array:
+        """Rᵀ, for the R of the rows' QR factorisation. It is zero above the diagonal."""
+        return self._matrix
+
+    @property
+    def squares(self) -> Array:
+        return np.einsum("ij,ij->i", self.triangle, self.triangle)
+
+    def cross_products(self) -> CrossProducts:
+        summary = np.zeros(self.summary.shape)
+        kernels.unfactor(self.summary, summary, self.p + self.k)
+        return CrossProducts(summary, self.p, self.k)
+
+    def _squares_of(self, contrasts: Array) -> Array:
+        return np.square(contrasts @ self.triangle).sum(axis=1)
+
+    def _set_to_row(self, row: Array) -> None:
+        self.triangle[:, 0] = row
+
+
+Kind = TypeVar("Kind", bound=Moments)
+
+
+def merge(parts: Iterable[Kind]) -> Kind:
+    return functools.reduce(lambda merged, part: merged.merged(part), parts)
 
 
 def rounding_squares(means: Array, weight: float) -> Array:
@@ -123,7 +181,7 @@ def add_sparse_products(X: Compressed, weights: Array, lower: Array) -> None:
         add_outer_products(row_range(X, span), weights[span], lower)
 
 
-def _summarise_sparse(data: Data, centred: bool) -> Moments | None:
+def _summarise_sparse(data: Data, centred: bool) -> CrossProducts | None:
     """From products of the stored entries, unless they are too many or centring would cancel."""
     (n, p), k, (X, _, weights, _) = data.shape, data.y.shape[1], data
     if _product_work(X) + 3e6 > n * p * (p / 2 + 8):
@@ -131,8 +189,8 @@ def _summarise_sparse(data: Data, centred: bool) -> Moments | None:
     weight, count = (weights.sum(), np.count_nonzero(weights)) if len(weights) else (n, n)
     if not count:
         return None
-    moments = Moments(np.zeros(kernels.summary_shape(p + k)), p, k, False)
-    summary, lower, sums = moments.summary, moments.lower, np.zeros((k, 1, p, 3))
+    moments = CrossProducts(np.zeros(kernels.summary_shape(p + k)), p, k)
+    summary, lower, sums = moments.summary, moments.products, np.zeros((k, 1, p, 3))
     summary[TOTALS, [WEIGHT, COUNT]] = weight, count
     summary[ORIGIN, p : p + k] = data.y[weights.argmax() if len(weights) else 0] * centred
     with np.errstate(invalid="ignore", over="ignore"):
@@ -177,25 +235,25 @@ def _summarise_large(data: Data, plan: SummaryPlan, width: int, row_work: float)
     return summary
 
 
-def summarise(
+def summarise_as(
+    kind: type[Kind],
     data: Data,
     centred: bool,
     *,
-    factored: bool = False,
     rows: Array = EVERY,
     focus: Array = EVERY,
-    onto: Moments | None = None,
-) -> Moments:
+    onto: Kind | None = None,
+) -> Kind:
     """The moments of the listed rows, or of all. Refuses data that is not finite.
 
-    They also take in any rows already in `onto`, which is factored, and is left as it is.
+    They also take in any rows already in `onto`, which is left as it is.
     """
-    (X, y, weights, _), (n, p), k = data, data.shape, data.y.shape[1]
+    (X, y, weights, _), (n, p), k, factored = data, data.shape, data.y.shape[1], kind.is_factor
     width = p + len(focus) + k
     require_room(width * width, f"the cross-products of {p:,} columns")
-    is_plain = type(X) is Compressed and not (factored or len(rows) or len(focus))
+    is_plain = type(X) is Compressed and not (factored or len(rows) or len(focus) or onto)
     if is_plain and (sparse := _summarise_sparse(data, centred)):
-        return sparse
+        return kind(sparse.summary, p, k)
     row_work = width * ((len(focus) + k if len(focus) else width * (2 if factored else 0.5)) + 8)
     plan, work = SummaryPlan(rows, focus, centred, factored, 1), (len(rows) or n) * row_work
     if work < threads.PARALLEL_WORK:
@@ -204,10 +262,16 @@ def summarise(
     else:
         summary = _summarise_large(data, plan, width, row_work)
         if onto:
-            summary = onto.merged(onto._replace(summary=summary)).summary
+            summary = onto.merged(onto.like(summary)).summary
     if not kernels.is_in_range(summary, width, factored):
         data.refuse_values()
-    return Moments(summary, width - k, k, factored)
+    return kind(summary, width - k, k)
+
+
+def summarise(
+    data: Data, centred: bool, *, rows: Array = EVERY, focus: Array = EVERY
+) -> CrossProducts:
+    return summarise_as(CrossProducts, data, centred, rows=rows, focus=focus)
 
 
 def products_of(X: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from fastreg.algebra.dependence import MOST_INFLATION, Dependence, find_dependence
 from fastreg.algebra.factors import FEW_COLUMNS, cholesky
 from fastreg.algebra.least_squares import Objective
-from fastreg.algebra.moments import Moments, summarise
+from fastreg.algebra.moments import CrossProducts, QRFactor, summarise
 from fastreg.algebra.scores import contrast_products
 from fastreg.algebra.spectrum import (
     FOR_PATHS,
@@ -38,10 +38,10 @@ def _follow(spectrum: Spectrum, grid: Grid) -> Fits:
 
 
 def _by_eigenvalues(
-    data: Data, moments: Moments, objective: Objective, found: Dependence, grid: Grid
+    data: Data, moments: CrossProducts, objective: Objective, found: Dependence, grid: Grid
 ) -> Fits | None:
     """From the cross-products. If they have lost some digits, one pass restores them."""
-    p, k = moments[1:3]
+    p, k = moments.p, moments.k
     if (spectrum := of_cross(moments, objective, _FOR_REFINING, p - found.rank)) is None:
         return None
     alphas, coefs, intercepts = _follow(spectrum, grid)
@@ -60,9 +60,9 @@ def _by_eigenvalues(
     return alphas, coefs, spectrum.intercepts(coefs)
 
 
-def _by_series(moments: Moments, objective: Objective, alphas: Array) -> tuple[Array, float]:
+def _by_series(moments: CrossProducts, objective: Objective, alphas: Array) -> tuple[Array, float]:
     """Fits, targets × alphas × (columns + 1), and the worst inflation on the way to them."""
-    (summary, p, k, _), first, worst = moments, 0, 0.0
+    summary, p, k, first, worst = moments.summary, moments.p, moments.k, 0, 0.0
     fits = np.zeros((k, len(alphas), p + 1))
     while first < len(alphas):
         stop, centre, terms = plan_run(alphas, first, p)
@@ -78,12 +78,12 @@ def _by_series(moments: Moments, objective: Objective, alphas: Array) -> tuple[A
     return fits, worst
 
 
-def _is_as_good_as_qr(moments: Moments, fits: Array, inflation: float) -> bool:
+def _is_as_good_as_qr(moments: CrossProducts, fits: Array, inflation: float) -> bool:
     """QR's error also grows with the inflation, in proportion to the size of the residual."""
     if inflation <= ONE_PASS:
         return True
     p = moments.p
-    explained = (fits[:, -1, :p] * moments.lower[p:, :p]).sum(axis=1)
+    explained = (fits[:, -1, :p] * moments.products[p:, :p]).sum(axis=1)
     return inflation <= MOST_INFLATION and bool((explained < 0.99 * moments.squares[p:]).all())
 
 
@@ -108,8 +108,8 @@ def _fit_tall(data: Data, objective: Objective, grid: Grid) -> Fits:
     return path or _follow(of_factor(data, moments, objective), grid)
 
 
-def fit_path(source: Data | Moments, objective: Objective, grid: Grid) -> Fits:
-    if isinstance(source, Moments) or (p := source.shape[1]) > len(source.y):
+def fit_path(source: Data | QRFactor, objective: Objective, grid: Grid) -> Fits:
+    if isinstance(source, QRFactor) or (p := source.shape[1]) > len(source.y):
         return _follow(decompose(source, objective), grid)
     is_small = p <= FEW_COLUMNS and len(source.y) * p * (p / 2 + 8) < threads.PARALLEL_WORK
     if is_small and objective.is_plain and not callable(grid):

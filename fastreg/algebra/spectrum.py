@@ -10,7 +10,7 @@ from fastreg.algebra import factors
 from fastreg.algebra.dual import Wide
 from fastreg.algebra.factors import Reduced
 from fastreg.algebra.least_squares import Objective
-from fastreg.algebra.moments import Moments, summarise
+from fastreg.algebra.moments import CrossProducts, QRFactor, summarise, summarise_as
 from fastreg.inputs import Data
 from fastreg.kernels import threads
 from fastreg.kernels.jit import Array
@@ -95,10 +95,10 @@ def _of_directions(singular: Array, targets: Array, directions: Array, header: A
 
 
 def of_cross(
-    moments: Moments, objective: Objective, tolerance: Tolerance, nullity: int = 0
+    moments: CrossProducts, objective: Objective, tolerance: Tolerance, nullity: int = 0
 ) -> Spectrum | None:
     """From the cross-products' eigenvalues, if all are accurate but `nullity` known zeros."""
-    p, cross, metric = moments.p, moments.cross(), objective.scaled_by(moments).metric
+    p, cross, metric = moments.p, moments.symmetric(), objective.scaled_by(moments).metric
     gains = moments.live / (1.0 if metric is None else metric)
     gram = cross[:p, :p] * np.outer(gains, gains)
     squares, floor = gram.diagonal(), tolerance.least_alpha
@@ -149,17 +149,17 @@ def of_wide(data: Data, objective: Objective, tolerance: Tolerance) -> Spectrum:
         return found or _of_reduced(factors.reduce_wide(data, objective.centred), objective)
 
 
-def of_factor(data: Data, moments: Moments, objective: Objective) -> Spectrum:
+def of_factor(data: Data, moments: CrossProducts, objective: Objective) -> Spectrum:
     """By way of QR, or of the cross-products' factor if that is as good."""
-    factored = factors.as_factored(moments) or summarise(data, objective.centred, factored=True)
+    factored = factors.as_factored(moments) or summarise_as(QRFactor, data, objective.centred)
     return decompose(factored, objective)
 
 
 def decompose(
-    source: Data | Moments, objective: Objective, tolerance: Tolerance = FOR_PATHS
+    source: Data | QRFactor, objective: Objective, tolerance: Tolerance = FOR_PATHS
 ) -> Spectrum:
     """Decompose data, or its factored moments."""
-    if isinstance(source, Moments):
+    if isinstance(source, QRFactor):
         return _of_reduced(factors.reduce_moments(source), objective.scaled_by(source))
     if source.shape[1] > source.shape[0]:
         return of_wide(source, objective, tolerance)

@@ -13,7 +13,7 @@ from fastreg.algebra.factors import as_factored, cholesky
 from fastreg.algebra.folds import moments_of
 from fastreg.algebra.geometry import GramRows
 from fastreg.algebra.least_squares import Objective, solve_moments, solve_normal
-from fastreg.algebra.moments import Moments, summarise
+from fastreg.algebra.moments import CrossProducts, Moments, QRFactor, summarise
 from fastreg.estimators.base import Regressor
 from fastreg.estimators.elastic_net import ElasticNet, Lasso
 from fastreg.estimators.least_squares import LinearRegression, Ridge
@@ -34,13 +34,14 @@ Solver = Callable[[Moments], Array | None]
 def _least_squares_solver(objective: Objective) -> Solver:
     def solve(moments: Moments) -> Array | None:
         moments = moments if objective.centred else moments.uncentred()
-        if not moments.factored:
+        if isinstance(moments, CrossProducts):
             solution = solve_normal(moments, objective.scaled_by(moments))
             return None if solution is None else solution.pairs[:, HIGH]
+        assert isinstance(moments, QRFactor)
         # A polynomial's terms suit all the rows, and a narrow run of them may need its own.
         if (
             objective.metric is not None
-            and cholesky(moments.unfactored(), np.zeros(moments.p))[1] > 1e12
+            and cholesky(moments.cross_products(), np.zeros(moments.p))[1] > 1e12
         ):
             return None
         return solve_moments(moments, objective).pairs[:, HIGH]
@@ -99,7 +100,7 @@ def _is_benign(data: Data) -> bool:
     factored = as_factored(summarise(data, True))
     if factored is None:
         return False
-    return bool((factored.lower.diagonal() ** 2 > 1e-5 * factored.squares)[factored.p :].all())
+    return bool((factored.triangle.diagonal() ** 2 > 1e-5 * factored.squares)[factored.p :].all())
 
 
 def _rmse(moments: Moments, fits: Array) -> Array:
@@ -112,21 +113,20 @@ def _grow(data: Data, solve: Solver, factored: bool, split: Any, sizes: Array) -
     """Training and validation RMSE, 2 × sizes, from growing moments. NaN marks a size to refit."""
     train, test = (np.asarray(rows, np.int64) for rows in split)
     errors, fits = np.full((2, len(sizes)), np.nan), {}
+    kind: type[Moments] = QRFactor if factored else CrossProducts
     seen, done = None, 0
     for index, size in enumerate(np.minimum(sizes, len(train)).tolist()):
         if size <= data.shape[1] + 1:
             continue
         if size > done:
-            added = moments_of(data, train[done:size], factored)
+            added = moments_of(kind, data, train[done:size])
             seen, done = added if seen is None else seen.merged(added), size
         assert seen is not None
         if (fit := solve(seen)) is not None:
             fits[index] = fit
             errors[0, index] = _rmse(seen, fit[None])[0]
     if fits:
-        errors[1, list(fits)] = _rmse(
-            moments_of(data, test, factored), np.array(list(fits.values()))
-        )
+        errors[1, list(fits)] = _rmse(moments_of(kind, data, test), np.array(list(fits.values())))
     return errors
 
 

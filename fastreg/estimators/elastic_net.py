@@ -6,15 +6,21 @@ import numpy as np
 
 from fastreg import options
 from fastreg.algebra.elastic_net import Penalty
+from fastreg.algebra.moments import Moments
 from fastreg.estimators.base import LinearRegressor, is_column, warn_if_column
 from fastreg.estimators.encoding import Encoding
 from fastreg.estimators.splitting import lazy_folds, split_rows
-from fastreg.inputs import as_data, is_lazy
+from fastreg.inputs import Data, as_data, is_lazy
 from fastreg.results.base import public
 from fastreg.solvers.elastic_net import as_penalty, fit_elastic_net
 from fastreg.solvers.least_squares import as_grid
 from fastreg.solvers.sources import as_source, size_of
-from fastreg.solvers.tuning import elastic_net_folds, one_standard_error, validate_elastic_net
+from fastreg.solvers.tuning import (
+    Folds,
+    elastic_net_folds,
+    one_standard_error,
+    validate_elastic_net,
+)
 
 
 class _Descending(LinearRegressor):
@@ -200,6 +206,7 @@ class ElasticNetCV(_Descending):
         grid, relative = as_grid(self.alphas, self.eps)
         X, encoding = self._encode(X)
         penalties = [self._penalty(X.shape[1], ratio, encoding) for ratio in ratios]
+        folds: Folds[Data | Moments]
         if is_lazy(X):
             from fastreg.distributed import names_of
 

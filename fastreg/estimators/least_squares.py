@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastreg import options
 from fastreg.algebra.factors import as_factored
-from fastreg.algebra.moments import Moments, summarise
+from fastreg.algebra.moments import CrossProducts, Moments, QRFactor, summarise_as
 from fastreg.estimators.base import LinearRegressor, Regressor, is_column
 from fastreg.estimators.encoding import Encoding
 from fastreg.inputs import Names, as_data
@@ -27,7 +27,7 @@ from fastreg.solvers.sources import Source, as_source
 
 _MOST_KEPT_COLUMNS = 512  # Past this, the moments of a `fit` would bloat the stored model.
 _RESUMABLE_INFLATION = 1e6
-_read_moments = operator.itemgetter(*Moments._fields)
+_read_moments = operator.itemgetter("summary", "p", "k")
 RIDGE_SOLVERS = ("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
 
 
@@ -63,24 +63,24 @@ class _Streaming(LinearRegressor):
         return self._fit_source(*as_source(X, y, sample_weight, self.fit_intercept), encoding, y)
 
     def _stored(self, moments: Moments | None) -> dict[str, Any] | None:
-        if moments is None or (moments.p > _MOST_KEPT_COLUMNS and not moments.factored):
+        if moments is None or (moments.p > _MOST_KEPT_COLUMNS and not moments.is_factor):
             return None
-        summary, p, k, factored = moments
         return {
-            "summary": summary,
-            "p": p,
-            "k": k,
-            "factored": factored,
+            "summary": moments.summary,
+            "p": moments.p,
+            "k": moments.k,
+            "factored": moments.is_factor,
             "centred": self.fit_intercept,
         }
 
-    def _seen(self, most_inflation: float) -> Moments | None:
+    def _seen(self, most_inflation: float) -> QRFactor | None:
         if self.moments_ is None:
             return None
-        moments = Moments(*_read_moments(self.moments_))
-        return moments if moments.factored else self._factored(moments, most_inflation)
+        if self.moments_["factored"]:
+            return QRFactor(*_read_moments(self.moments_))
+        return self._factored(CrossProducts(*_read_moments(self.moments_)), most_inflation)
 
-    def _factored(self, moments: Moments, most_inflation: float) -> Moments | None:
+    def _factored(self, moments: CrossProducts, most_inflation: float) -> QRFactor | None:
         return as_factored(moments, most_inflation)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -89,9 +89,7 @@ class _Streaming(LinearRegressor):
         if "result_" not in self.__dict__:
             X, encoding = self._encode(X)
             data = as_data(X, y, sample_weight)
-            return self._fit_source(
-                summarise(data, centred, factored=True), data.names, encoding, y
-            )
+            return self._fit_source(summarise_as(QRFactor, data, centred), data.names, encoding, y)
         seen, names = self._seen(_RESUMABLE_INFLATION), self.result_.feature_names
         if seen is None or self.moments_ is None or self.moments_["centred"] != centred:
             raise ValueError(
@@ -102,7 +100,7 @@ class _Streaming(LinearRegressor):
         if data.y.shape[1] != seen.k:
             raise ValueError(f"y has {data.y.shape[1]} targets, but earlier calls had {seen.k}")
         return self._fit_source(
-            summarise(data, centred, factored=True, onto=seen), names, self.encoding_, y
+            summarise_as(QRFactor, data, centred, onto=seen), names, self.encoding_, y
         )
 
 
@@ -149,7 +147,7 @@ class LinearRegression(_Streaming, SummaryMixin):
             raise AttributeError(
                 f"singular_ needs tall X, with at most {_MOST_KEPT_COLUMNS} columns"
             )
-        return np.linalg.svdvals(seen.lower[: seen.p, : seen.p])
+        return np.linalg.svdvals(seen.triangle[: seen.p, : seen.p])
 
 
 @public
@@ -185,7 +183,7 @@ class Ridge(_Streaming):
     def _is_penalised(self) -> bool:
         return bool(np.any(self.alpha))
 
-    def _factored(self, moments: Moments, most_inflation: float) -> Moments | None:
+    def _factored(self, moments: CrossProducts, most_inflation: float) -> QRFactor | None:
         alpha = options.several("alpha", self.alpha).min()
         objective = as_objective(self.fit_intercept, self.standardize)._replace(alpha=alpha)
         return as_factored(moments, most_inflation, objective.scaled_by(moments).ridge(moments.p))

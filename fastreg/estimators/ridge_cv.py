@@ -21,6 +21,7 @@ from fastreg.kernels.storage import Compressed
 from fastreg.results.base import public
 from fastreg.results.linear import Fit, per_target
 from fastreg.solvers.least_squares import as_objective, ridge_record, solve_ridge
+from fastreg.solvers.sources import Source
 from fastreg.solvers.tuning import Folds, fold_r_squared, ridge_folds, ridge_paths
 
 _MOMENT_SCORES = (None, "r2", "neg_mean_squared_error")
@@ -114,7 +115,7 @@ class RidgeCV(LinearRegressor):
 
         return self._score(whole.y[test], weights, judged, len(alphas))
 
-    def _fold_scores(self, folds: Folds, objective: Objective, alphas: Array) -> Array:
+    def _fold_scores(self, folds: Folds[Source], objective: Objective, alphas: Array) -> Array:
         scores = []
         with progress(self.verbose, len(folds.tests), "fold") as advance:
             for test, path in zip(folds.tests, ridge_paths(folds, objective, alphas), strict=True):
@@ -132,6 +133,7 @@ class RidgeCV(LinearRegressor):
             raise ValueError("store_cv_results needs cv=None")
         X, encoding = self._encode(X)
         results = path = None
+        folds: Folds[Source]
         if is_lazy(X):
             if self.cv is None or self.scoring not in _MOMENT_SCORES:
                 raise TypeError(

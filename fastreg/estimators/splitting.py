@@ -7,9 +7,10 @@ import numpy as np
 from sklearn.model_selection import KFold, check_cv
 
 from fastreg.algebra.folds import Split, as_splits, is_partition
+from fastreg.algebra.moments import QRFactor
 from fastreg.inputs import Data
 from fastreg.kernels.jit import Array
-from fastreg.solvers.tuning import Folds
+from fastreg.solvers.tuning import Folds, partition_folds
 
 
 def split_rows(cv: Any, X: Any, data: Data, groups: Any) -> list[Split]:
@@ -17,7 +18,9 @@ def split_rows(cv: Any, X: Any, data: Data, groups: Any) -> list[Split]:
     return as_splits(check_cv(cv).split(X, y, groups), data)
 
 
-def lazy_folds(cv: Any, X: Any, y: Any, sample_weight: Any, groups: Any, centred: bool) -> Folds:
+def lazy_folds(
+    cv: Any, X: Any, y: Any, sample_weight: Any, groups: Any, centred: bool
+) -> Folds[QRFactor]:
     """The folds of a k-fold splitter over Dask collections."""
     from fastreg import distributed
 
@@ -36,4 +39,4 @@ def lazy_folds(cv: Any, X: Any, y: Any, sample_weight: Any, groups: Any, centred
     if type(splitter) is KFold and not splitter.shuffle:
         rule = splitter.n_splits  # This needs no list of the rows.
     parts = distributed.summarise_folds(X, y, sample_weight, distributed.fold_labels(X, rule))
-    return Folds.of_parts(parts, centred)
+    return partition_folds(parts, centred)

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastreg import options
 from fastreg.algebra.least_squares import Objective, solve_moments
-from fastreg.algebra.moments import Moments, summarise
+from fastreg.algebra.moments import CrossProducts, Moments, QRFactor, summarise_as
 from fastreg.algebra.stacked import solve_stacked
 from fastreg.inputs import Data, as_data, require_one_target
 from fastreg.kernels import threads
@@ -39,7 +39,8 @@ def _with_totals(data: Data, windows: Windows) -> Windows:
     X, y, weights, _ = data
     spans = (slice(i, i + windows.chunk) for i in range(0, len(y), windows.chunk))
     parts = (Data(X[span], y[span], weights[span], None) for span in spans)
-    totals = [summarise(part, windows.centred, factored=windows.factored).summary for part in parts]
+    kind: type[Moments] = QRFactor if windows.factored else CrossProducts
+    totals = [summarise_as(kind, part, windows.centred).summary for part in parts]
     return windows._replace(totals=np.stack(totals))
 
 
@@ -68,7 +69,7 @@ def _fit_singular(data: Data, windows: Windows) -> None:
         windows.fits[first + left, :p] = coef
         windows.fits[first + left, p] = means[:, p] - (means[:, :p] * coef).sum(axis=1)
         for k in left[~solved]:
-            moments = Moments(windows.spill[k], p, 1, True)
+            moments = QRFactor(windows.spill[k], p, 1)
             if windows.alpha:
                 moments.summary[TOTALS, COUNT] += p  # The penalty's rows are in the factor.
             solution = solve_moments(moments, Objective(windows.centred))

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from fastreg.algebra.moments import Moments
+from fastreg.algebra.moments import Moments, QRFactor
 from fastreg.inputs import Data, Names, as_data, is_lazy
 
-Source = Data | Moments
+Source = Data | QRFactor
 
 
 def as_source(
@@ -21,7 +21,7 @@ def as_source(
     return moments if centred else moments.uncentred(), distributed.names_of(X)
 
 
-def size_of(source: Source) -> tuple[int, int]:
+def size_of(source: Data | Moments) -> tuple[int, int]:
     """The numbers of columns and of targets."""
     if isinstance(source, Moments):
         return source.p, source.k

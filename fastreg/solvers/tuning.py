@@ -1,8 +1,8 @@
 """Cross-validation of ridge and the elastic net, given the folds."""
 
 import itertools
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from fastreg.algebra.columns import predict, r_squared
 from fastreg.algebra.elastic_net import Descent, Penalty, Solved, geometries
 from fastreg.algebra.factors import as_factored
 from fastreg.algebra.least_squares import Objective
-from fastreg.algebra.moments import Moments, merge
+from fastreg.algebra.moments import CrossProducts, Kind, Moments, QRFactor, merge
 from fastreg.algebra.spectrum import decompose, for_scores
 from fastreg.feedback import progress
 from fastreg.inputs import Data, as_scipy
@@ -21,59 +21,58 @@ from fastreg.kernels.storage import Compressed
 from fastreg.solvers.elastic_net import report_shortfall, scale_grid
 from fastreg.solvers.sources import Source, size_of
 
+Training = TypeVar("Training", bound=Data | Moments, covariant=True)
 
-class Folds(NamedTuple):
+
+class Folds(NamedTuple, Generic[Training]):
     """All the data, and for each split what to train on and what to test on: moments, or rows."""
 
     whole: Source
-    training: Callable[[int], Source]
-    tests: list[Any]
+    training: Callable[[int], Training]
+    tests: Sequence[Array | Moments]
 
-    def test_weight(self, test: Any) -> float:
+    def test_weight(self, test: Array | Moments) -> float:
         if isinstance(test, Moments):
             return test.weight
         assert isinstance(self.whole, Data)
         return float(self.whole.weights[test].sum()) if len(self.whole.weights) else len(test)
 
-    @classmethod
-    def of_moments(
-        cls, pairs: list[tuple[Moments, Moments]], whole: Moments, centred: bool
-    ) -> "Folds":
-        if not all(train.weight for train, _ in pairs):
-            raise ValueError("cv: a split has zero sample_weight in all its training rows")
-        trains = [train if centred else train.uncentred() for train, _ in pairs]
-        return cls(
-            whole if centred else whole.uncentred(), trains.__getitem__, [test for _, test in pairs]
-        )
 
-    @classmethod
-    def of_parts(cls, parts: list[Moments], centred: bool) -> "Folds":
-        return cls.of_moments(
-            list(zip(folds.leave_each_out(parts), parts, strict=True)), merge(parts), centred
-        )
-
-    @classmethod
-    def of_rows(cls, data: Data, splits: list[folds.Split]) -> "Folds":
-        return cls(
-            data, lambda k: folds.training_data(data, splits[k][0]), [test for _, test in splits]
-        )
+def _moment_folds(whole: Source, pairs: list[tuple[Kind, Kind]], centred: bool) -> Folds[Kind]:
+    if not all(train.weight for train, _ in pairs):
+        raise ValueError("cv: a split has zero sample_weight in all its training rows")
+    trains = [train if centred else train.uncentred() for train, _ in pairs]
+    return Folds(whole, trains.__getitem__, [test for _, test in pairs])
 
 
-def elastic_net_folds(data: Data, splits: list[folds.Split], centred: bool) -> Folds:
+def _row_folds(data: Data, splits: list[folds.Split]) -> Folds[Data]:
+    return Folds(
+        data, lambda k: folds.training_data(data, splits[k][0]), [test for _, test in splits]
+    )
+
+
+def partition_folds(parts: list[QRFactor], centred: bool) -> Folds[QRFactor]:
+    """Folds that each test one part, and train on all the others."""
+    whole, pairs = merge(parts), list(zip(folds.leave_each_out(parts), parts, strict=True))
+    return _moment_folds(whole if centred else whole.uncentred(), pairs, centred)
+
+
+def elastic_net_folds(
+    data: Data, splits: list[folds.Split], centred: bool
+) -> Folds[Data | Moments]:
     if type(data.X) is Compressed or not folds.suits_moments(data, len(splits)):
-        return Folds.of_rows(data, splits)
-    return Folds.of_moments(*folds.fold_moments(data, splits, False), centred)
+        return _row_folds(data, splits)
+    return _moment_folds(data, folds.fold_moments(CrossProducts, data, splits)[0], centred)
 
 
-def ridge_folds(data: Data, splits: list[folds.Split], centred: bool) -> Folds:
-    """Folds whose training moments are factored."""
+def ridge_folds(data: Data, splits: list[folds.Split], centred: bool) -> Folds[Source]:
     if not folds.suits_moments(data, len(splits)):
-        return Folds.of_rows(data, splits)
-    quick = Folds.of_moments(*folds.fold_moments(data, splits, False), centred)
-    trains: list[Any] = [as_factored(quick.training(k)) for k in range(len(splits))]  # type: ignore[arg-type]
-    if all(trains):
+        return _row_folds(data, splits)
+    quick = _moment_folds(data, folds.fold_moments(CrossProducts, data, splits)[0], centred)
+    trains = [factor for k in range(len(splits)) if (factor := as_factored(quick.training(k)))]
+    if len(trains) == len(splits):
         return Folds(data, trains.__getitem__, quick.tests)
-    return Folds.of_moments(*folds.fold_moments(data, splits, True), centred)._replace(whole=data)
+    return _moment_folds(data, folds.fold_moments(QRFactor, data, splits)[0], centred)
 
 
 def _path_errors(whole: Any, test: Any, path: Solved) -> Array:
@@ -104,7 +103,11 @@ def _path_errors(whole: Any, test: Any, path: Solved) -> Array:
 
 
 def validate_elastic_net(
-    splits: Folds, penalties: list[Penalty], grid: Array, relative: bool, verbose: Any
+    splits: Folds[Data | Moments],
+    penalties: list[Penalty],
+    grid: Array,
+    relative: bool,
+    verbose: Any,
 ) -> tuple[Array, Array]:
     """The alphas for each penalty, and the test errors: penalties × alphas × folds."""
     grids = [grid] * len(penalties)
@@ -143,7 +146,7 @@ def one_standard_error(errors: Array) -> tuple[int, int]:
 
 
 def ridge_paths(
-    splits: Folds, objective: Objective, alphas: Array
+    splits: Folds[Source], objective: Objective, alphas: Array
 ) -> Iterator[tuple[Array, Array]]:
     """Each split's coefficients, targets × alphas × columns, and intercepts."""
     for k in range(len(splits.tests)):

@@ -9,7 +9,7 @@ import numpy as np
 from fastreg import options
 from fastreg.algebra.least_squares import Objective, solve_moments
 from fastreg.algebra.leave_out import leave_one_out
-from fastreg.algebra.moments import summarise
+from fastreg.algebra.moments import QRFactor, summarise_as
 from fastreg.algebra.sparse import solve_iterative
 from fastreg.inputs import as_data, is_sparse
 from fastreg.kernels import threads
@@ -39,9 +39,9 @@ def _least_squares(X: Any, y: Any) -> None:
         leave_one_out(rows, Objective(True), np.ones(count), False)
     if is_sparse(X):
         solve_iterative(data, True, 1.0, None)
-    moments = summarise(data, True, factored=True)
+    moments = summarise_as(QRFactor, data, True)
     solve_moments(moments.merged(moments), Objective(True))
-    moments.cross()
+    moments.cross_products().symmetric()
 
 
 def _elastic_net(X: Any, y: Any) -> None:
