@@ -17,9 +17,10 @@ from fastreg.algebra.moments import (
     summarise,
     summarise_as,
 )
-from fastreg.inputs import Names, as_data, is_lazy
+from fastreg.inputs import as_data, is_lazy
 from fastreg.kernels.jit import Array
 from fastreg.kernels.storage import EVERY
+from fastreg.labels import Names
 
 _FAN_IN = 8
 

@@ -6,7 +6,6 @@ The caller then asks `Data.refuse_values` to say where it is.
 
 import numbers
 import sys
-from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NamedTuple, NoReturn
 
@@ -14,8 +13,7 @@ import numpy as np
 
 from fastreg.kernels.jit import Array
 from fastreg.kernels.storage import UNWEIGHTED, Compressed, Design, Terms, shape_of
-
-Names = tuple[Any, ...] | None
+from fastreg.labels import Names, require_names, require_same_rows
 
 _FLOAT64, _FLOAT32 = np.dtype(np.float64), np.dtype(np.float32)
 
@@ -166,16 +164,6 @@ def as_scipy(X: Compressed, layout: str) -> Any:
     return getattr(scipy.sparse, f"{layout}_array")(arrays, shape=X[3:])
 
 
-def require_names(name: str, found: list[Any], expected: tuple[Any, ...]) -> None:
-    """Refuse a frame whose columns, in any order, are not those of the fit."""
-    if Counter(found) != Counter(expected):
-        missing, unseen = Counter(expected) - Counter(found), Counter(found) - Counter(expected)
-        raise ValueError(
-            f"{name} must have the feature names seen in the fit. "
-            f"Missing: {list(missing)[:10]}. Unseen: {list(unseen)[:10]}"
-        )
-
-
 def as_design(
     X: Any, sparse: str | None = "csr", name: str = "X", expected: Names = None
 ) -> tuple[Design, Names]:
@@ -235,6 +223,19 @@ def as_targets(y: Any, n: int, name: str = "y") -> Array:
     return y
 
 
+def target_names(y: Any) -> Names:
+    """The column names of a frame of several targets."""
+    return tuple(y.columns) if hasattr(type(y), "columns") and len(y.columns) > 1 else None
+
+
+def match_targets(y: Any, expected: Names, name: str = "y") -> Any:
+    """y, with its columns in the order of the fit's if both have names."""
+    if expected is None or (found := target_names(y)) in (None, expected):
+        return y
+    require_names(name, found or (), expected, "target")
+    return y[list(expected)] if is_lazy(y) else select_columns(as_frame(y), expected)
+
+
 def as_weights(sample_weight: Any, n: int, allow_zero: bool = False) -> Array:
     if sample_weight is None:
         return UNWEIGHTED
@@ -261,6 +262,8 @@ def as_data(
     allow_zero: bool = False,
     expected: Names = None,
 ) -> Data:
+    if type(y) is not np.ndarray or sample_weight is not None:
+        require_same_rows(X=X, y=y, sample_weight=sample_weight)
     X, names = as_design(X, sparse, "X", expected)
     n = shape_of(X)[0]
     return Data(X, as_targets(y, n), as_weights(sample_weight, n, allow_zero), expected or names)

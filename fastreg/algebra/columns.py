@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg.algebra.moments import summarise, varying
-from fastreg.inputs import Data, Names, as_design, as_scipy, require_finite
+from fastreg.inputs import Data, as_design, as_scipy, require_finite
 from fastreg.kernels import columns as kernels
 from fastreg.kernels import threads
 from fastreg.kernels.jit import Array
@@ -15,6 +15,7 @@ from fastreg.kernels.predict import predict_rows
 from fastreg.kernels.scatter import describe_rows
 from fastreg.kernels.simd import LANES
 from fastreg.kernels.storage import Compressed, Design, Terms, shape_of
+from fastreg.labels import Names
 
 READ = 8  # The cost of reading an element from memory, in multiply-adds.
 SPARSE_READ = 20

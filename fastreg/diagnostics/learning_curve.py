@@ -22,6 +22,7 @@ from fastreg.feedback import progress
 from fastreg.inputs import Data, as_data, as_frame, is_sparse
 from fastreg.kernels.doubled import HIGH
 from fastreg.kernels.jit import Array
+from fastreg.labels import require_same_rows
 from fastreg.results.curves import LearningCurve
 from fastreg.solvers.elastic_net import as_penalty
 from fastreg.solvers.least_squares import as_objective
@@ -87,7 +88,7 @@ def _as_moment_model(model: Any, X: Any, y: Any) -> tuple[Data, Solver, bool] | 
         return data, _least_squares_solver(objective), True
     alpha = options.number("alpha", getattr(model, "alpha", 0.0))
     if kind in (Lasso, ElasticNet):
-        penalty = model._penalty(data.shape[1], model.l1_ratio, None)
+        penalty = model._penalty(data.shape[1], data.names, model.l1_ratio, None)
         return (
             (data, _elastic_net_solver(penalty, alpha), False) if alpha * penalty.l1_ratio else None
         )
@@ -160,6 +161,7 @@ def learning_curve(
     options, and the numbers, are those of scikit-learn's `learning_curve`. fastreg's least
     squares, ridge, lasso, elastic net and polynomials add rows to their moments and do not refit.
     """
+    require_same_rows(X=X, y=y, groups=groups)
     splits = list(model_selection.check_cv(cv).split(X, y, groups))
     if isinstance(estimator, Regressor) and as_frame(X) is not None:
         estimator, X = estimator._on_numbers(X)

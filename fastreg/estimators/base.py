@@ -12,11 +12,20 @@ from sklearn.utils.validation import check_is_fitted
 from fastreg import feedback
 from fastreg.algebra.columns import mean_r_squared
 from fastreg.estimators.encoding import Encoding
-from fastreg.inputs import Data, as_frame, as_numbers, as_targets, as_weights, is_lazy, text_columns
+from fastreg.inputs import (
+    Data,
+    as_frame,
+    as_numbers,
+    as_targets,
+    as_weights,
+    is_lazy,
+    match_targets,
+    target_names,
+    text_columns,
+)
 from fastreg.kernels.jit import Array
+from fastreg.labels import require_same_rows
 from fastreg.results.linear import Fit
-
-_FOR_EACH_COLUMN = {"penalty_factor", "bandwidth"}
 
 
 class ConvergenceWarning(feedback.ConvergenceWarning, exceptions.ConvergenceWarning):
@@ -73,13 +82,18 @@ class Regressor(RegressorMixin, BaseEstimator):
             )
         return X
 
-    def _encode(self, X: Any) -> tuple[Any, Encoding | None]:
-        """Training data as numbers, and the encoding that made it so."""
+    def _encode(self, X: Any, **by_row: Any) -> tuple[Any, Encoding | None]:
+        """Training data as numbers, and the encoding that made it so.
+
+        `by_row` are the other arguments that have a row for each of X's. Encoding drops X's row
+        labels, so theirs are checked here.
+        """
         X = self._as_table(X)
         if type(X) is np.ndarray or is_lazy(X) or (frame := as_frame(X)) is None:
             return X, None
         if not (text := text_columns(frame)) or not len(frame):
             return X, None
+        require_same_rows(X=X, **by_row)
         encoding = Encoding.learn(frame, text, not self._is_penalised(), self.fit_intercept)
         return encoding.transform(X), encoding
 
@@ -88,18 +102,19 @@ class Regressor(RegressorMixin, BaseEstimator):
         X, encoding = self._encode(X)
         if encoding is None:
             return self, X
-        given = self.get_params()
-        spread = {name: encoding.spread(given[name]) for name in given.keys() & _FOR_EACH_COLUMN}
-        if np.iterable(given.get("bounds")):
-            spread["bounds"] = tuple(map(encoding.spread, given["bounds"]))
-        return clone(self).set_params(**spread), X
+        return clone(self).set_params(**self._by_column(encoding)), X
 
-    def _rows(self, X: Any) -> Any:
-        """New data, encoded as in the fit."""
+    def _by_column(self, encoding: Encoding | None) -> dict[str, Any]:
+        """The options that have a value for each column, as they apply to the encoded X."""
+        return {}
+
+    def _rows(self, X: Any, **by_row: Any) -> Any:
+        """New data, encoded as in the fit. See `_encode` for `by_row`."""
         if "result_" not in self.__dict__:
             check_is_fitted(self, "result_")
         X = self._as_table(X)
         if self.encoding_ is not None:
+            require_same_rows(X=X, **by_row)
             return self.encoding_.transform(X)
         named = self.result_.feature_names is not None and hasattr(X, "columns")
         if X.shape[1] != self.n_features_in_ and not named:
@@ -109,9 +124,14 @@ class Regressor(RegressorMixin, BaseEstimator):
             )
         return X
 
+    def _targets(self, y: Any) -> Any:
+        """New targets, in the order of the fit's."""
+        return match_targets(y, self.__dict__.get("target_names_in_"))
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², averaged over the targets, as scikit-learn's `r2_score` defines it."""
-        predicted = self.predict(X)
+        require_same_rows(X=X, y=y, sample_weight=sample_weight)
+        predicted, y = self.predict(X), self._targets(y)
         if is_lazy(predicted):
             from fastreg import distributed
 
@@ -122,7 +142,9 @@ class Regressor(RegressorMixin, BaseEstimator):
         data = Data(None, as_targets(y, n), as_weights(sample_weight, n), None)
         return mean_r_squared(data, predicted.reshape(n, -1))
 
-    def _keep(self, result: Any, width: int, encoding: Encoding | None, **attributes: Any) -> Self:
+    def _keep(
+        self, result: Any, width: int, encoding: Encoding | None, y: Any, **attributes: Any
+    ) -> Self:
         """Replace every fitted attribute, in one step."""
         columns = result.feature_names
         if encoding is not None:
@@ -130,6 +152,8 @@ class Regressor(RegressorMixin, BaseEstimator):
             columns, width = encoding.columns, len(encoding.columns)
         if columns is not None and all(isinstance(name, str) for name in columns):
             attributes["feature_names_in_"] = np.array(columns, object)
+        if (targets := target_names(y)) is not None:
+            attributes["target_names_in_"] = targets
         settings = {name: value for name, value in self.__dict__.items() if name[-1] != "_"}
         self.__dict__ = dict(
             settings, result_=result, encoding_=encoding, n_features_in_=width, **attributes
@@ -149,9 +173,9 @@ class LinearRegressor(Regressor):
         check_is_fitted(self, "result_")
         return np.array(self.result_.term_names, object)
 
-    def _keep_fit(self, fit: Fit, encoding: Encoding | None, **attributes: Any) -> Self:
+    def _keep_fit(self, fit: Fit, encoding: Encoding | None, y: Any, **attributes: Any) -> Self:
         attributes = {"coef_": fit.coef, "intercept_": fit.intercept, **attributes}
-        return self._keep(fit, fit.n_features, encoding, **attributes)
+        return self._keep(fit, fit.n_features, encoding, y, **attributes)
 
     def predict(self, X: Any) -> Any:
         """Predict new rows. A frame's columns are matched by name; a Dask collection stays lazy."""

@@ -11,8 +11,9 @@ from fastreg.estimators.base import LinearRegressor, is_column, warn_if_column
 from fastreg.estimators.encoding import Encoding
 from fastreg.estimators.splitting import lazy_folds, split_rows
 from fastreg.inputs import Data, as_data, is_lazy
+from fastreg.labels import Names
 from fastreg.results.base import public
-from fastreg.solvers.elastic_net import as_penalty, fit_elastic_net
+from fastreg.solvers.elastic_net import as_penalty, bound_sides, fit_elastic_net
 from fastreg.solvers.least_squares import as_grid
 from fastreg.solvers.sources import as_source, size_of
 from fastreg.solvers.tuning import (
@@ -33,14 +34,31 @@ class _Descending(LinearRegressor):
     positive: bool
     bounds: Any
 
-    def _penalty(self, p: int, l1_ratio: Any, encoding: Encoding | None) -> Penalty:
-        options.choice("selection", self.selection, ("cyclic", "random"))
+    def _by_column(self, encoding: Encoding | None) -> dict[str, Any]:
         factors, bounds = self.penalty_factor, self.bounds
         if encoding is not None:
-            factors = encoding.spread(factors)
-            bounds = tuple(map(encoding.spread, bounds)) if np.iterable(bounds) else bounds
-        limits = self.standardize, factors, self.positive, bounds
-        return as_penalty(p, l1_ratio, self.fit_intercept, self.tol, self.max_iter, *limits)
+            factors = encoding.spread("penalty_factor", factors, 1.0)
+            if bounds is not None:
+                lower, upper = bound_sides(bounds)
+                bounds = (
+                    encoding.spread("bounds", lower, -np.inf),
+                    encoding.spread("bounds", upper, np.inf),
+                )
+        return {"penalty_factor": factors, "bounds": bounds}
+
+    def _penalty(self, p: int, names: Names, l1_ratio: Any, encoding: Encoding | None) -> Penalty:
+        options.choice("selection", self.selection, ("cyclic", "random"))
+        return as_penalty(
+            p,
+            l1_ratio,
+            self.fit_intercept,
+            self.tol,
+            self.max_iter,
+            self.standardize,
+            positive=self.positive,
+            names=names,
+            **self._by_column(encoding),
+        )
 
     @property
     def sparse_coef_(self) -> Any:
@@ -94,9 +112,9 @@ class ElasticNet(_Descending):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         """Fit. The input is checked whatever `check_input` says, since that costs no pass."""
-        X, encoding = self._encode(X)
+        X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
         source, names = as_source(X, y, sample_weight, self.fit_intercept, "csc")
-        penalty = self._penalty(size_of(source)[0], self.l1_ratio, encoding)
+        penalty = self._penalty(size_of(source)[0], names, self.l1_ratio, encoding)
         start = (
             getattr(self, "coef_", None) if options.flag("warm_start", self.warm_start) else None
         )
@@ -104,7 +122,7 @@ class ElasticNet(_Descending):
         intercept = np.array([fit.intercept]) if is_column(y) else fit.intercept
         sweeps = fit.n_iter if fit.coef.ndim == 1 else fit.n_iter.tolist()
         return self._keep_fit(
-            fit, encoding, intercept_=intercept, dual_gap_=fit.dual_gap, n_iter_=sweeps
+            fit, encoding, y, intercept_=intercept, dual_gap_=fit.dual_gap, n_iter_=sweeps
         )
 
 
@@ -204,8 +222,7 @@ class ElasticNetCV(_Descending):
         rule = options.choice("rule", self.rule, ("min", "1se"))
         ratios = options.several("l1_ratio", self.l1_ratio, 0.0, 1.0).tolist()
         grid, relative = as_grid(self.alphas, self.eps)
-        X, encoding = self._encode(X)
-        penalties = [self._penalty(X.shape[1], ratio, encoding) for ratio in ratios]
+        X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
         folds: Folds[Data | Moments]
         if is_lazy(X):
             from fastreg.distributed import names_of
@@ -221,6 +238,7 @@ class ElasticNetCV(_Descending):
         if (targets := size_of(folds.whole)[1]) > 1:
             raise ValueError(f"{type(self).__name__} fits one target, but y has {targets} columns")
         warn_if_column(y)
+        penalties = [self._penalty(X.shape[1], names, ratio, encoding) for ratio in ratios]
 
         alphas, errors = validate_elastic_net(folds, penalties, grid, relative, self.verbose)
         mix = int(np.nanmean(errors, axis=2).min(axis=1).argmin())
@@ -230,6 +248,7 @@ class ElasticNetCV(_Descending):
         return self._keep_fit(
             fit,
             encoding,
+            y,
             alpha_=alpha,
             alpha_min_=least,
             alpha_1se_=simplest,

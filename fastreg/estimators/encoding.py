@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.inputs import as_design, as_frame, require_finite, require_names, select_columns
+from fastreg.inputs import as_design, as_frame, require_finite, select_columns
 from fastreg.kernels.jit import Array
+from fastreg.labels import as_labelled, by_label, require_names
 from fastreg.options import require_room
 from fastreg.results.base import record
 
@@ -89,8 +90,20 @@ class Encoding:
             encoded[codes >= 0, starts[name] + codes[codes >= 0]] = 1.0
         return encoded
 
-    def spread(self, values: Any) -> Any:
-        """An option with a value for each of the frame's columns, as one for each of ours."""
+    def spread(self, name: str, values: Any, default: Any = None) -> Any:
+        """An option with a value for each of the frame's columns, as one for each of ours.
+
+        A label may name a column of the frame, or one of its indicators.
+        """
+        if (given := as_labelled(values, self.columns)) is not None:
+            owners = [
+                c for c, width in zip(self.columns, self.widths, strict=True) for _ in range(width)
+            ]
+            terms = {
+                term: given[c] for term, c in zip(self.names, owners, strict=True) if c in given
+            }
+            terms |= {label: value for label, value in given.items() if label not in self.columns}
+            return by_label(name, terms, self.names, len(self.names), default)
         if np.ndim(values) == 1 and len(values) == len(self.columns):
-            return np.repeat(values, self.widths)
+            return np.repeat(np.asarray(values), self.widths)
         return values

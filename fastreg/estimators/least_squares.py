@@ -12,8 +12,9 @@ from fastreg.algebra.factors import as_factored
 from fastreg.algebra.moments import CrossProducts, Moments, QRFactor, summarise_as
 from fastreg.estimators.base import LinearRegressor, Regressor, is_column
 from fastreg.estimators.encoding import Encoding
-from fastreg.inputs import Names, as_data
+from fastreg.inputs import as_data
 from fastreg.kernels.jit import Array
+from fastreg.labels import Names
 from fastreg.results.base import public
 from fastreg.results.summary import Summary
 from fastreg.solvers.least_squares import (
@@ -45,7 +46,7 @@ class SummaryMixin(Regressor):
 
         `cov_type` is "classical", or "HC0" to "HC3" for errors of unequal variance.
         """
-        X = self._rows(X)
+        X = self._rows(X, y=y, sample_weight=sample_weight)
         found: Summary = self.result_.summary(X, y, sample_weight, cov_type=cov_type, level=level)
         return dataclasses.replace(found, encoding=self.encoding_) if self.encoding_ else found
 
@@ -59,7 +60,7 @@ class _Streaming(LinearRegressor):
         raise NotImplementedError
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        X, encoding = self._encode(X)
+        X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
         return self._fit_source(*as_source(X, y, sample_weight, self.fit_intercept), encoding, y)
 
     def _stored(self, moments: Moments | None) -> dict[str, Any] | None:
@@ -87,7 +88,7 @@ class _Streaming(LinearRegressor):
         """Add rows. Any chunking gives the fit to all the rows so far, in constant memory."""
         centred = options.flag("fit_intercept", self.fit_intercept)
         if "result_" not in self.__dict__:
-            X, encoding = self._encode(X)
+            X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
             data = as_data(X, y, sample_weight)
             return self._fit_source(summarise_as(QRFactor, data, centred), data.names, encoding, y)
         seen, names = self._seen(_RESUMABLE_INFLATION), self.result_.feature_names
@@ -96,7 +97,8 @@ class _Streaming(LinearRegressor):
                 "partial_fit cannot continue this fit exactly: its X was wide or ill-conditioned, "
                 "or fit_intercept has changed. Give every chunk to partial_fit of a new estimator"
             )
-        data = as_data(self._rows(X), y, sample_weight, allow_zero=True, expected=names)
+        X, y = self._rows(X, y=y, sample_weight=sample_weight), self._targets(y)
+        data = as_data(X, y, sample_weight, allow_zero=True, expected=names)
         if data.y.shape[1] != seen.k:
             raise ValueError(f"y has {data.y.shape[1]} targets, but earlier calls had {seen.k}")
         return self._fit_source(
@@ -136,7 +138,7 @@ class LinearRegression(_Streaming, SummaryMixin):
             else {}
         )
         return self._keep_fit(
-            fit, encoding, rank_=fit.rank, moments_=self._stored(solution.moments), **shaped
+            fit, encoding, y, rank_=fit.rank, moments_=self._stored(solution.moments), **shaped
         )
 
     @property
@@ -196,5 +198,5 @@ class Ridge(_Streaming):
         intercept = np.array([fit.intercept]) if is_column(y) else fit.intercept
         moments = self._stored(solution.moments)
         return self._keep_fit(
-            fit, encoding, intercept_=intercept, n_iter_=1, solver_="auto", moments_=moments
+            fit, encoding, y, intercept_=intercept, n_iter_=1, solver_="auto", moments_=moments
         )

@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 from fastreg.estimators.base import Regressor
+from fastreg.estimators.encoding import Encoding
 from fastreg.results.base import public
 from fastreg.solvers.local import local_fit
 
@@ -36,14 +37,15 @@ class LocalRegression(Regressor):
         self.fit_intercept = fit_intercept
         self.verbose = verbose
 
+    def _by_column(self, encoding: Encoding | None) -> dict[str, Any]:
+        return {"bandwidth": encoding.spread("bandwidth", self.bandwidth)} if encoding else {}
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        X, encoding = self._encode(X)
-        settings = self.get_params()
-        if encoding is not None:
-            settings["bandwidth"] = encoding.spread(self.bandwidth)
+        X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
+        settings = self.get_params() | self._by_column(encoding)
         fit = local_fit(X, y, sample_weight=sample_weight, **settings)
         curve = {"bandwidths_": fit.bandwidths, "loo_errors_": fit.loo_errors}
-        return self._keep(fit, X.shape[1], encoding, bandwidth_=fit.bandwidth, **curve)
+        return self._keep(fit, X.shape[1], encoding, y, bandwidth_=fit.bandwidth, **curve)
 
     def predict(self, X: Any, return_std: bool = False, return_slopes: bool = False) -> Any:
         """Predictions; on request a tuple, followed by standard errors and then by local slopes."""

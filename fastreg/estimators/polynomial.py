@@ -43,10 +43,10 @@ class PolynomialRegression(LinearRegressor, SummaryMixin):
         return self.penalty is not None if self.alpha is None else self.alpha != 0
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        X, encoding = self._encode(X)
+        X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
         settings = {name: self.__dict__[name] for name in _SETTINGS}
         fit = polynomial(X, y, self.degree, sample_weight=sample_weight, **settings)
-        return self._keep_fit(fit, encoding, rank_=fit.rank, n_iter_=fit.n_iter)
+        return self._keep_fit(fit, encoding, y, rank_=fit.rank, n_iter_=fit.n_iter)
 
     def predict(self, X: Any) -> Any:
         X = self._rows(X)

@@ -111,7 +111,7 @@ class RidgeCV(LinearRegressor):
 
         def judged(t: Any, a: int) -> tuple[Ridge, Any]:
             model = Ridge(alphas[a], fit_intercept=self.fit_intercept, standardize=self.standardize)
-            return model._keep_fit(Fit(coefs[t, a], intercepts[t, a], None), None), rows
+            return model._keep_fit(Fit(coefs[t, a], intercepts[t, a], None), None, None), rows
 
         return self._score(whole.y[test], weights, judged, len(alphas))
 
@@ -131,7 +131,7 @@ class RidgeCV(LinearRegressor):
         options.choice("gcv_mode", self.gcv_mode, (None, "auto", "svd", "eigen"))
         if options.flag("store_cv_results", self.store_cv_results) and self.cv is not None:
             raise ValueError("store_cv_results needs cv=None")
-        X, encoding = self._encode(X)
+        X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
         results = path = None
         folds: Folds[Source]
         if is_lazy(X):
@@ -174,6 +174,7 @@ class RidgeCV(LinearRegressor):
         return self._keep_fit(
             fit,
             encoding,
+            y,
             intercept_=np.array([fit.intercept]) if is_column(y) else fit.intercept,
             alpha_=alpha,
             best_score_=per_target(best_score),

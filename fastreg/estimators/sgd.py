@@ -131,7 +131,7 @@ class SGDRegressor(LinearRegressor):
     ) -> Self:
         """Fit. Given `X_val` and `y_val`, stop early on them."""
         self._checked()
-        X, encoding = self._encode(X)
+        X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
         if options.flag("warm_start", self.warm_start) and "coef_" in self.__dict__:
             coef_init = self.coef_ if coef_init is None else coef_init
             intercept_init = self.intercept_ if intercept_init is None else intercept_init
@@ -151,7 +151,7 @@ class SGDRegressor(LinearRegressor):
             verbose=bool(self.verbose),
             **dict(zip(_SETTINGS, _read_settings(self.__dict__), strict=True)),
         )
-        return self._keep_fit(fit, encoding, **self._attributes(fit))
+        return self._keep_fit(fit, encoding, y, **self._attributes(fit))
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Run one epoch on these rows, carrying on from the last call to `fit` or `partial_fit`."""
@@ -159,10 +159,11 @@ class SGDRegressor(LinearRegressor):
             raise ValueError("early_stopping should be False with partial_fit")
         settings, previous = self._checked(endless=True), self.__dict__.get("result_")
         if previous is None:
-            X, encoding = self._encode(X)
+            X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
             fit = sgd_step(as_data(X, y, sample_weight), None, settings, self.random_state)
-            return self._keep_fit(fit, encoding, **self._attributes(fit))
-        data = as_data(self._rows(X), y, sample_weight, "csr", True, previous.feature_names)
+            return self._keep_fit(fit, encoding, y, **self._attributes(fit))
+        X, y = self._rows(X, y=y, sample_weight=sample_weight), self._targets(y)
+        data = as_data(X, y, sample_weight, "csr", True, previous.feature_names)
         if len(data.weights) and not data.weights.any():
             data.require_finite()
             return self

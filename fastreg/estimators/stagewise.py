@@ -27,7 +27,7 @@ class StagewiseRegressor(LinearRegressor):
         self.fit_intercept = fit_intercept
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        X, encoding = self._encode(X)
+        X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
         fit = stagewise(
             X,
             y,
@@ -38,4 +38,4 @@ class StagewiseRegressor(LinearRegressor):
             sample_weight=sample_weight,
         )
         warn_if_column(y)
-        return self._keep_fit(fit, encoding, n_iter_=fit.n_iter)
+        return self._keep_fit(fit, encoding, y, n_iter_=fit.n_iter)

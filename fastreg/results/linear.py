@@ -7,10 +7,11 @@ import numpy as np
 
 from fastreg.algebra import columns
 from fastreg.algebra.terms import Monomials, monomials
-from fastreg.inputs import Names, as_query, is_lazy
+from fastreg.inputs import as_query, is_lazy
 from fastreg.kernels.jit import Array
 from fastreg.kernels.stagewise import trace
 from fastreg.kernels.storage import Design
+from fastreg.labels import Names
 from fastreg.options import integer, require_room
 from fastreg.results.base import record
 from fastreg.results.summary import Summary, summarise_fit

@@ -8,9 +8,10 @@ import numpy as np
 
 from fastreg.algebra.local import Fitted, Shape, Smoother, Window, fit_at, noise_variance
 from fastreg.feedback import progress, warn
-from fastreg.inputs import Names, as_query, require_finite
+from fastreg.inputs import as_query, require_finite
 from fastreg.kernels.jit import Array
 from fastreg.kernels.local import VARIANCE
+from fastreg.labels import Names
 from fastreg.results.base import record
 
 

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from fastreg.algebra.columns import READ
-from fastreg.inputs import Names, as_query, require_finite
+from fastreg.inputs import as_query, require_finite
 from fastreg.kernels import threads
 from fastreg.kernels.jit import Array
 from fastreg.kernels.predict import predict_groups
 from fastreg.keys import as_keys
+from fastreg.labels import Names
 from fastreg.results.base import record
 
 _INT64 = np.dtype(np.int64)

@@ -9,29 +9,45 @@ from fastreg.algebra.elastic_net import Descent, Penalty, Solved, geometries
 from fastreg.algebra.least_squares import Objective
 from fastreg.algebra.moments import Moments
 from fastreg.feedback import warn_unconverged
-from fastreg.inputs import Data, Names, as_numbers, by_rows
+from fastreg.inputs import Data, as_numbers, by_rows
 from fastreg.kernels import threads
 from fastreg.kernels.doubled import HIGH
 from fastreg.kernels.jit import Array
 from fastreg.kernels.moments import summary_shape
 from fastreg.kernels.small_lasso import fit_small_elastic_net
 from fastreg.kernels.storage import Compressed
+from fastreg.labels import Names, by_label
 from fastreg.results.linear import ElasticNetFit, Path, per_target
 from fastreg.solvers.least_squares import as_grid, solve_source
 from fastreg.solvers.sources import Source, as_source, size_of
 
 
-def _as_bounds(bounds: Any, positive: bool, p: int) -> tuple[Array, Array]:
+def bound_sides(bounds: Any) -> tuple[Any, Any]:
+    """The lower and upper bounds, from a pair of them or from a dict of a pair for each column."""
     try:
-        low, high = (None, None) if bounds is None else bounds
-        lower, upper = (
-            np.broadcast_to(np.array(open_end if side is None else side, np.float64), p)
-            for side, open_end in ((low, -np.inf), (high, np.inf))
-        )
+        if hasattr(bounds, "keys"):
+            pairs = {label: (low, high) for label, (low, high) in bounds.items()}
+            return tuple(  # type: ignore[return-value]
+                {label: pair[side] for label, pair in pairs.items()} for side in (0, 1)
+            )
+        lower, upper = (None, None) if bounds is None else bounds
     except (TypeError, ValueError):
-        raise ValueError(
-            f"bounds must be (lower, upper), each None, a number or {p} numbers"
-        ) from None
+        raise ValueError("bounds must be (lower, upper), or a dict of such pairs") from None
+    return lower, upper
+
+
+def _as_side(side: Any, open_end: float, names: Names, p: int) -> Array:
+    side = by_label("bounds", side, names, p, open_end)
+    try:
+        side = [open_end if value is None else value for value in np.ravel(side).tolist()]
+        return np.broadcast_to(np.array(side, np.float64), p)
+    except (TypeError, ValueError):
+        raise ValueError(f"each side of bounds must be None, a number or {p} numbers") from None
+
+
+def _as_bounds(bounds: Any, positive: bool, names: Names, p: int) -> tuple[Array, Array]:
+    low, high = bound_sides(bounds)
+    lower, upper = _as_side(low, -np.inf, names, p), _as_side(high, np.inf, names, p)
     lower = np.maximum(lower, 0.0) if positive else lower
     if (bad := ~((lower <= upper) & (lower < np.inf) & (upper > -np.inf))).any():
         j = bad.argmax()
@@ -49,7 +65,9 @@ def as_penalty(
     penalty_factor: Any = None,
     positive: Any = False,
     bounds: Any = None,
+    names: Names = None,
 ) -> Penalty:
+    penalty_factor = by_label("penalty_factor", penalty_factor, names, p, 1.0)
     bounded = options.flag("positive", positive) or bounds is not None
     return Penalty(
         options.flag("fit_intercept", fit_intercept),
@@ -60,7 +78,7 @@ def as_penalty(
         None
         if penalty_factor is None
         else options.several("penalty_factor", penalty_factor, length=p),
-        _as_bounds(bounds, positive, p) if bounded else None,
+        _as_bounds(bounds, positive, names, p) if bounded else None,
     )
 
 
@@ -171,7 +189,7 @@ def elastic_net(
     coef_init: where to start.
     """
     source, names = as_source(X, y, sample_weight, fit_intercept, "csc")
-    limits = standardize, penalty_factor, positive, bounds
+    limits = standardize, penalty_factor, positive, bounds, names
     penalty = as_penalty(size_of(source)[0], l1_ratio, fit_intercept, tol, max_iter, *limits)
     return fit_elastic_net(source, names, penalty, alpha, coef_init)
 
@@ -208,7 +226,7 @@ def elastic_net_path(
     grid, relative = as_grid(alphas, eps)
     source, names = as_source(X, y, sample_weight, fit_intercept, "csc")
     p, k = size_of(source)
-    penalty = as_penalty(p, l1_ratio, fit_intercept, **solver)
+    penalty = as_penalty(p, l1_ratio, fit_intercept, names=names, **solver)
     options.require_room(len(grid) * p * k, f"a path of {len(grid):,} alphas")
     descents = [Descent(geometry, penalty) for geometry in geometries(source, penalty)]
     grid = scale_grid(grid, descents, penalty) if relative else grid

@@ -7,9 +7,10 @@ import numpy as np
 from fastreg import options
 from fastreg.algebra.least_squares import Objective, Solution, solve, solve_moments
 from fastreg.algebra.ridge_path import fit_path
-from fastreg.inputs import Data, Names
+from fastreg.inputs import Data
 from fastreg.kernels.doubled import HIGH
 from fastreg.kernels.jit import Array
+from fastreg.labels import Names
 from fastreg.results.linear import Fit, LeastSquaresFit, Path, per_target
 from fastreg.solvers.sources import Source, as_source, size_of
 

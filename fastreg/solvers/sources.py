@@ -3,7 +3,8 @@
 from typing import Any
 
 from fastreg.algebra.moments import Moments, QRFactor
-from fastreg.inputs import Data, Names, as_data, is_lazy
+from fastreg.inputs import Data, as_data, is_lazy
+from fastreg.labels import Names
 
 Source = Data | QRFactor
 
