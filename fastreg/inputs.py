@@ -14,6 +14,7 @@ import numpy as np
 from fastreg.kernels.jit import Array
 from fastreg.kernels.storage import UNWEIGHTED, Compressed, Design, Terms, shape_of
 from fastreg.labels import Names, require_names, require_same_rows
+from fastreg.numerals import refuse_numbers_as_text
 
 _FLOAT64, _FLOAT32 = np.dtype(np.float64), np.dtype(np.float32)
 
@@ -139,12 +140,33 @@ def as_numbers(name: str, values: Any, names: Names = None) -> Array:
     return array if array.dtype == _FLOAT32 else array.astype(np.float64, copy=False)
 
 
+def _require_valid_indices(name: str, matrix: Any) -> None:
+    """SciPy builds a CSR or CSC matrix without this check, and its own would change the matrix."""
+    major, minor = matrix.shape if matrix.format == "csr" else matrix.shape[::-1]
+    starts, indices = matrix.indptr, matrix.indices
+    is_valid = (
+        starts.shape == (major + 1,)
+        and indices.shape == matrix.data.shape == (indices.size,)
+        and indices.dtype.kind == starts.dtype.kind == "i"
+        and starts[0] == 0
+        and starts[-1] <= len(indices)
+        and not np.count_nonzero(starts[1:] < starts[:-1])
+        # Read as unsigned, a negative index is too large.
+        and indices[: starts[-1]].view(f"u{indices.itemsize}").max(initial=0) < max(minor, 1)
+    )
+    if not is_valid:
+        raise ValueError(f"sparse {name} has indices or an indptr that do not fit {matrix.shape}")
+
+
 def _compress(name: str, matrix: Any, layout: str) -> Compressed:
     if matrix.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} holds complex numbers")
     if matrix.ndim != 2 or max(matrix.shape) >= 2**32:
         raise ValueError(f"sparse {name} must be 2-D with sides under 2³², not {matrix.shape}")
     # The type changes first, so that summing duplicates cannot overflow a small integer.
+    if matrix.format not in ("csr", "csc"):
+        matrix = matrix.astype(np.float64, copy=False).asformat(layout)
+    _require_valid_indices(name, matrix)
     matrix = matrix.astype(np.float64, copy=False).asformat(layout)
     if not matrix.has_canonical_format:
         matrix = matrix.copy()
@@ -178,6 +200,8 @@ def as_design(
         else:
             if not is_lazy(X) and (frame := as_frame(X)) is not None:
                 if text := text_columns(frame):
+                    for column in text:
+                        refuse_numbers_as_text(frame.get_column(column))
                     raise ValueError(
                         f"column {text[0]!r} of {name} holds categories or strings: encode it, "
                         "or use an estimator, which does"

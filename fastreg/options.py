@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from fastreg.feedback import warn
 from fastreg.kernels.jit import Array
 
 Choice = TypeVar("Choice")
@@ -66,7 +67,8 @@ def several(
 ) -> Array:
     """One `number` or a list of them, as an array. With `length`, one number is repeated."""
     try:
-        array = np.array(values, np.float64, ndmin=1)
+        array = np.array(values, ndmin=1)
+        array = array.astype(np.float64, casting="unsafe" if array.dtype == object else "same_kind")
     except (TypeError, ValueError):
         raise TypeError(f"{name} must be a number or a list of numbers, not {values!r}") from None
     if array.ndim != 1 or not len(array):
@@ -84,12 +86,19 @@ PENALTIES = (None, "l2", "l1", "elasticnet")
 
 
 def optional_penalty(penalty: Any, alpha: Any, l1_ratio: Any) -> tuple[str | None, float, float]:
-    """The name, alpha and L1 ratio of an optional penalty. An alpha alone means ridge."""
+    """The name, alpha and L1 ratio of an optional penalty.
+
+    Without a name, an `l1_ratio` means the elastic net, and an alpha alone means ridge.
+    """
     penalty = choice("penalty", penalty, PENALTIES)
-    penalty = "l2" if penalty is None and alpha is not None else penalty
+    ratio = None if l1_ratio is None else number("l1_ratio", l1_ratio, 0.0, 1.0)
+    if penalty is None:
+        penalty = "elasticnet" if ratio is not None else "l2" if alpha is not None else None
     alpha = float(penalty is not None) if alpha is None else number("alpha", alpha)
     if penalty == "elasticnet":
-        return penalty, alpha, number("l1_ratio", l1_ratio, 0.0, 1.0)
+        return penalty, alpha, 0.5 if ratio is None else ratio
+    if ratio not in (None, float(penalty == "l1")):
+        warn(f"l1_ratio={ratio} has no effect with penalty={penalty!r}", UserWarning)
     return penalty, alpha, float(penalty == "l1")
 
 

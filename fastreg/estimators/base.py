@@ -19,13 +19,18 @@ from fastreg.inputs import (
     as_targets,
     as_weights,
     is_lazy,
+    is_sparse,
     match_targets,
     target_names,
     text_columns,
 )
 from fastreg.kernels.jit import Array
-from fastreg.labels import require_same_rows
+from fastreg.labels import Names, by_label, require_same_rows
 from fastreg.results.linear import Fit
+
+FORMAT = 2
+"""The version of pickled estimators. Format 1 has no mark."""
+_SOMETIMES_FITTED = "feature_names_in_", "target_names_in_", "cv_results_"
 
 
 class ConvergenceWarning(feedback.ConvergenceWarning, exceptions.ConvergenceWarning):
@@ -68,6 +73,17 @@ class Regressor(RegressorMixin, BaseEstimator):
         tags.target_tags.multi_output = self._takes_several_targets
         return tags
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_format": FORMAT}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if self.__dict__.pop("_format", 1) == 1:
+            self._migrate_format_1()
+
+    def _migrate_format_1(self) -> None:
+        """Bring the attributes of an estimator that was pickled in format 1 up to date."""
+
     def _is_penalised(self) -> bool:
         """A penalised model keeps every level of a category, so that none is favoured."""
         return True
@@ -108,19 +124,23 @@ class Regressor(RegressorMixin, BaseEstimator):
         """The options that have a value for each column, as they apply to the encoded X."""
         return {}
 
-    def _rows(self, X: Any, **by_row: Any) -> Any:
-        """New data, encoded as in the fit. See `_encode` for `by_row`."""
+    def _columns_in(self) -> tuple[int, Names]:
+        """The width and the column names of the X that was fitted."""
         if "result_" not in self.__dict__:
             check_is_fitted(self, "result_")
+        return self.n_features_in_, self.result_.feature_names
+
+    def _rows(self, X: Any, **by_row: Any) -> Any:
+        """New data, encoded as in the fit. See `_encode` for `by_row`."""
+        width, names = self._columns_in()
         X = self._as_table(X)
-        if self.encoding_ is not None:
+        if (encoding := self.__dict__.get("encoding_")) is not None:
             require_same_rows(X=X, **by_row)
-            return self.encoding_.transform(X)
-        named = self.result_.feature_names is not None and hasattr(X, "columns")
-        if X.shape[1] != self.n_features_in_ and not named:
+            return encoding.transform(X)
+        if X.shape[1] != width and not (names is not None and hasattr(X, "columns")):
             raise ValueError(
                 f"X has {X.shape[1]} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input."
+                f"{width} features as input."
             )
         return X
 
@@ -154,10 +174,10 @@ class Regressor(RegressorMixin, BaseEstimator):
             attributes["feature_names_in_"] = np.array(columns, object)
         if (targets := target_names(y)) is not None:
             attributes["target_names_in_"] = targets
-        settings = {name: value for name, value in self.__dict__.items() if name[-1] != "_"}
-        self.__dict__ = dict(
-            settings, result_=result, encoding_=encoding, n_features_in_=width, **attributes
-        )
+        state = dict(self.__dict__, result_=result, encoding_=encoding, n_features_in_=width)
+        for name in _SOMETIMES_FITTED:
+            state.pop(name, None)
+        self.__dict__ = state | attributes
         return self
 
 
@@ -175,10 +195,22 @@ class LinearRegressor(Regressor):
 
     def _keep_fit(self, fit: Fit, encoding: Encoding | None, y: Any, **attributes: Any) -> Self:
         attributes = {"coef_": fit.coef, "intercept_": fit.intercept, **attributes}
+        for name, value in attributes.items():
+            if type(value) is float:  # scikit-learn's are NumPy's, with a shape and a dtype.
+                attributes[name] = np.float64(value)
         return self._keep(fit, fit.n_features, encoding, y, **attributes)
+
+    def _columns_in(self) -> tuple[int, Names]:
+        if "result_" in self.__dict__:
+            return self.n_features_in_, self.result_.feature_names
+        check_is_fitted(self, ["coef_", "intercept_"])  # They may have been set by hand.
+        names = self.__dict__.get("feature_names_in_")
+        return np.atleast_1d(self.coef_).shape[-1], None if names is None else tuple(names)
 
     def predict(self, X: Any) -> Any:
         """Predict new rows. A frame's columns are matched by name; a Dask collection stays lazy."""
-        X = self._rows(X)
-        coef = np.ascontiguousarray(self.coef_, np.float64)
-        return Fit(coef, self.intercept_, self.result_.feature_names).predict(X)
+        X, names = self._rows(X), self._columns_in()[1]
+        coef: Any = self.coef_
+        if type(coef) is not np.ndarray:
+            coef = coef.toarray() if is_sparse(coef) else by_label("coef_", coef, names, X.shape[1])
+        return Fit(np.atleast_1d(coef), self.intercept_, names).predict(X)

@@ -9,6 +9,7 @@ import numpy as np
 from fastreg.inputs import as_design, as_frame, require_finite, select_columns
 from fastreg.kernels.jit import Array
 from fastreg.labels import as_labelled, by_label, require_names
+from fastreg.numerals import refuse_numbers_as_text
 from fastreg.options import require_room
 from fastreg.results.base import record
 
@@ -35,6 +36,8 @@ class Encoding:
     def learn(cls, frame: Any, text: list[Any], drop: bool, has_intercept: bool) -> "Encoding":
         """With `drop`, leave out a level of each column, unless it must stand for the intercept."""
         levels = {name: sorted(set(_labels(frame, name))) for name in text}
+        for name in text:
+            refuse_numbers_as_text(frame.get_column(name), levels[name])
         return cls(tuple(frame.columns), levels, tuple(text[not has_intercept :]) if drop else ())
 
     def _indicated(self, name: Any) -> list[str]:

@@ -24,7 +24,7 @@ class PolynomialRegression(LinearRegressor, SummaryMixin):
         fit_intercept: bool = True,
         penalty: str | None = None,
         alpha: float | None = None,
-        l1_ratio: float = 0.5,
+        l1_ratio: float | None = None,
         standardize: bool = False,
         tol: float = 1e-4,
         max_iter: int = 1000,
@@ -40,7 +40,12 @@ class PolynomialRegression(LinearRegressor, SummaryMixin):
         self.max_iter = max_iter
 
     def _is_penalised(self) -> bool:
-        return self.penalty is not None if self.alpha is None else self.alpha != 0
+        is_named = self.penalty is not None or self.l1_ratio is not None
+        return is_named if self.alpha is None else self.alpha != 0
+
+    def _migrate_format_1(self) -> None:
+        if self.penalty != "elasticnet":  # Then it had no effect, but would now choose the penalty.
+            self.l1_ratio = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, encoding = self._encode(X, y=y, sample_weight=sample_weight)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastreg.algebra import columns
-from fastreg.algebra.terms import Monomials, monomials
+from fastreg.algebra.terms import MAX_DEGREE, Monomials, monomials
 from fastreg.inputs import as_query, is_lazy
 from fastreg.kernels.jit import Array
 from fastreg.kernels.stagewise import trace
@@ -31,6 +31,25 @@ def per_target(values: Array) -> Any:
     return values[0] if values.ndim > 1 else values.item()
 
 
+def _as_lines(coef: Any, intercept: Any, width: int) -> tuple[Array, Array]:
+    """A row of coefficients and an intercept for each target, in the form that kernels trust.
+
+    Users can build a record by hand, or set an estimator's attributes, so nothing is assumed.
+    """
+    coef, intercepts = np.ascontiguousarray(coef, float), np.array(intercept, float, ndmin=1)
+    if coef.ndim > 2 or coef.shape[-1] != width or not coef.size:
+        raise ValueError(f"coef must have {width} values for each target, not shape {coef.shape}")
+    coef = coef.reshape(-1, width)
+    if intercepts.shape == (len(coef),):
+        return coef, intercepts
+    if intercepts.size != 1:
+        raise ValueError(
+            f"intercept must be one number, or one for each of the {len(coef)} targets, "
+            f"not shape {intercepts.shape}"
+        )
+    return coef, np.full(len(coef), intercepts.item())
+
+
 @record
 class Fit:
     """A linear model. For several targets, `coef` has a row for each."""
@@ -41,7 +60,7 @@ class Fit:
 
     @property
     def n_features(self) -> int:
-        return int(self.coef.shape[-1])
+        return int(np.shape(self.coef)[-1])
 
     @property
     def term_names(self) -> list[str]:
@@ -53,16 +72,16 @@ class Fit:
         if is_lazy(X):
             from fastreg import distributed
 
-            return distributed.map_rows(self.predict, X, self.n_features, self.coef.shape[:-1])
+            return distributed.map_rows(self.predict, X, self.n_features, np.shape(self.coef)[:-1])
         predicted = columns.predict(self._design(X), *self._working(), self.feature_names)
-        return predicted[0] if self.coef.ndim == 1 else predicted.T
+        return predicted[0] if np.ndim(self.coef) == 1 else predicted.T
 
     def _design(self, X: Any) -> Design:
         return as_query(X, self.n_features, self.feature_names)
 
     def _working(self) -> tuple[Array, Array]:
         """The coefficients of `_design`'s columns, a row a target, and the intercepts."""
-        return self.coef.reshape(-1, self.n_features), np.array(self.intercept, float, ndmin=1)
+        return _as_lines(self.coef, self.intercept, self.n_features)
 
     def _expansion(self) -> Array | None:
         """The matrix that takes working coefficients to `coef`, intercept last, if they differ."""
@@ -119,18 +138,26 @@ class PolynomialFit(LeastSquaresFit):
     def term_names(self) -> list[str]:
         return self._monomials().names(column_labels(self.feature_names, self.n_features))
 
+    def _units(self) -> tuple[Array, Array]:
+        centre, scale = (np.ascontiguousarray(part, float) for part in (self.centre, self.scale))
+        if centre.ndim != 1 or scale.shape != centre.shape:
+            raise ValueError("centre and scale must each have a value for each column")
+        return centre, scale
+
     def _monomials(self) -> Monomials:
-        return monomials(self.n_features, self.degree, self.interaction_only)
+        return monomials(
+            self.n_features, integer("degree", self.degree, 1, MAX_DEGREE), self.interaction_only
+        )
 
     def _design(self, X: Any) -> Design:
         base = as_query(X, self.n_features, self.feature_names, sparse=None)
-        return self._monomials().over(base, self.centre, self.scale)
+        return self._monomials().over(base, *self._units())
 
     def _working(self) -> tuple[Array, Array]:
-        return self.shifted_coef, self.shifted_intercept
+        return _as_lines(self.shifted_coef, self.shifted_intercept, len(self._monomials().factors))
 
     def _expansion(self) -> Array:
-        return self._monomials().expansion(self.centre, self.scale)
+        return self._monomials().expansion(*self._units())
 
 
 @record
@@ -221,6 +248,12 @@ class StagewiseFit(Fit):
         require_room(count * self.n_features, f"a path of {count:,} points (raise `every`)")
         stops = np.minimum(every * np.arange(1, count + 1), self.n_iter)
         sizes = np.repeat(self.steps, np.diff(self.stage_ends, prepend=0))
-        changes = np.zeros((count, self.n_features))
-        trace.sized(20 * self.n_iter)(self.moves, sizes, stops, changes)
+        moves, changes = (
+            np.ascontiguousarray(self.moves, np.int32),
+            np.zeros((count, self.n_features)),
+        )
+        in_range = moves.all() and np.abs(moves, dtype=np.int64).max(initial=0) <= self.n_features
+        if not (in_range and moves.shape == sizes.shape == (self.n_iter,)):
+            raise ValueError("moves and stage_ends must describe n_iter steps on the fit's columns")
+        trace.sized(20 * self.n_iter)(moves, sizes, stops, changes)
         return (changes.cumsum(axis=0) * self.units).T

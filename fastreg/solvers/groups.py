@@ -28,7 +28,7 @@ def fit_groups(
     *,
     penalty: str | None = None,
     alpha: float | None = None,
-    l1_ratio: float = 0.5,
+    l1_ratio: float | None = None,
     fit_intercept: bool = True,
     sample_weight: Any = None,
     tol: float = 1e-4,

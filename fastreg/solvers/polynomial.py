@@ -43,7 +43,7 @@ def polynomial(
     sample_weight: Any = None,
     penalty: str | None = None,
     alpha: float | None = None,
-    l1_ratio: float = 0.5,
+    l1_ratio: float | None = None,
     standardize: bool = False,
     tol: float = 1e-4,
     max_iter: int = 1000,

@@ -1,0 +1,40 @@
+"""Columns of numbers that were read as text, and would otherwise be fitted as categories."""
+
+import re
+from typing import Any
+
+_NUMERAL = re.compile(
+    r"""[-+−(<>~]? \s* [$€£¥₹]? \s* [-+−]?
+        (\d+ (,\d\d)* ([.,'’_\s]\d{3})* ([.,]\d*)? | [.,]\d+)  # In any country's grouping.
+        ([eE][-+]?\d+)? \s* [%$€£¥₹]? [-)]?""",
+    re.VERBOSE,
+)
+_GAP = re.compile(r"\W*|\#?n\W?a\W?|nan|null|none|missing|unknown|<na>", re.IGNORECASE)
+_LEAST_SHARE = 0.8  # Of a column's distinct values, leaving out marks for a gap.
+
+
+def _parses(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True
+
+
+def refuse_numbers_as_text(column: Any, levels: list[str] | None = None) -> None:
+    """Refuse a narwhals column of strings, with these distinct values, if it is plainly numbers."""
+    import narwhals
+
+    if column.dtype != narwhals.String:
+        return
+    if levels is None:
+        levels = sorted(set(map(str, column.drop_nulls().to_list())))
+    values = [level for level in levels if not _GAP.fullmatch(level.strip())]
+    numerals = [value for value in values if _NUMERAL.fullmatch(value.strip())]
+    if len(numerals) > _LEAST_SHARE * len(values):
+        strays = sorted(set(levels).difference(numerals))
+        example = next((text for text in (*strays, *numerals) if not _parses(text)), numerals[0])
+        raise ValueError(
+            f"column {column.name!r} holds numbers as text, such as {example!r}: convert it to "
+            "numbers or, if its values are levels, give it a categorical dtype"
+        )
