@@ -22,24 +22,35 @@ from fastreg.algebra.geometry import (
 from fastreg.algebra.moments import Moments, summarise
 from fastreg.inputs import Data
 from fastreg.kernels import threads
-from fastreg.kernels.descent import LOGGED, GramSet, Leg, descend, duality_gap
+from fastreg.kernels.descent import GramSet, Leg, descend, duality_gap
 from fastreg.kernels.jit import Array
+from fastreg.kernels.newton import CREDIT
+from fastreg.kernels.small_lasso import GRAM_AMPLIFICATION, Rules
 from fastreg.kernels.storage import Compressed, Terms
 from fastreg.kernels.working_set import (
+    ALLOWED_STEP,
+    AMPLIFICATION,
+    BLUR,
     COEF,
     CROSS,
+    EXCESS,
     L1,
     L2,
+    LOGGED,
     LOWER,
     MEAN,
     MEMORY,
+    SCALE,
     SQUARE,
+    STORED_NORM,
+    SWEEPS,
     TABLE_ROWS,
     UPPER,
     Problem,
 )
 
 _BATCH = 8  # Alphas certified in one pass.
+_COLUMN_AMPLIFICATION = 20.0  # The least to assume without a Gram matrix, where digits are dear.
 _LEAST_GROWTH = 96
 _SCOUT_FRACTION = 16
 _MOST_CACHED = 2**20  # Elements of an X that is cheaper to sweep whole than to screen.
@@ -58,6 +69,10 @@ class Penalty(NamedTuple):
     factors: Array | None = None
     bounds: tuple[Array, Array] | None = None
 
+    def rules(self, alpha: float) -> Rules:
+        """`tol` bounds both the gap and the errors, each down to what float64 can show."""
+        return Rules(alpha, self.l1_ratio, max(self.tol, 1e-14), max(self.tol, 1e-6), self.max_iter)
+
 
 class Solved(NamedTuple):
     """One target's path. Coefficients are alphas × `columns`; the other columns' are zero."""
@@ -67,7 +82,7 @@ class Solved(NamedTuple):
     intercepts: Array
     gaps: Array
     sweeps: Array
-    allowed_gap: float
+    converged: Array
 
     def dense(self, p: int) -> Array:
         coefs = np.zeros((len(self.coefs), p))
@@ -89,7 +104,7 @@ def geometries(
     if is_tall and single is not None and p >= 96 and n >= 20_000:
         focus = _scout(data, penalty, single)
         if len(focus) < p / 3:
-            return iter([GramRows.focused(data, centred, focus)])
+            return iter([GramRows(summarise(data, centred, focus=focus), 0, data, centred, focus)])
     elif not is_tall or (single is not None and p >= _SCREENING_BEATS_GRAM):
         is_whole = alpha is not None and 200 < p < 2 * n and n * p <= _MOST_CACHED and not is_tall
         each = (DenseColumns(data.target(t), centred, is_whole) for t in range(k))
@@ -100,7 +115,8 @@ def geometries(
             only.is_whole = _fills_up(only, penalty, single)
             if not only.is_whole or p > _GRAM_BEATS_SWEEPS:
                 return iter([only])
-    return geometries(summarise(data, centred), penalty)
+    moments = summarise(data, centred)
+    return (GramRows(moments, t, data.target(t), centred) for t in range(k))
 
 
 def _fills_up(geometry: Geometry, penalty: Penalty, alpha: float) -> bool:
@@ -144,6 +160,7 @@ class Descent:
         p = len(geometry.squares)
         rules = self._rules = np.zeros((UPPER + 1, p))
         rules[CROSS], rules[SQUARE], rules[MEAN] = geometry.cross, geometry.squares, geometry.means
+        rules[STORED_NORM] = geometry.stored_norms()
         rules[L1 : L2 + 1] = 1.0 if penalty.factors is None else penalty.factors
         if penalty.standardize:
             scale = scales(geometry.squares, geometry.weight)
@@ -158,7 +175,7 @@ class Descent:
         self._members, self._ledger = np.zeros((2, 0), np.int64), np.zeros(3)
         self._factor = np.empty((0, 0))
         self._set: Any = None
-        self._column_work, self._last_sweeps = 0.0, 0
+        self._column_work, self._last_sweeps, self._amplification = 0.0, 0, 0.0
         self._last_alphas = math.nan, math.nan
         self._gradient = geometry.cross
 
@@ -211,6 +228,8 @@ class Descent:
             geometry.weight * (1 - penalty.l1_ratio),
             geometry.y_square,
             tolerance,
+            penalty.rules(alpha).allowed_error,
+            GRAM_AMPLIFICATION if on_gram else max(_COLUMN_AMPLIFICATION, self._amplification),
             momentum if momentum < 2 else 0.0,
             most_sweeps,
             # Over columns, a check costs half a sweep.
@@ -233,13 +252,28 @@ class Descent:
             )
             begun, spent = descend(working_set, self._table, problem, leg, log[done:])
             done, self._column_work = done + begun - 1, self._column_work + spent * (not on_gram)
-            sweeps, *terms = log[done, :LOGGED].tolist()
-            if duality_gap(*terms) <= tolerance or sweeps >= self._penalty.max_iter:
+            row = log[done, :LOGGED].tolist()
+            sweeps = row[SWEEPS]
+            is_solved = row[EXCESS] <= 1 and duality_gap(*row[SCALE:]) <= tolerance
+            if is_solved or sweeps >= self._penalty.max_iter:
+                # The support changes little from one alpha to the next, and nor does this.
+                self._amplification = max(row[AMPLIFICATION], self._amplification / 2)
                 self._last_alphas = self._last_alphas[1], alphas.item(done)
                 self._last_sweeps, done = sweeps, done + 1
             elif not on_gram and sweeps >= problem.max_sweeps:
                 self._column_work = 1e300  # Sweeps are not getting there, so Newton steps must.
         return log
+
+    def _refine(self, alpha: float, tolerance: float, row: Array) -> None:
+        """Win back the digits that the Gram matrix lost from a row of the log, if X is at hand."""
+        size, blur = len(self._geometry.working), row[BLUR]
+        self._table[COEF, :size], working_set = row[LOGGED:], self._working_set()
+        problem, leg = self._problem(alpha, tolerance, True), Leg(np.array([alpha]), np.inf, False)
+        for _ in range(1 + (blur > 1e2) + (blur > 1e4)):
+            if (gradient := self._geometry.gradient_from_rows(row[LOGGED:])) is None:
+                return
+            working_set.gradient[:size], working_set.ledger[CREDIT] = gradient, 1e30
+            descend(working_set, self._table, problem, leg, row[None])
 
     def _scores(self, gradients: Array, outside: bool = True) -> Array:
         """The l1 strength at which each column would enter, overwriting rows of gradients."""
@@ -268,6 +302,15 @@ class Descent:
         largest = self._scores(gradient, outside=False).max() / geometry.weight
         return float(largest / self._penalty.l1_ratio)
 
+    def _entering_steps(self, scores: Array, l1: Array) -> Array:
+        """For each alpha, the longest step that a column outside the working set would take.
+
+        The scores are relative to each alpha's `l1`.
+        """
+        outside = np.flatnonzero(scores.max(axis=0) > 1)
+        reach = self._rules[L1, outside] / np.sqrt(self._rules[SQUARE, outside])
+        return ((scores[:, outside] - 1) * reach).max(axis=1) * np.maximum(l1, 1e-150)
+
     def _grow(self, scores: Array, threshold: float, most: int) -> None:
         chosen, most = np.flatnonzero(scores > threshold), most * self._geometry.growth
         if len(chosen) > most:
@@ -279,10 +322,10 @@ class Descent:
         """Solve at each alpha in turn, which is fastest from the largest down."""
         geometry, penalty = self._geometry, self._penalty
         p, count = len(geometry.squares), len(alphas)
-        allowed = max(penalty.tol, 1e-14) * geometry.y_square
+        allowed = penalty.rules(1.0).allowed_gap * geometry.y_square
         l1 = alphas * (geometry.weight * penalty.l1_ratio)
         coefs = np.zeros((count, self._table.shape[1]))
-        gaps, sweeps = np.empty(count), np.zeros(count, np.int64)
+        gaps, sweeps, is_exact = np.empty(count), np.zeros(count, np.int64), np.empty(count, bool)
         # A set that was chosen for this alpha gets its chance before it grows.
         done, retrying = 0, count == 1 and len(geometry.at_hand()) > 0
         while done < count:
@@ -298,9 +341,13 @@ class Descent:
             coefs = grown(coefs, (count, size))
             # Some of the tolerance is left for the columns outside.
             log = self._descend(alphas[done : batch.stop], 0.9 * allowed if size < p else allowed)
+            for i in np.flatnonzero(log[:, BLUR] > 1).tolist():
+                self._refine(alphas.item(done + i), allowed, log[i])
+                self._table[COEF, :size], self._set = log[-1, LOGGED:], None
             coefs[done : batch.stop, :size] = log[:, LOGGED:]
-            taken, scale, a, b, c = log[:, :LOGGED].T
-            sweeps[done : batch.stop] += taken.astype(np.int64)
+            scale, *terms = log[:, SCALE:LOGGED].T
+            sweeps[done : batch.stop] += log[:, SWEEPS].astype(np.int64)
+            is_exact[done : batch.stop] = log[:, EXCESS] <= 1
             settled = len(batch)
             if size < p:
                 gradients = geometry.gradients(coefs[done : batch.stop, :size].copy())
@@ -308,10 +355,13 @@ class Descent:
                 scores = self._scores(gradients) / np.maximum(l1[done : batch.stop, None], 1e-150)
                 worst = scores.max(axis=1)
                 scale = np.minimum(scale, 1 / np.maximum(worst, 1.0))
-            gaps[done : batch.stop] = duality_gap(scale, a, b, c)
-            retrying = (
-                size < p and (failed := (gaps[done : batch.stop] > allowed) & (worst > 1)).any()
-            )
+            gaps[done : batch.stop] = duality_gap(scale, *terms)
+            retrying = False
+            if size < p and (worst > 1).any():
+                steps = self._entering_steps(scores, l1[done : batch.stop])
+                failed = (gaps[done : batch.stop] > allowed) & (worst > 1)
+                failed |= steps > log[:, ALLOWED_STEP]
+                retrying = failed.any()
             if retrying:
                 settled = int(failed.argmax())
                 self._table[COEF, :size], self._set = coefs[done + settled, :size], None
@@ -326,5 +376,7 @@ class Descent:
         coefs = coefs[:, : len(working)]
         means = (geometry.means + geometry.shifts)[working]
         intercepts = geometry.y_mean - (coefs * means).sum(axis=1)
-        gaps = gaps.clip(0.0) / geometry.weight
-        return Solved(working, coefs, intercepts, gaps, sweeps, allowed / geometry.weight)
+        converged = is_exact & (gaps <= allowed)
+        return Solved(
+            working, coefs, intercepts, gaps.clip(0.0) / geometry.weight, sweeps, converged
+        )

@@ -15,18 +15,22 @@ from fastreg.algebra.columns import (
     is_far,
 )
 from fastreg.algebra.moments import (
+    CrossProducts,
     Moments,
     summarise,
     varying,
 )
+from fastreg.algebra.scores import contrast_products
 from fastreg.inputs import Data, as_scipy
 from fastreg.kernels import columns as kernels
 from fastreg.kernels import threads
 from fastreg.kernels.descent import DenseSet, SparseSet
 from fastreg.kernels.jit import Array
+from fastreg.kernels.moments import TOTALS
 from fastreg.kernels.storage import EVERY, aligned
 
 _MOST_OPTIONAL_GRAM = 4000
+_MOST_SMALL_ENTRIES = 5000  # Of sparse X so small that Newton steps cost next to nothing.
 WHOLE_GRAM = 1200  # Up to this many columns, screening the Gram matrix costs more than it saves.
 
 
@@ -66,6 +70,10 @@ class Geometry(abc.ABC):
         """Columns that cost less to start with than to screen."""
         return EVERY
 
+    def stored_norms(self) -> Array:
+        """The norms of the columns as they are held, which set the rounding of sums over them."""
+        return np.sqrt(self.squares)
+
     def admit(self, columns: Array) -> None:
         self.working = np.concatenate([self.working, columns])
 
@@ -85,6 +93,10 @@ class Geometry(abc.ABC):
     def gradients(self, coefs: Array) -> Array:
         """Every column times the residual, for each row of working coefficients."""
 
+    def gradient_from_rows(self, coef: Array) -> Array | None:
+        """The working columns' gradient, free of a Gram matrix's rounding. None without the rows."""
+        return self.gradients(coef[None])[0, self.working]
+
 
 class GramRows(Geometry):
     """Tall data, through those rows of its Gram matrix that the working set needs.
@@ -93,23 +105,22 @@ class GramRows(Geometry):
     """
 
     rows_per_pass = 512
-    _centred: bool
     _rows: Array
     _slots: Array  # Where each column's row is, or -1.
 
-    def __init__(self, moments: Moments, target: int = 0) -> None:
-        self._data: Data | None = None
-        self._read(moments, target, EVERY)
-
-    @classmethod
-    def focused(cls, data: Data, centred: bool, focus: Array) -> "GramRows":
-        """Start from only the rows in `focus`."""
-        self = cls.__new__(cls)
-        p = data.shape[1]
+    def __init__(
+        self,
+        moments: Moments,
+        target: int = 0,
+        data: Data | None = None,
+        centred: bool = True,
+        focus: Array = EVERY,
+    ) -> None:
+        """`data` is this target's, if at hand. It is needed if the moments have a `focus`."""
+        p = moments.p - len(focus)
         self._data, self._centred = data, centred
         self._rows, self._slots = np.empty((0, p)), np.full(p, -1)
-        self._read(summarise(data, centred, focus=focus), 0, focus)
-        return self
+        self._read(moments, target, focus)
 
     def _read(self, moments: Moments, target: int, focus: Array) -> None:
         p, y = moments.p - len(focus), moments.p + target
@@ -124,15 +135,16 @@ class GramRows(Geometry):
             cross[:, :p] *= live[:p]
         self.means, self.squares, self.cross = means[:p], squares[:p], cross[y, :p]
         self.y_mean, self.y_square = float(means[y]), float(squares[y])
+        self._moments, self._target, self._is_partial = moments, y, bool(len(focus))
         if len(focus):
             self._slots[focus] = len(self._rows) + np.arange(len(focus))
             self._rows = np.vstack([self._rows, cross[p : moments.p, :p]])
         else:
-            self._rows, self._slots, self._data = cross, np.arange(p), None
+            self._rows, self._slots = cross, np.arange(p)
 
     def at_hand(self) -> Array:
         held = np.flatnonzero(self._slots >= 0)
-        return held if self._data is not None or len(held) <= WHOLE_GRAM else EVERY
+        return held if self._is_partial or len(held) <= WHOLE_GRAM else EVERY
 
     def admit(self, columns: Array) -> None:
         super().admit(columns)
@@ -148,6 +160,15 @@ class GramRows(Geometry):
 
     def gradients(self, coefs: Array) -> Array:
         return self.cross - np.einsum("aj,jk", coefs, self.gram_rows(self.working))
+
+    def gradient_from_rows(self, coef: Array) -> Array | None:
+        if self._data is None:
+            return None
+        p, residual = len(self.means), np.zeros((1, len(self.means) + 1))
+        residual[0, self.working], residual[0, p] = -coef, 1.0
+        header = self._moments.summary[:TOTALS].take(np.append(np.arange(p), self._target), 1)
+        products, _ = contrast_products(self._data, CrossProducts(header, p, 1), residual)
+        return (products[0] * (self.squares > 0))[self.working]
 
 
 class _Residuals(Geometry):
@@ -265,7 +286,12 @@ class SparseColumns(_Residuals):
         spans = self._X.starts[columns[:, None] + [0, 1]].astype(np.uint64)
         self._spans = np.concatenate([self._spans, spans])
 
+    def stored_norms(self) -> Array:
+        return np.sqrt(self.squares + self.weight * self.means**2)
+
     def gram_cost(self) -> float:
+        if len(self._values) <= _MOST_SMALL_ENTRIES and len(self.working) <= 200:
+            return 0.0
         entries = float((self._spans[:, 1] - self._spans[:, 0]).sum())
         return _gram_cost(len(self.working), 4 * entries)
 

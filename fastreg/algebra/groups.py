@@ -75,7 +75,7 @@ def _fit_elastic_net_alone(
     (geometry,) = geometries(part, penalty, alpha)
     path = Descent(geometry, penalty).path(np.array([alpha]))
     groups.fits[g] = np.append(path.dense(part.shape[1]), path.intercepts)
-    return OK if path.gaps[0] <= path.allowed_gap else UNCONVERGED
+    return OK if path.converged[0] else UNCONVERGED
 
 
 def _fit_in_kernel(
@@ -88,7 +88,7 @@ def _fit_in_kernel(
         tasks = threads.task_count(part, len(sizes))
         cuts = work.searchsorted([span.start + part * task // tasks for task in range(tasks + 1)])
         if penalty:
-            rules = alpha, penalty.l1_ratio, penalty.tol, penalty.max_iter
+            rules = penalty.rules(alpha)
             kernels.fit_elastic_net_groups.sized(part)(*data[:3], groups, rules, cuts)
         else:
             kernels.fit_ridge_groups.sized(part)(*data[:3], groups, alpha, cuts)

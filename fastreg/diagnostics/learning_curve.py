@@ -56,7 +56,7 @@ def _elastic_net_solver(penalty: Any, alpha: float) -> Solver:
         paths = [
             Descent(GramRows(moments, t), penalty).path(np.array([alpha])) for t in range(moments.k)
         ]
-        if any(path.gaps[0] > path.allowed_gap for path in paths):
+        if not all(path.converged[0] for path in paths):
             return None
         return np.array([np.append(path.dense(moments.p), path.intercepts) for path in paths])
 

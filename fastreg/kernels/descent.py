@@ -1,7 +1,12 @@
 """Coordinate descent on a working set, for Gram, dense and sparse storage alike.
 
 The objective is ½‖y - Xw‖² + Σ l1·L1[j]·|w[j]| + ½·l2·L2[j]·w[j]², within bounds. A *table* has a
-column for each member of the working set, and the rows named below.
+column for each member of the working set, and the rows named in `working_set`.
+
+The duality gap is relative to y, so it says little about the other coefficients when one column
+dominates y. The search therefore also goes on until the coefficients' errors are small beside the
+residual. An error is the next coordinate step times an amplification, which is large where columns
+are correlated. It is taken as the most by which a jump has outrun a sweep, and never below a floor.
 """
 
 import math
@@ -25,17 +30,28 @@ from fastreg.kernels.simd import (
 )
 from fastreg.kernels.triangular import complete_row, solve_both
 from fastreg.kernels.working_set import (
+    ALLOWED_STEP,
+    AMPLIFICATION,
+    BLUR,
     COEF,
     CROSS,
+    EXCESS,
     HISTORY,
     L1,
     L2,
+    LOGGED,
+    LOSS,
     LOWER,
     MEAN,
     MEMORY,
+    PENALTY,
     PREVIOUS,
     PROPOSAL,
+    PULL,
+    SCALE,
     SQUARE,
+    STORED_NORM,
+    SWEEPS,
     UPPER,
     Problem,
 )
@@ -70,6 +86,8 @@ class SparseSet(NamedTuple):
 
 
 WorkingSet = Any
+_ROUNDING = 1e-15
+_MARGIN = 3.0  # On the amplification, which is an estimate.
 Progress = tuple[int, int, bool]
 """The sweeps so far, the cost of the last, and whether at its rate many more are needed."""
 
@@ -140,22 +158,36 @@ def _clip(value: float, table: Array, j: int) -> float:
     return min(max(value, table[LOWER, j]), table[UPPER, j])
 
 
+@inline
+def _minimum_along(table: Array, problem: Problem, j: int, gradient: float) -> float:
+    """The best value of coefficient j, with the others as they are."""
+    square = table[SQUARE, j]
+    pull = gradient + square * table[COEF, j]
+    shrunk = math.copysign(max(abs(pull) - problem.l1 * table[L1, j], 0.0), pull)
+    return _clip(shrunk / (square + problem.l2 * table[L2, j]) + 0.0 if square else 0.0, table, j)
+
+
 @helper
 def _sweep(S: WorkingSet, table: Array, problem: Problem) -> tuple[int, float]:
-    """Minimise over each coefficient in turn. Return the cost, and the least that it gained."""
-    cost, gained = 20 * problem.size, 0.0
+    """Minimise over each coefficient in turn. Return the cost, and the longest step."""
+    cost, longest = 20 * problem.size, 0.0
     for j in range(problem.size):
-        old, square = table[COEF, j], table[SQUARE, j]
-        pull = _gradient(S, table, j) + square * old
-        shrunk = math.copysign(max(abs(pull) - problem.l1 * table[L1, j], 0.0), pull)
-        new = _clip(
-            shrunk / (square + problem.l2 * table[L2, j]) + 0.0 if square else 0.0, table, j
-        )
+        old, new = table[COEF, j], _minimum_along(table, problem, j, _gradient(S, table, j))
         if new != old:
             table[COEF, j] = new
             cost += _move(S, table, j, new - old, problem.size)
-            gained += square * (new - old) * (new - old) / 2
-    return cost, gained
+            longest = max(longest, table[SQUARE, j] * (new - old) * (new - old))
+    return cost, math.sqrt(longest)
+
+
+@helper
+def _jump_length(table: Array, size: int) -> float:
+    """The most that the proposal differs from a coefficient, times its column's norm."""
+    longest = 0.0
+    for j in range(size):
+        change = table[PROPOSAL, j] - table[COEF, j]
+        longest = max(longest, table[SQUARE, j] * change * change)
+    return math.sqrt(longest)
 
 
 @helper
@@ -254,81 +286,113 @@ def _extrapolate(
 
 
 @by_storage
-def _is_resolved(S: GramSet) -> Any:
-    """Whether the support's columns are far enough from dependent for a tiny gradient to count."""
+def _condition(S: GramSet) -> Any:
+    """A low estimate of the support's condition number, and whether no column is dependent.
+
+    The estimate leaves the dependent columns out, and is zero without a Gram matrix.
+    """
+    condition, is_resolved = 1.0, True
     for row in range(int(S.ledger[FACTORED])):
         j = S.members[ORDER, row]
-        if S.factor[row, row] * S.factor[row, row] < 1e-10 * S.matrix[j, j]:
-            return False
-    return True
+        ratio = S.matrix[j, j] / (S.factor[row, row] * S.factor[row, row])
+        condition = max(condition, ratio if ratio < 1e12 else 0.0)
+        is_resolved &= ratio <= 1e10
+    return condition, is_resolved
 
 
-@_is_resolved.of(DenseSet)
-@_is_resolved.of(SparseSet)
-def _is_unknown(S: WorkingSet) -> bool:
-    return False
+@_condition.of(DenseSet)
+@_condition.of(SparseSet)
+def _unknown_condition(S: WorkingSet) -> tuple[float, bool]:
+    return 0.0, False
 
 
 @helper
-def _certify(S: WorkingSet, table: Array, problem: Problem) -> tuple[float, float, float, float]:
-    """The scale s of the dual point s·residual, and the other terms of its `duality_gap`.
+def _allowed_step(S: WorkingSet, table: Array, problem: Problem, amplification: float) -> float:
+    error = problem.allowed_error * math.sqrt(_rss(S, table, problem))
+    return error / (_MARGIN * amplification)
 
-    s is the largest scale that the working set allows. The ridge term counts as extra rows of X.
-    A gradient at the level of rounding counts as zero, which lets unpenalised columns pass.
+
+@helper
+def _certify(S: WorkingSet, table: Array, problem: Problem, row: Array) -> float:
+    """Fill a row of the log from EXCESS on, and return the gap.
+
+    The dual point is SCALE·residual, at the largest scale that the working set allows. The ridge
+    term counts as extra rows of X. A gradient at the level of rounding counts as zero, which lets
+    unpenalised columns pass.
     """
-    magnitude, resolved = math.sqrt(problem.y_square), _is_resolved(S)
+    magnitude, (condition, resolved) = math.sqrt(problem.y_square), _condition(S)
     for j in range(problem.size):
-        magnitude += math.sqrt(table[SQUARE, j]) * abs(table[COEF, j])
-    scale, a, b, c = 1.0, _rss(S, table, problem) / 2, 0.0, 0.0
+        magnitude += table[STORED_NORM, j] * abs(table[COEF, j])
+    amplification = max(row[AMPLIFICATION], problem.amplification)
+    allowed_step = max(_allowed_step(S, table, problem, amplification), _ROUNDING * magnitude)
+    excess, scale, loss, penalty, pull = 0.0, 1.0, _rss(S, table, problem) / 2, 0.0, 0.0
     for j in range(problem.size):
         w, l1, l2 = table[COEF, j], problem.l1 * table[L1, j], problem.l2 * table[L2, j]
-        slope = (_gradient(S, table, j) if table[SQUARE, j] else 0.0) - l2 * w
-        a += l2 * w * w / 2
-        b += l1 * abs(w)
+        square = table[SQUARE, j]
+        gradient = _gradient(S, table, j) if square else 0.0
+        step = abs(_minimum_along(table, problem, j, gradient) - w) * square
+        if step > _ROUNDING * magnitude * table[STORED_NORM, j]:
+            excess = max(excess, step / (math.sqrt(square) * allowed_step))
+        slope = gradient - l2 * w
+        loss += l2 * w * w / 2
+        penalty += l1 * abs(w)
         held_above = w == table[UPPER, j] and slope >= (l1 if w > 0.0 else -l1)
         held_below = w == table[LOWER, j] and slope <= (l1 if w >= 0.0 else -l1)
         if held_above or held_below:
-            c += l1 * abs(w)
+            pull += l1 * abs(w)
             continue
-        c += slope * w
+        pull += slope * w
         if abs(slope) > l1:
-            rounding = 1e-12 * magnitude * math.sqrt(table[SQUARE, j] + l2)
+            rounding = 1e-12 * magnitude * math.sqrt(square + l2)
             allowed = max(l1, rounding) if l1 == 0.0 or (resolved and w != 0.0) else l1
             scale = min(scale, allowed / abs(slope))
-    return scale, a, b, c
+    row[EXCESS], row[ALLOWED_STEP], row[BLUR] = excess, allowed_step, 0.0
+    if condition:
+        needed = _allowed_step(S, table, problem, max(condition, row[AMPLIFICATION]))
+        row[BLUR] = _ROUNDING * magnitude / max(needed, 1e-300)
+    row[SCALE], row[LOSS], row[PENALTY], row[PULL] = scale, loss, penalty, pull
+    return _duality_gap(scale, loss, penalty, pull)
 
 
-def duality_gap(scale: Any, a: Any, b: Any, c: Any) -> Any:
-    """From the terms that `_certify` returns, as numbers or arrays."""
-    return a * (1.0 - scale) * (1.0 - scale) + b - c * scale
+def duality_gap(scale: Any, loss: Any, penalty: Any, pull: Any) -> Any:
+    """From the terms in a log, as numbers or arrays."""
+    return loss * (1.0 - scale) * (1.0 - scale) + penalty - pull * scale
 
 
-compiled_gap = inline(duality_gap)
-LOGGED = 5  # Entries of a log's row before the coefficients.
-Outcome = tuple[int, float, float, float, float, float]
+_duality_gap = inline(duality_gap)
 
 
 @helper
 def minimise(
-    S: WorkingSet, table: Array, problem: Problem, sweeps: int, budget: float, scratch: Array
-) -> Outcome:
-    """Sweep until the gap is within tolerance, the sweeps run out, or the budget is spent.
+    S: WorkingSet, table: Array, problem: Problem, row: Array, budget: float, scratch: Array
+) -> tuple[float, float]:
+    """Sweep until the gap and the errors are small, the sweeps run out, or the budget is spent.
 
-    Takes and returns the count of sweeps, followed by the cost and the result of `_certify`.
+    It goes on from the SWEEPS and AMPLIFICATION of a log's row. Returns the cost and the gap.
     """
-    spent, cost, gained, gap, is_slow = 0.0, 0, 0.0, math.inf, True
+    sweeps, spent, cost, step, shortfall, is_slow = int(row[SWEEPS]), 0.0, 0, 0.0, math.inf, True
     while True:
-        spent += _accelerate(S, table, problem, (sweeps, cost, is_slow), scratch)
+        jump_cost = _accelerate(S, table, problem, (sweeps, cost, is_slow), scratch)
+        if jump_cost:
+            spent += jump_cost
+            if step > 1e3 * _ROUNDING * math.sqrt(problem.y_square):
+                row[AMPLIFICATION] = max(
+                    row[AMPLIFICATION], _jump_length(table, problem.size) / step
+                )
         stopping = sweeps >= problem.max_sweeps or spent > budget
-        # Where a check is dear, it waits for a sweep that gains little.
-        is_due = problem.check_every == 1 or gained <= problem.tolerance / 10
-        if stopping or (sweeps > 0 and sweeps % problem.check_every == 0 and is_due):
-            scale, a, b, c = _certify(S, table, problem)
-            before, gap = gap, compiled_gap(scale, a, b, c)
-            is_slow = gap * (gap / before) ** 30 > problem.tolerance
-            if stopping or gap <= problem.tolerance:
-                return sweeps, spent, scale, a, b, c
-        cost, gained = _sweep(S, table, problem)
+        is_due = sweeps > 0 and sweeps % problem.check_every == 0
+        # Where a check is dear, it waits for a sweep that moves little.
+        if is_due and problem.check_every > 1 and sweeps % (4 * MEMORY):
+            amplification = max(row[AMPLIFICATION], problem.amplification)
+            is_due = step <= 4.0 * _allowed_step(S, table, problem, amplification)
+        if stopping or is_due:
+            gap = _certify(S, table, problem, row)
+            if stopping or (gap <= problem.allowed_gap and row[EXCESS] <= 1.0):
+                row[SWEEPS] = sweeps
+                return spent, gap
+            before, shortfall = shortfall, max(gap / problem.allowed_gap, row[EXCESS])
+            is_slow = shortfall * (shortfall / before) ** 30 > 1.0
+        cost, step = _sweep(S, table, problem)
         spent += cost
         sweeps += 1
 
@@ -345,23 +409,26 @@ class Leg(NamedTuple):
 def descend(
     S: WorkingSet, table: Array, problem: Problem, leg: Leg, log: Array
 ) -> tuple[int, float]:
-    """`minimise` at each alpha while the budget lasts. Return how many were begun, and the cost.
-
-    Each has a row of the log: its sweeps so far, the terms of its gap, and its coefficients.
-    """
-    size, l1, l2, y_square, tolerance, momentum, max_sweeps, check_every = problem
-    for j in range(size if leg.is_new else 0):
+    """`minimise` at each alpha while the budget lasts. Return how many were begun, and the cost."""
+    for j in range(problem.size if leg.is_new else 0):
         if table[COEF, j]:
-            _move(S, table, j, table[COEF, j], size)
+            _move(S, table, j, table[COEF, j], problem.size)
     scratch, spent, begun = np.empty((MEMORY + 1, MEMORY)), 0.0, 0
     while begun < len(leg.alphas) and (begun == 0 or spent < leg.budget):
         alpha, row = leg.alphas[begun], log[begun]
         now = Problem(
-            size, alpha * l1, alpha * l2, y_square, tolerance, momentum, max_sweeps, check_every
+            problem.size,
+            alpha * problem.l1,
+            alpha * problem.l2,
+            problem.y_square,
+            problem.allowed_gap,
+            problem.allowed_error,
+            problem.amplification,
+            problem.momentum,
+            problem.max_sweeps,
+            problem.check_every,
         )
-        row[0], cost, row[1], row[2], row[3], row[4] = minimise(
-            S, table, now, int(row[0]), leg.budget - spent, scratch
-        )
-        copy(row[LOGGED:], table[COEF], size)
-        spent, begun = spent + cost, begun + 1
+        spent += minimise(S, table, now, row, leg.budget - spent, scratch)[0]
+        copy(row[LOGGED:], table[COEF], problem.size)
+        begun += 1
     return begun, spent

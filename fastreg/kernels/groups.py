@@ -138,7 +138,7 @@ def _elastic_net_task(data: Any, groups: Groups, turns: range, rules: Any) -> No
     for g in turns:
         status = _summarise(data, groups, g, summary, block)
         if status == OK and not descend_on_summary(summary, rules, space, groups.fits[g])[0]:
-            status = UNCONVERGED
+            status = DEFERRED
         groups.status[g] = status
 
 

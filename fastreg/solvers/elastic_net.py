@@ -84,18 +84,12 @@ def as_penalty(
 
 def report_shortfall(paths: list[Solved]) -> None:
     """Warn once if any fit stopped above its tolerance."""
-    short = [
-        (gap, path.allowed_gap)
-        for path in paths
-        for gap in path.gaps.tolist()
-        if gap > path.allowed_gap
-    ]
+    short = [gap for path in paths for gap in path.gaps[~path.converged].tolist()]
     if short:
-        gap, allowed = max(short)
         warn_unconverged(
             f"coordinate descent did not converge in {len(short)} of "
-            f"{sum(len(path.gaps) for path in paths)} fits: the duality gap reached {gap:.3g}, and "
-            f"the tolerance is {allowed:.3g}. Raise max_iter or tol"
+            f"{sum(len(path.gaps) for path in paths)} fits: the duality gap reached "
+            f"{max(short):.3g}. Raise max_iter or tol"
         )
 
 
@@ -127,9 +121,8 @@ def _fit_small(data: Data, penalty: Penalty, alpha: float) -> ElasticNetFit | No
     if X.size * (X.shape[1] / 2 + 8) > threads.PARALLEL_WORK or X.shape[1] > 64:
         return None
     summary, fit = np.zeros(summary_shape(X.shape[1] + 1)), np.empty(X.shape[1] + 1)
-    rules = alpha, penalty.l1_ratio, penalty.tol, penalty.max_iter
     converged, gap, sweeps = fit_small_elastic_net(
-        X, y, weights, penalty.centred, rules, summary, fit
+        X, y, weights, penalty.centred, penalty.rules(alpha), summary, fit
     )
     return ElasticNetFit(fit[:-1], fit.item(-1), names, gap, sweeps) if converged else None
 
