@@ -32,6 +32,10 @@ class Data(NamedTuple):
         X = self.X
         return X.shape if type(X) is np.ndarray else shape_of(X)
 
+    @property
+    def weight(self) -> float:
+        return float(self.weights.sum()) if len(self.weights) else len(self.y)
+
     def target(self, index: int) -> "Data":
         return self._replace(y=self.y[:, index : index + 1])
 
@@ -317,6 +321,15 @@ def require_finite(name: str, values: Design, names: Names = None, layout: str =
             major = int(np.searchsorted(values.starts, index[0], "right")) - 1
             index = (major, int(values.indices[index[0]]))[:: 1 if layout == "csr" else -1]
         raise ValueError(f"{name} contains {cause} at {_position(index, names)}")
+
+
+def take_rows(data: Data, rows: Array) -> Data:
+    """A copy of some rows of dense or CSR data."""
+    X = data.X
+    X = _compress("X", as_scipy(X, "csr")[rows], "csr") if type(X) is Compressed else X[rows]
+    return Data(
+        X, data.y[rows], data.weights[rows] if len(data.weights) else UNWEIGHTED, data.names
+    )
 
 
 def by_rows(data: Data) -> Data:

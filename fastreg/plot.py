@@ -175,7 +175,7 @@ def cv_curve(model: Any, *, ax: Axes = None) -> Axes:
         marks = {"least error": model.alpha_min_, "one standard error": model.alpha_1se_}
         ax = _axes(ax, "alpha", "cross-validated MSE")
     elif getattr(model, "cv_scores_", np.empty(0)).ndim == 2:
-        x, scores, marks = np.ravel(model.alphas), model.cv_scores_, {"chosen": model.alpha_}
+        x, scores, marks = model.alphas_, model.cv_scores_, {"chosen": model.alpha_}
         ax = _axes(ax, "alpha", "cross-validated score")
     else:
         raise TypeError("plot.cv_curve needs a model that cross-validated one alpha or bandwidth")

@@ -37,6 +37,7 @@ from fastreg.kernels.working_set import (
     L1,
     L2,
     LOGGED,
+    LOSS,
     LOWER,
     MEAN,
     MEMORY,
@@ -50,7 +51,9 @@ from fastreg.kernels.working_set import (
 )
 
 _BATCH = 8  # Alphas certified in one pass.
-_COLUMN_AMPLIFICATION = 20.0  # The least to assume without a Gram matrix, where digits are dear.
+# The least amplification to assume over columns: where digits are dear, and where sweeps are short.
+_COLUMN_AMPLIFICATION, _CHEAP_AMPLIFICATION, _MOST_CHEAP_ENTRIES = 20.0, 1e4, 2e4
+_MOST_REFINEMENTS = 8
 _LEAST_GROWTH = 96
 _SCOUT_FRACTION = 16
 _MOST_CACHED = 2**20  # Elements of an X that is cheaper to sweep whole than to screen.
@@ -90,12 +93,43 @@ class Solved(NamedTuple):
         return coefs
 
 
+class Headroom(NamedTuple):
+    """How far a fit's RSS would fall without the penalty: along one column, and along all."""
+
+    single: float
+    joint: float  # Zero if it is not known.
+    n_columns: int
+    n_rows: int
+    weight: float
+    y_square: float
+
+    def is_noticeable(self, mean_square: float) -> bool:
+        """Whether the penalty moves the fit by over 1e-4 of an error of this mean square."""
+        return (
+            max(self.single, self.joint) > 1e-8 * mean_square * self.weight + 1e-18 * self.y_square
+        )
+
+    def is_significant(self, mean_square: float) -> bool:
+        """Whether the fall is far more than noise of this mean square would give."""
+        noise, p = mean_square * self.weight / self.n_rows + 1e-16 * self.y_square, self.n_columns
+        single, joint = 2 * math.log(p) + 16, p + 5 * math.sqrt(p) + 16  # Far in a χ²'s tail.
+        return self.single > single * noise or self.joint > joint * noise
+
+
 def geometries(
-    source: Data | Moments, penalty: Penalty, alpha: float | None = None
+    source: Data | Moments,
+    penalty: Penalty,
+    alpha: float | None = None,
+    moments: Moments | None = None,
 ) -> Iterator[Geometry]:
-    """A geometry for each target. A lone `alpha` lets tall data skip most of its Gram matrix."""
+    """A geometry for each target. A lone `alpha` lets tall data skip most of its Gram matrix.
+
+    `moments` are those of the data, if they are already at hand.
+    """
     if isinstance(source, Moments):
         return (GramRows(source, t) for t in range(source.k))
+    if moments is not None:
+        return (GramRows(moments, t, source.target(t), penalty.centred) for t in range(moments.k))
     data, (n, p), k, centred = source, source.shape, source.y.shape[1], penalty.centred
     if type(data.X) is Compressed:
         return (SparseColumns(data.target(t), centred) for t in range(k))
@@ -115,8 +149,7 @@ def geometries(
             only.is_whole = _fills_up(only, penalty, single)
             if not only.is_whole or p > _GRAM_BEATS_SWEEPS:
                 return iter([only])
-    moments = summarise(data, centred)
-    return (GramRows(moments, t, data.target(t), centred) for t in range(k))
+    return geometries(data, penalty, moments=summarise(data, centred))
 
 
 def _fills_up(geometry: Geometry, penalty: Penalty, alpha: float) -> bool:
@@ -176,6 +209,7 @@ class Descent:
         self._factor = np.empty((0, 0))
         self._set: Any = None
         self._column_work, self._last_sweeps, self._amplification = 0.0, 0, 0.0
+        self._is_unproven, self._pair_amplification = False, 0.0
         self._last_alphas = math.nan, math.nan
         self._gradient = geometry.cross
 
@@ -200,14 +234,15 @@ class Descent:
 
     def _working_set(self) -> Any:
         """The storage to sweep: the columns, until they have cost as much as their Gram matrix."""
-        geometry, size = self._geometry, len(self._geometry.working)
+        geometry, size, p = self._geometry, len(self._geometry.working), len(self._geometry.means)
         if self._set is None:
             self._gram_cost = geometry.gram_cost()
+            self._is_cheap = geometry.working_entries() <= _MOST_CHEAP_ENTRIES or size <= p / 20
         use_gram = self._gram_cost <= self._column_work
         if self._set is None or use_gram != (type(self._set) is GramSet):
             if use_gram:
                 self._members = grown(self._members, (2, size))
-                self._factor = grown(self._factor, (size, size), len(geometry.means), np.empty)
+                self._factor = grown(self._factor, (size, size), p, np.empty)
                 gradient = self._table[CROSS].copy()
                 self._set = GramSet(
                     geometry.gram(), gradient, self._factor, self._members, self._ledger
@@ -219,7 +254,11 @@ class Descent:
     def _problem(self, alpha: float, tolerance: float, on_gram: bool) -> Problem:
         geometry, penalty, (older, last) = self._geometry, self._penalty, self._last_alphas
         momentum = (alpha - last) / (last - older) if older > last > alpha else 0.0
-        most_sweeps = penalty.max_iter
+        most_sweeps, amplification = penalty.max_iter, GRAM_AMPLIFICATION
+        if not on_gram and self._is_cheap:
+            amplification = _CHEAP_AMPLIFICATION
+        elif not on_gram:
+            amplification, self._is_unproven = max(_COLUMN_AMPLIFICATION, self._amplification), True
         if not on_gram and self._gram_cost < np.inf:
             most_sweeps = max(1, min(200, most_sweeps // 2))
         return Problem(
@@ -229,7 +268,7 @@ class Descent:
             geometry.y_square,
             tolerance,
             penalty.rules(alpha).allowed_error,
-            GRAM_AMPLIFICATION if on_gram else max(_COLUMN_AMPLIFICATION, self._amplification),
+            max(amplification, self._pair_amplification),
             momentum if momentum < 2 else 0.0,
             most_sweeps,
             # Over columns, a check costs half a sweep.
@@ -266,14 +305,18 @@ class Descent:
 
     def _refine(self, alpha: float, tolerance: float, row: Array) -> None:
         """Win back the digits that the Gram matrix lost from a row of the log, if X is at hand."""
-        size, blur = len(self._geometry.working), row[BLUR]
+        size = len(self._geometry.working)
         self._table[COEF, :size], working_set = row[LOGGED:], self._working_set()
         problem, leg = self._problem(alpha, tolerance, True), Leg(np.array([alpha]), np.inf, False)
-        for _ in range(1 + (blur > 1e2) + (blur > 1e4)):
+        for _ in range(_MOST_REFINEMENTS):
             if (gradient := self._geometry.gradient_from_rows(row[LOGGED:])) is None:
                 return
             working_set.gradient[:size], working_set.ledger[CREDIT] = gradient, 1e30
+            before = row[LOGGED:].copy()
             descend(working_set, self._table, problem, leg, row[None])
+            change = np.square(row[LOGGED:] - before) * self._table[SQUARE, :size]
+            if change.max() <= (problem.allowed_error / 10) ** 2 * row[LOSS]:
+                return
 
     def _scores(self, gradients: Array, outside: bool = True) -> Array:
         """The l1 strength at which each column would enter, overwriting rows of gradients."""
@@ -302,6 +345,19 @@ class Descent:
         largest = self._scores(gradient, outside=False).max() / geometry.weight
         return float(largest / self._penalty.l1_ratio)
 
+    def headroom(self) -> Headroom:
+        """Of the latest fit."""
+        geometry, rules, size = self._geometry, self._rules, len(self._geometry.working)
+        coef, live = np.zeros(len(geometry.squares)), geometry.squares > 0
+        coef[geometry.working] = self._table[COEF, :size]
+        gradient = geometry.gradients(self._table[COEF:CROSS, :size].copy())[0]
+        gradient *= live & (coef != np.where(gradient > 0, rules[UPPER], rules[LOWER]))
+        single = (gradient[live] ** 2 / geometry.squares[live]).max(initial=0.0)
+        joint = 0.0 if self._penalty.bounds else geometry.joint_gain(gradient)
+        return Headroom(
+            single, joint, len(coef), geometry.count, geometry.weight, geometry.y_square
+        )
+
     def _entering_steps(self, scores: Array, l1: Array) -> Array:
         """For each alpha, the longest step that a column outside the working set would take.
 
@@ -320,6 +376,16 @@ class Descent:
 
     def path(self, alphas: Array) -> Solved:
         """Solve at each alpha in turn, which is fastest from the largest down."""
+        solved = self._follow(alphas)
+        # The error between two near copies can hide under steps too short to notice.
+        if self._is_unproven and (distance := self._geometry.closest_pair()) < np.inf:
+            self._pair_amplification, self._set = 2 / distance**2, None
+            self._table[COEF, : len(solved.columns)] = solved.coefs[0]
+            again = self._follow(alphas)
+            return again._replace(sweeps=solved.sweeps + again.sweeps)
+        return solved
+
+    def _follow(self, alphas: Array) -> Solved:
         geometry, penalty = self._geometry, self._penalty
         p, count = len(geometry.squares), len(alphas)
         allowed = penalty.rules(1.0).allowed_gap * geometry.y_square

@@ -5,6 +5,7 @@ import functools
 from typing import Any
 
 import numpy as np
+import scipy
 
 from fastreg.algebra.columns import (
     Columns,
@@ -14,6 +15,7 @@ from fastreg.algebra.columns import (
     describe_sparse,
     is_far,
 )
+from fastreg.algebra.factors import cholesky
 from fastreg.algebra.moments import (
     CrossProducts,
     Moments,
@@ -28,9 +30,10 @@ from fastreg.kernels.descent import DenseSet, SparseSet
 from fastreg.kernels.jit import Array
 from fastreg.kernels.moments import TOTALS
 from fastreg.kernels.storage import EVERY, aligned
+from fastreg.kernels.triangular import project_rows
 
 _MOST_OPTIONAL_GRAM = 4000
-_MOST_SMALL_ENTRIES = 5000  # Of sparse X so small that Newton steps cost next to nothing.
+_PROJECTIONS, _CLOSE = 6, 0.02
 WHOLE_GRAM = 1200  # Up to this many columns, screening the Gram matrix costs more than it saves.
 
 
@@ -60,6 +63,7 @@ class Geometry(abc.ABC):
     squares: Array  # Zero for a constant column.
     cross: Array
     weight: float
+    count: int  # The rows of positive weight.
     y_mean: float
     y_square: float
     growth = 1  # How eagerly the working set should grow.
@@ -85,6 +89,17 @@ class Geometry(abc.ABC):
         """How much work sweeps over the columns must take before `gram` would be the better buy."""
         return 0.0
 
+    def working_entries(self) -> float:
+        """How many numbers a sweep over the working columns reads."""
+        return self.count * len(self.working)
+
+    def closest_pair(self) -> float:
+        """About the least distance between two unit working columns that are not copies.
+
+        It is infinite if none are close, or if sweeps never use the columns themselves.
+        """
+        return np.inf
+
     def columns(self) -> Any:
         """The working set as columns, with y as the residual. Needed if `gram` has a cost."""
         raise NotImplementedError
@@ -94,8 +109,12 @@ class Geometry(abc.ABC):
         """Every column times the residual, for each row of working coefficients."""
 
     def gradient_from_rows(self, coef: Array) -> Array | None:
-        """The working columns' gradient, free of a Gram matrix's rounding. None without the rows."""
+        """The working columns' gradient, free of a Gram matrix's rounding, if X is at hand."""
         return self.gradients(coef[None])[0, self.working]
+
+    def joint_gain(self, gradient: Array) -> float:
+        """How far least squares would lower the RSS from this gradient, or 0 if that is dear."""
+        return 0.0
 
 
 class GramRows(Geometry):
@@ -136,6 +155,7 @@ class GramRows(Geometry):
         self.means, self.squares, self.cross = means[:p], squares[:p], cross[y, :p]
         self.y_mean, self.y_square = float(means[y]), float(squares[y])
         self._moments, self._target, self._is_partial = moments, y, bool(len(focus))
+        self.count = moments.count
         if len(focus):
             self._slots[focus] = len(self._rows) + np.arange(len(focus))
             self._rows = np.vstack([self._rows, cross[p : moments.p, :p]])
@@ -170,6 +190,14 @@ class GramRows(Geometry):
         products, _ = contrast_products(self._data, CrossProducts(header, p, 1), residual)
         return (products[0] * (self.squares > 0))[self.working]
 
+    def joint_gain(self, gradient: Array) -> float:
+        factor, _, rank = cholesky(self._moments.cross_products(), 1e-10 * self.squares)
+        if not rank:
+            return 0.0
+        projected = gradient[None].copy()
+        project_rows(factor, projected)
+        return float(np.square(projected).sum())
+
 
 class _Residuals(Geometry):
     """Data whose gradients come from a pass over X."""
@@ -177,7 +205,7 @@ class _Residuals(Geometry):
     def __init__(self, data: Data, columns: Columns, centred: bool) -> None:
         self._X, self._centres = data.X, columns.centres
         self.means, self.squares, self.cross = columns.means, columns.squares, columns.cross
-        self.weight = columns.weight
+        self.weight, self.count = columns.weight, int(np.count_nonzero(data.weights)) or len(data.y)
         self._roots = np.sqrt(data.weights) if len(data.weights) else np.ones(len(data.y))
         y_means, y = centre_targets(data, centred)
         self._y = y[:, 0] * self._roots
@@ -206,6 +234,20 @@ class _Residuals(Geometry):
     def _is_far(self) -> bool:
         """Whether a mean is so large that the rounding in the residuals' sum would matter."""
         return bool(is_far(self.means, self.squares, self.weight, 1e4).any())
+
+    def closest_pair(self) -> float:
+        # A few random projections keep distances (Johnson and Lindenstrauss), and show no others.
+        norms = np.sqrt(self.squares[self.working])
+        vectors = np.random.default_rng(0).standard_normal((len(self._y), _PROJECTIONS))
+        points = self._project(vectors)[norms > 0] / (norms[norms > 0, None] * _PROJECTIONS**0.5)
+        points *= np.sign(points[:, :1])
+        tree = scipy.spatial.KDTree(points, balanced_tree=False)
+        distances = tree.query(points, [2], distance_upper_bound=_CLOSE)[0]
+        return float(distances[distances > 1e-7].min(initial=np.inf))
+
+    @abc.abstractmethod
+    def _project(self, vectors: Array) -> Array:
+        """The working columns, centred and weighted, times each column of `vectors`."""
 
     @abc.abstractmethod
     def _extend_gram(self, first: int, last: int) -> None: ...
@@ -253,6 +295,10 @@ class DenseColumns(_Residuals):
             return 0.0
         return _gram_cost(size, n * size / 8)
 
+    def _project(self, vectors: Array) -> Array:
+        columns = self._copies[: len(self.working), : len(vectors)]
+        return correlate(columns.T, vectors.T).T
+
     def columns(self) -> DenseSet:
         return DenseSet(self._copies, self._y.copy())
 
@@ -290,10 +336,14 @@ class SparseColumns(_Residuals):
         return np.sqrt(self.squares + self.weight * self.means**2)
 
     def gram_cost(self) -> float:
-        if len(self._values) <= _MOST_SMALL_ENTRIES and len(self.working) <= 200:
-            return 0.0
-        entries = float((self._spans[:, 1] - self._spans[:, 0]).sum())
-        return _gram_cost(len(self.working), 4 * entries)
+        return _gram_cost(len(self.working), 4 * self.working_entries())
+
+    def working_entries(self) -> float:
+        return float((self._spans[:, 1] - self._spans[:, 0]).sum())
+
+    def _project(self, vectors: Array) -> Array:
+        columns = as_scipy(self._X._replace(values=self._values), "csc")[:, self.working]
+        return columns.T @ vectors - np.outer(self.means[self.working], self._roots @ vectors)
 
     def columns(self) -> SparseSet:
         values, indices = self._values.view(), self._X.indices.view()

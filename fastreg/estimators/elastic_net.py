@@ -9,7 +9,7 @@ from fastreg.algebra.elastic_net import Penalty
 from fastreg.algebra.moments import Moments
 from fastreg.estimators.base import LinearRegressor, is_column, warn_if_column
 from fastreg.estimators.encoding import Encoding
-from fastreg.estimators.splitting import lazy_folds, split_rows
+from fastreg.estimators.splitting import CrossValidated, lazy_folds, split_metadata, split_rows
 from fastreg.inputs import Data, as_data, is_lazy
 from fastreg.labels import Names
 from fastreg.results.base import public
@@ -18,9 +18,11 @@ from fastreg.solvers.least_squares import as_grid
 from fastreg.solvers.sources import as_source, size_of
 from fastreg.solvers.tuning import (
     Folds,
+    Grid,
     elastic_net_folds,
     one_standard_error,
     validate_elastic_net,
+    warn_if_at_edge,
 )
 
 
@@ -115,9 +117,7 @@ class ElasticNet(_Descending):
         X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
         source, names = as_source(X, y, sample_weight, self.fit_intercept, "csc")
         penalty = self._penalty(size_of(source)[0], names, self.l1_ratio, encoding)
-        start = (
-            getattr(self, "coef_", None) if options.flag("warm_start", self.warm_start) else None
-        )
+        start = self.__dict__.get("coef_") if options.flag("warm_start", self.warm_start) else None
         fit = fit_elastic_net(source, names, penalty, self.alpha, start)
         intercept = np.array([fit.intercept]) if is_column(y) else fit.intercept
         sweeps = fit.n_iter if fit.coef.ndim == 1 else fit.n_iter.tolist()
@@ -166,7 +166,7 @@ class Lasso(ElasticNet):
 
 
 @public
-class ElasticNetCV(_Descending):
+class ElasticNetCV(_Descending, CrossValidated):
     """The elastic net at the alpha, and the `l1_ratio` of those given, that cross-validate best.
 
     `rule="1se"` takes the largest alpha within a standard error of the least mean error. Either
@@ -181,7 +181,7 @@ class ElasticNetCV(_Descending):
         self,
         *,
         l1_ratio: Any = 0.5,
-        eps: float = 1e-3,
+        eps: float | None = None,
         alphas: Any = 100,
         fit_intercept: bool = True,
         precompute: Any = "auto",
@@ -218,33 +218,40 @@ class ElasticNetCV(_Descending):
         self.penalty_factor = penalty_factor
         self.bounds = bounds
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any
+    ) -> Self:
         rule = options.choice("rule", self.rule, ("min", "1se"))
         ratios = options.several("l1_ratio", self.l1_ratio, 0.0, 1.0).tolist()
-        grid, relative = as_grid(self.alphas, self.eps)
+        alphas, relative = as_grid(self.alphas, 1e-3 if self.eps is None else self.eps)
+        grid = Grid(alphas, relative, relative and self.eps is None)
+        metadata = split_metadata(self._routed(X, y, sample_weight, groups, params), groups)
         X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
         folds: Folds[Data | Moments]
         if is_lazy(X):
             from fastreg.distributed import names_of
 
             folds, names = (
-                lazy_folds(self.cv, X, y, sample_weight, groups, self.fit_intercept),
+                lazy_folds(self.cv, X, y, sample_weight, metadata, self.fit_intercept),
                 names_of(X),
             )
         else:
             data = as_data(X, y, sample_weight, "csc")
-            splits, names = split_rows(self.cv, X, data, groups), data.names
+            splits, names = split_rows(self.cv, X, data, metadata), data.names
             folds = elastic_net_folds(data, splits, self.fit_intercept)
         if (targets := size_of(folds.whole)[1]) > 1:
             raise ValueError(f"{type(self).__name__} fits one target, but y has {targets} columns")
         warn_if_column(y)
         penalties = [self._penalty(X.shape[1], names, ratio, encoding) for ratio in ratios]
 
-        alphas, errors = validate_elastic_net(folds, penalties, grid, relative, self.verbose)
+        alphas, errors = validate_elastic_net(folds, penalties, grid, self.verbose)
         mix = int(np.nanmean(errors, axis=2).min(axis=1).argmin())
         least, simplest = alphas[mix, list(one_standard_error(errors[mix]))].tolist()
         alpha = least if rule == "min" else simplest
-        fit = fit_elastic_net(folds.whole, names, penalties[mix], alpha)
+        if not grid.is_open:
+            cure = "leave eps unset" if relative else "extend them, or give a count of alphas"
+            warn_if_at_edge(alpha, alphas[mix], cure, may_rise=not relative)
+        fit = fit_elastic_net(folds.whole, names, penalties[mix], alpha, moments=folds.moments)
         return self._keep_fit(
             fit,
             encoding,
@@ -267,7 +274,7 @@ class LassoCV(ElasticNetCV):
     def __init__(
         self,
         *,
-        eps: float = 1e-3,
+        eps: float | None = None,
         alphas: Any = 100,
         fit_intercept: bool = True,
         precompute: Any = "auto",

@@ -1,28 +1,38 @@
 """Ridge with alpha chosen by leave-one-out or by any splitter."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import get_scorer
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 
 from fastreg import options
 from fastreg.algebra.least_squares import Objective
 from fastreg.algebra.leave_out import leave_one_out
-from fastreg.algebra.moments import Moments
-from fastreg.estimators.base import LinearRegressor, is_column
+from fastreg.estimators.base import is_column, shape_of
 from fastreg.estimators.least_squares import Ridge
-from fastreg.estimators.splitting import lazy_folds, split_rows
+from fastreg.estimators.splitting import CrossValidated, lazy_folds, split_metadata, split_rows
 from fastreg.feedback import progress
 from fastreg.inputs import Data, as_data, as_scipy, is_lazy
 from fastreg.kernels.jit import Array
 from fastreg.kernels.storage import Compressed
+from fastreg.labels import Names
 from fastreg.results.base import public
 from fastreg.results.linear import Fit, per_target
 from fastreg.solvers.least_squares import as_objective, ridge_record, solve_ridge
+from fastreg.solvers.ridge_search import (
+    Tested,
+    Trial,
+    best_alphas,
+    fit_folds,
+    fold_r_squared,
+    search_default_grid,
+)
 from fastreg.solvers.sources import Source
-from fastreg.solvers.tuning import Folds, fold_r_squared, ridge_folds, ridge_paths
+from fastreg.solvers.tuning import Folds, ridge_folds, warn_if_at_edge
 
 _MOMENT_SCORES = (None, "r2", "neg_mean_squared_error")
 
@@ -35,7 +45,7 @@ class _Predictions(RegressorMixin, BaseEstimator):
 
 
 @public
-class RidgeCV(LinearRegressor):
+class RidgeCV(CrossValidated):
     """Ridge at the best of `alphas`.
 
     With `cv=None` the score is the exact leave-one-out error. With a splitter it is R² by default,
@@ -45,7 +55,7 @@ class RidgeCV(LinearRegressor):
 
     def __init__(
         self,
-        alphas: Any = (0.1, 1.0, 10.0),
+        alphas: Any = None,
         *,
         fit_intercept: bool = True,
         scoring: Any = None,
@@ -66,74 +76,100 @@ class RidgeCV(LinearRegressor):
         self.standardize = standardize
         self.verbose = verbose
 
+    def _migrate_format_1(self) -> None:
+        if "result_" in self.__dict__:
+            self.alphas_ = options.several("alphas", self.alphas)
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        router, mapping = (
+            super().get_metadata_routing(),
+            MethodMapping().add(caller="fit", callee="score"),
+        )
+        if self.scoring is None:
+            return router
+        return router.add(scorer=get_scorer(self.scoring), method_mapping=mapping)
+
     def _score(
-        self, y: Array, weights: Array, judged: Callable[[Any, int], tuple[Any, Any]], count: int
+        self,
+        y: Array,
+        metadata: dict[str, Any],
+        judged: Callable[[Any, int], tuple[Any, Any]],
+        count: int,
     ) -> Array:
         """Targets × alphas, or one row for all the targets. `judged` gives a model and its X."""
-        scorer = get_scorer(self.scoring or "r2")
-        extra = {"sample_weight": weights} if len(weights) else {}
+        scorer = get_scorer(self.scoring)
         each = range(y.shape[1]) if self.alpha_per_target or y.shape[1] == 1 else [slice(None)]
         return np.array(
-            [[scorer(*judged(t, a), y[:, t], **extra) for a in range(count)] for t in each]
+            [[scorer(*judged(t, a), y[:, t], **metadata) for a in range(count)] for t in each]
         )
 
+    def _pooled(self, scores: Array) -> Array:
+        is_apart = self.alpha_per_target or len(scores) == 1
+        return scores if is_apart else scores.mean(axis=0, keepdims=True)
+
     def _leave_one_out(
-        self, data: Data, objective: Objective, alphas: Array
-    ) -> tuple[Array, Any, Any]:
-        """The scores, any `cv_results_`, and the path."""
+        self, data: Data, objective: Objective, metadata: dict[str, Any], alphas: Array
+    ) -> Trial:
         (n, k), keeps = data.y.shape, self.store_cv_results or self.scoring is not None
         if (np.count_nonzero(data.weights) or n) < 2:
             raise ValueError("leave-one-out needs 2 rows of positive weight, and has 1 sample")
         options.require_room(keeps * n * k * len(alphas), "the result for each row and alpha")
         with progress(self.verbose, n, "row") as advance:
-            sums, kept, *path = leave_one_out(data, objective, alphas, keeps, advance)
-        scores = sums / -n
+            errors, kept, coefs, intercepts = leave_one_out(data, objective, alphas, keeps, advance)
+        scores = errors / -n
         if self.scoring is None:
             kept **= 2
         else:
             roots = np.sqrt(data.weights) if len(data.weights) else np.ones(n)
             kept = data.y.T[:, None] - kept / np.where(roots > 0, roots, 1.0)
             scores = self._score(
-                data.y, data.weights, lambda t, a: (_Predictions(), kept[t, a].T), len(alphas)
+                data.y, metadata, lambda t, a: (_Predictions(), kept[t, a].T), len(alphas)
             )
-        results = np.moveaxis(per_target(kept), -1, 0) if self.store_cv_results else None
-        return scores[:, :, None], results, path
+        by_row = np.moveaxis(kept, -1, 0) if self.store_cv_results else None
+        return Trial(alphas, self._pooled(scores)[:, :, None], errors, coefs, intercepts, by_row)
 
-    def _fold_score(self, whole: Any, test: Any, alphas: Array, path: tuple[Array, Array]) -> Array:
-        coefs, intercepts = path
-        if isinstance(test, Moments):
-            if self.scoring != "neg_mean_squared_error":
-                return fold_r_squared(test, coefs, intercepts)
-            errors = [test.squared_errors(coefs[t], intercepts[t], t) for t in range(test.k)]
-            return -np.array(errors) / test.weight
-        rows = as_scipy(whole.X, "csr")[test] if type(whole.X) is Compressed else whole.X[test]
-        weights = whole.weights[test] if len(whole.weights) else whole.weights
+    def _fold_score(
+        self, folds: Folds[Source], fold: Tested, metadata: dict[str, Any], alphas: Array
+    ) -> Array:
+        if self.scoring == "neg_mean_squared_error":
+            return -fold.errors / fold.test.weight
+        if self.scoring in _MOMENT_SCORES:
+            return fold_r_squared(fold, folds.whole)
+        assert isinstance(fold.test, Data)
+        X, rows, n = fold.test.X, folds.tests[fold.number], len(folds.rows.y)
+        X = as_scipy(X, "csr") if type(X) is Compressed else X
+        own = {
+            name: np.asarray(values)[rows] if np.shape(values)[:1] == (n,) else values  # type: ignore[index]
+            for name, values in metadata.items()
+        }
 
         def judged(t: Any, a: int) -> tuple[Ridge, Any]:
             model = Ridge(alphas[a], fit_intercept=self.fit_intercept, standardize=self.standardize)
-            return model._keep_fit(Fit(coefs[t, a], intercepts[t, a], None), None, None), rows
+            return model._keep_fit(
+                Fit(fold.coefs[t, a], fold.intercepts[t, a], None), None, None
+            ), X
 
-        return self._score(whole.y[test], weights, judged, len(alphas))
+        return self._score(fold.test.y, own, judged, len(alphas))
 
-    def _fold_scores(self, folds: Folds[Source], objective: Objective, alphas: Array) -> Array:
-        scores = []
+    def _cross_validate(
+        self, folds: Folds[Source], objective: Objective, metadata: dict[str, Any], alphas: Array
+    ) -> Trial:
+        scores, errors = [], []
         with progress(self.verbose, len(folds.tests), "fold") as advance:
-            for test, path in zip(folds.tests, ridge_paths(folds, objective, alphas), strict=True):
-                if folds.test_weight(test):
-                    scores.append(self._fold_score(folds.whole, test, alphas, path))
+            for fold in fit_folds(folds, objective, alphas):
+                scores.append(self._fold_score(folds, fold, metadata, alphas))
+                errors.append(fold.errors)
                 advance(1)
-        return np.stack(scores, axis=-1)
+        if not scores:
+            raise ValueError("cv: every test set has zero sample_weight")
+        pooled = self._pooled(np.stack(scores, axis=-1))
+        return Trial(alphas, pooled, np.sum(errors, axis=0), fold.coefs, fold.intercepts)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        objective = as_objective(self.fit_intercept, self.standardize)
-        alphas = options.several("alphas", self.alphas, above=self.cv is None)
-        separately = options.flag("alpha_per_target", self.alpha_per_target)
-        options.choice("gcv_mode", self.gcv_mode, (None, "auto", "svd", "eigen"))
-        if options.flag("store_cv_results", self.store_cv_results) and self.cv is not None:
-            raise ValueError("store_cv_results needs cv=None")
-        X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
-        results = path = None
-        folds: Folds[Source]
+    def _searcher(
+        self, X: Any, y: Any, sample_weight: Any, objective: Objective, routed: Any, groups: Any
+    ) -> tuple[Source, Names, Callable[[Array], Trial]]:
+        """All the data, its column names, and the function that tries a grid on it."""
+        to_splitter = split_metadata(routed, groups)
         if is_lazy(X):
             if self.cv is None or self.scoring not in _MOMENT_SCORES:
                 raise TypeError(
@@ -142,42 +178,61 @@ class RidgeCV(LinearRegressor):
                 )
             from fastreg.distributed import names_of
 
-            folds, names = (
-                lazy_folds(self.cv, X, y, sample_weight, groups, objective.centred),
-                names_of(X),
-            )
-        else:
-            data = as_data(X, y, sample_weight)
-            names = data.names
-            if self.cv is None:
-                scores, results, path = self._leave_one_out(data, objective, alphas)
-            else:
-                splits = split_rows(self.cv, X, data, groups)
-                folds = ridge_folds(data, splits, objective.centred)
-                if self.scoring not in _MOMENT_SCORES:
-                    folds = folds._replace(tests=[test for _, test in splits])
-        if path is None:
-            scores = self._fold_scores(folds, objective, alphas)
+            parts = lazy_folds(self.cv, X, y, sample_weight, to_splitter, objective.centred)
+            return parts.whole, names_of(X), partial(self._cross_validate, parts, objective, {})
+        data = as_data(X, y, sample_weight)
+        to_scorer = {"sample_weight": data.weights} if len(data.weights) else {}
+        to_scorer = routed.scorer.score if routed and self.scoring is not None else to_scorer
+        if self.cv is None:
+            return data, data.names, partial(self._leave_one_out, data, objective, to_scorer)
+        splits = split_rows(self.cv, X, data, to_splitter)
+        folds = ridge_folds(data, splits, objective.centred)
+        if self.scoring not in _MOMENT_SCORES:
+            folds = folds._replace(tests=[test for _, test in splits])
+        return data, data.names, partial(self._cross_validate, folds, objective, to_scorer)
 
-        scores = scores if separately or len(scores) == 1 else scores.mean(axis=0, keepdims=True)
-        means = scores.sum(axis=2) / scores.shape[2]
-        best = np.fmax(means, -np.inf).argmax(axis=1)  # NaN ranks last.
-        best_score = means[np.arange(len(means)), best]
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any
+    ) -> Self:
+        objective, alphas = as_objective(self.fit_intercept, self.standardize), None
+        if self.alphas is not None:
+            alphas = options.several("alphas", self.alphas, above=self.cv is None)
+        options.flag("alpha_per_target", self.alpha_per_target)
+        options.choice("gcv_mode", self.gcv_mode, (None, "auto", "svd", "eigen"))
+        if options.flag("store_cv_results", self.store_cv_results) and self.cv is not None:
+            raise ValueError("cv!=None and store_cv_results=True are incompatible")
+        routed = self._routed(X, y, sample_weight, groups, params)
+        X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
+        whole, names, try_alphas = self._searcher(X, y, sample_weight, objective, routed, groups)
+        trial = (
+            search_default_grid(whole, objective, try_alphas)
+            if alphas is None
+            else try_alphas(alphas)
+        )
+
+        best = best_alphas(trial.scores)
+        best_score = trial.scores[np.arange(len(best)), best].sum(axis=1) / trial.scores.shape[2]
         if np.count_nonzero(np.isnan(best_score)):
             raise ValueError(f"scoring={self.scoring!r} gave NaN for every alpha")
-        alpha = per_target(alphas[best])
-        if path is None:
-            fit = ridge_record(solve_ridge(folds.whole, objective, alpha), names)
+        alpha = per_target(trial.alphas[best])
+        if alphas is not None:
+            warn_if_at_edge(alpha, alphas, "extend them, or leave alphas unset")
+        if self.cv is None:
+            chosen = np.arange(len(trial.coefs)), best
+            fit = Fit(per_target(trial.coefs[chosen]), per_target(trial.intercepts[chosen]), names)
         else:
-            chosen = np.arange(len(path[0])), best
-            fit = Fit(per_target(path[0][chosen]), per_target(path[1][chosen]), names)
+            fit = ridge_record(solve_ridge(whole, objective, alpha), names)
+        extra = {}
+        if trial.by_row is not None:
+            extra["cv_results_"] = trial.by_row if len(shape_of(y)) > 1 else trial.by_row[:, 0]
         return self._keep_fit(
             fit,
             encoding,
             y,
             intercept_=np.array([fit.intercept]) if is_column(y) else fit.intercept,
             alpha_=alpha,
+            alphas_=trial.alphas,
             best_score_=per_target(best_score),
-            cv_scores_=per_target(scores),
-            **({} if results is None else {"cv_results_": results}),
+            cv_scores_=per_target(trial.scores),
+            **extra,
         )

@@ -87,7 +87,7 @@ class SparseSet(NamedTuple):
 
 WorkingSet = Any
 _ROUNDING = 1e-15
-_MARGIN = 3.0  # On the amplification, which is an estimate.
+_MARGIN = 4.0  # On the amplification, which is an estimate.
 Progress = tuple[int, int, bool]
 """The sweeps so far, the cost of the last, and whether at its rate many more are needed."""
 
@@ -105,10 +105,10 @@ def _dense_gradient(S: DenseSet, table: Array, j: int) -> float:
 
 @_gradient.of(SparseSet)
 def _sparse_gradient(S: SparseSet, table: Array, j: int) -> float:
-    result: float = S.shift[0] * S.weight * table[MEAN, j]
+    a = b = c = d = 0.0  # Four sums in turn, so that none waits for the last.
     for k in range(S.spans[j, 0], S.spans[j, 1]):
-        result = fma(S.values[k], S.residual[S.indices[k]], result)
-    return result
+        a, b, c, d = b, c, d, fma(S.values[k], S.residual[S.indices[k]], a)
+    return fma(S.shift[0], S.weight * table[MEAN, j], (a + b) + (c + d))
 
 
 @by_storage
@@ -131,7 +131,8 @@ def _dense_move(S: DenseSet, table: Array, j: int, step: float, size: int) -> in
 @_move.of(SparseSet)
 def _sparse_move(S: SparseSet, table: Array, j: int, step: float, size: int) -> int:
     for k in range(S.spans[j, 0], S.spans[j, 1]):
-        S.residual[S.indices[k]] -= step * S.values[k]
+        i = S.indices[k]
+        S.residual[i] = fma(-step, S.values[k], S.residual[i])
     S.shift[0] += step * table[MEAN, j]
     return 10 * np.int64(S.spans[j, 1] - S.spans[j, 0]) + 100  # type: ignore[return-value]
 
@@ -349,7 +350,7 @@ def _certify(S: WorkingSet, table: Array, problem: Problem, row: Array) -> float
     row[EXCESS], row[ALLOWED_STEP], row[BLUR] = excess, allowed_step, 0.0
     if condition:
         needed = _allowed_step(S, table, problem, max(condition, row[AMPLIFICATION]))
-        row[BLUR] = _ROUNDING * magnitude / max(needed, 1e-300)
+        row[BLUR] = 10 * _ROUNDING * magnitude / max(needed, 1e-300)
     row[SCALE], row[LOSS], row[PENALTY], row[PULL] = scale, loss, penalty, pull
     return _duality_gap(scale, loss, penalty, pull)
 

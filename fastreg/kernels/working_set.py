@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 COEF, CROSS, SQUARE, MEAN, STORED_NORM, L1, L2, LOWER, UPPER = range(9)
-"""STORED_NORM, which sets the rounding, is that of the column as held: sparse ones are uncentred."""
+"""STORED_NORM sets the rounding. It is of the column as held, and sparse ones are uncentred."""
 PREVIOUS, PROPOSAL, STEP, SLOPE, HISTORY = range(9, 14)  # Scratch.
 MEMORY = 5  # Rows of history, for Anderson acceleration.
 TABLE_ROWS = HISTORY + MEMORY

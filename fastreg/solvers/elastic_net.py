@@ -102,13 +102,10 @@ def _solve_smooth(source: Source, penalty: Penalty, alpha: float) -> Array | Non
         or (alpha and factors is not None and not factors.all())
     ):
         return None
-    if isinstance(source, Moments):
-        weight = source.weight
-    else:
-        weight = float(source.weights.sum()) if len(source.weights) else len(source.y)
-        source = by_rows(source) if type(source.X) is Compressed else source
+    if isinstance(source, Data) and type(source.X) is Compressed:
+        source = by_rows(source)
     metric = np.sqrt(factors) if alpha and factors is not None else None
-    objective = Objective(penalty.centred, alpha * weight, metric, penalty.standardize)
+    objective = Objective(penalty.centred, alpha * source.weight, metric, penalty.standardize)
     return solve_source(source, objective).pairs[:, HIGH]
 
 
@@ -128,12 +125,17 @@ def _fit_small(data: Data, penalty: Penalty, alpha: float) -> ElasticNetFit | No
 
 
 def fit_elastic_net(
-    source: Source, names: Names, penalty: Penalty, alpha: Any, coef_init: Any = None
+    source: Source,
+    names: Names,
+    penalty: Penalty,
+    alpha: Any,
+    coef_init: Any = None,
+    moments: Moments | None = None,
 ) -> ElasticNetFit:
     alpha, (p, k) = options.number("alpha", alpha), size_of(source)
     starts: Any = [None] * k
     if coef_init is not None:
-        starts = as_numbers("coef_init", coef_init)
+        starts = as_numbers("coef_init", by_label("coef_init", coef_init, names, p, 0.0))
         if starts.size != k * p or not np.isfinite(starts).all():
             raise ValueError(
                 f"coef_init must hold {k} × {p} finite numbers, not shape {starts.shape}"
@@ -146,7 +148,7 @@ def fit_elastic_net(
         fields = exact[:, :-1].copy(), exact[:, -1].copy(), np.zeros(k), np.ones(k, int)
     else:
         alphas = np.array([alpha])
-        pairs = zip(geometries(source, penalty, alpha), starts, strict=True)
+        pairs = zip(geometries(source, penalty, alpha, moments), starts, strict=True)
         paths = [Descent(geometry, penalty, start).path(alphas) for geometry, start in pairs]
         report_shortfall(paths)
         each = [(path.dense(p), path.intercepts, path.gaps, path.sweeps) for path in paths]
@@ -173,8 +175,9 @@ def elastic_net(
 ) -> ElasticNetFit:
     """Minimise RSS/2n + alpha·l1_ratio·‖coef‖₁ + ½·alpha·(1 - l1_ratio)·‖coef‖².
 
-    Coordinate descent (Friedman, Hastie and Tibshirani, 2010) with Newton steps runs until the
-    duality gap is at most tol·‖y‖²/n, y centred, or for `max_iter` sweeps, and then warns.
+    Coordinate descent (Friedman, Hastie and Tibshirani, 2010) with Newton steps runs until each
+    coefficient's error times its column's spread is under `tol` of the residual's spread, and the
+    duality gap is at most tol·‖y‖²/n, y centred. After `max_iter` sweeps it stops, and warns.
 
     standardize: penalise the coefficients of unit-variance columns; results keep the units of X.
     penalty_factor: a multiplier of each column's penalty; 0 leaves it unpenalised.
@@ -197,7 +200,11 @@ def scale_grid(grid: Array, descents: list[Descent], penalty: Penalty) -> Array:
     if not penalty.l1_ratio:
         raise ValueError("with l1_ratio=0 no alpha zeroes the coefficients: give a list of alphas")
     largest = max(descent.largest_alpha() for descent in descents)
-    return grid * (largest * (1 + 1e-14) or np.finfo(float).resolution)
+    return (
+        grid * (largest * (1 + 1e-14))
+        if largest
+        else np.full(len(grid), np.finfo(float).resolution)
+    )
 
 
 def elastic_net_path(

@@ -1,25 +1,26 @@
 """Cross-validation of ridge and the elastic net, given the folds."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from fastreg.algebra import folds
-from fastreg.algebra.columns import predict, r_squared
-from fastreg.algebra.elastic_net import Descent, Penalty, Solved, geometries
+from fastreg.algebra.columns import predict
+from fastreg.algebra.elastic_net import Descent, Headroom, Penalty, Solved, geometries
 from fastreg.algebra.factors import as_factored
-from fastreg.algebra.least_squares import Objective
 from fastreg.algebra.moments import CrossProducts, Kind, Moments, QRFactor, merge
-from fastreg.algebra.spectrum import decompose, for_scores
-from fastreg.feedback import progress
+from fastreg.feedback import progress, warn
 from fastreg.inputs import Data, as_scipy
 from fastreg.kernels import threads
 from fastreg.kernels.jit import Array
 from fastreg.kernels.storage import Compressed
 from fastreg.solvers.elastic_net import report_shortfall, scale_grid
 from fastreg.solvers.sources import Source, size_of
+
+_LEAST_ALPHA = 1e-30  # Of the largest, past which no grid extends.
 
 Training = TypeVar("Training", bound=Data | Moments, covariant=True)
 
@@ -30,12 +31,13 @@ class Folds(NamedTuple, Generic[Training]):
     whole: Source
     training: Callable[[int], Training]
     tests: Sequence[Array | Moments]
+    moments: Moments | None = None  # Of the whole, if the folds have them.
 
-    def test_weight(self, test: Array | Moments) -> float:
-        if isinstance(test, Moments):
-            return test.weight
+    @property
+    def rows(self) -> Data:
+        """The whole, which is in memory if any test set is a list of rows."""
         assert isinstance(self.whole, Data)
-        return float(self.whole.weights[test].sum()) if len(self.whole.weights) else len(test)
+        return self.whole
 
 
 def _moment_folds(whole: Source, pairs: list[tuple[Kind, Kind]], centred: bool) -> Folds[Kind]:
@@ -62,7 +64,10 @@ def elastic_net_folds(
 ) -> Folds[Data | Moments]:
     if type(data.X) is Compressed or not folds.suits_moments(data, len(splits)):
         return _row_folds(data, splits)
-    return _moment_folds(data, folds.fold_moments(CrossProducts, data, splits)[0], centred)
+    pairs, whole = folds.fold_moments(CrossProducts, data, splits)
+    return _moment_folds(data, pairs, centred)._replace(
+        moments=whole if centred else whole.uncentred()
+    )
 
 
 def ridge_folds(data: Data, splits: list[folds.Split], centred: bool) -> Folds[Source]:
@@ -102,38 +107,89 @@ def _path_errors(whole: Any, test: Any, path: Solved) -> Array:
     return sums / weight if weight else np.full(len(sums), np.nan)
 
 
+class _Leg(NamedTuple):
+    """One fold's path over some alphas, for one penalty."""
+
+    errors: Array
+    path: Solved  # Only the last fit's coefficients are kept.
+    headroom: Headroom | None
+
+
+class Grid(NamedTuple):
+    alphas: Array  # Falling.
+    is_relative: bool  # To the alpha that first zeroes every coefficient.
+    is_open: bool  # Whether the search may go on below the last.
+
+
+def _goes_lower(errors: Array, headroom: Headroom) -> bool:
+    """Whether a path of these errors, alphas × folds, should go on to smaller alphas."""
+    means = np.nanmean(errors, axis=1)
+    if means.argmin() == len(means) - 1 and headroom.is_noticeable(means.min()):
+        return True
+    # Between a loud column and the others, the error is level for decades and its least is chance.
+    return headroom.is_significant(means.min())
+
+
 def validate_elastic_net(
-    splits: Folds[Data | Moments],
-    penalties: list[Penalty],
-    grid: Array,
-    relative: bool,
-    verbose: Any,
+    splits: Folds[Data | Moments], penalties: list[Penalty], grid: Grid, verbose: Any
 ) -> tuple[Array, Array]:
     """The alphas for each penalty, and the test errors: penalties × alphas × folds."""
-    grids = [grid] * len(penalties)
-    if relative:
-        for i, penalty in enumerate(penalties):
-            grids[i] = scale_grid(
-                grid, [Descent(g, penalty) for g in geometries(splits.whole, penalty)], penalty
-            )
+    alphas, count, p = (
+        np.tile(grid.alphas, (len(penalties), 1)),
+        len(splits.tests),
+        size_of(splits.whole)[0],
+    )
+    for own, penalty in zip(alphas, penalties if grid.is_relative else [], strict=False):
+        whole = geometries(splits.moments or splits.whole, penalty)
+        own[:] = scale_grid(own, [Descent(geometry, penalty) for geometry in whole], penalty)
+    jobs = list(itertools.product(range(len(penalties)), range(count)))
+    may_extend = grid.is_open and alphas.shape[1] > 1
+    legs: list[_Leg] = []
 
-    def run(job: tuple[int, int]) -> tuple[Solved, Array]:
-        i, k = job
+    def run(job: int) -> _Leg:
+        i, k = jobs[job]
         (geometry,) = geometries(splits.training(k), penalties[i])
-        path = Descent(geometry, penalties[i]).path(grids[i])
-        return path._replace(coefs=np.empty(0)), _path_errors(splits.whole, splits.tests[k], path)
+        descent = Descent(geometry, penalties[i], legs[job].path.dense(p)[0] if legs else None)
+        path = descent.path(alphas[i, errors.shape[1] :])
+        return _Leg(
+            _path_errors(splits.whole, splits.tests[k], path),
+            path._replace(coefs=path.coefs[-1:].copy()),
+            descent.headroom() if may_extend and k == count - 1 else None,
+        )
 
-    jobs = list(itertools.product(range(len(penalties)), range(len(splits.tests))))
     # With few columns the time goes to Python, which threads only slow down.
-    mapping: Any = threads.map_threads if size_of(splits.whole)[0] >= 150 else map
-    paths, errors = [], []
+    mapping: Any = threads.map_threads if p >= 150 else map
+    errors, paths = np.empty((len(penalties), 0, count)), []
     with progress(verbose, len(jobs), "path") as advance:
-        for path, error in mapping(run, jobs):
-            paths.append(path)
-            errors.append(error)
-            advance(1)
+        while errors.shape[1] < alphas.shape[1]:
+            latest = []
+            for leg in mapping(run, range(len(jobs))):
+                latest.append(leg)
+                advance(1)
+            legs = latest
+            paths += [leg.path for leg in legs]
+            added = np.reshape([leg.errors for leg in legs], (len(penalties), count, -1))
+            errors = np.concatenate([errors, added.swapaxes(1, 2)], axis=1)
+            best = int(np.nanmean(errors, axis=2).min(axis=1).argmin())
+            headroom = legs[best * count + count - 1].headroom
+            is_above_floor = alphas[0, -1] > _LEAST_ALPHA * alphas[0, 0]
+            if headroom and is_above_floor and _goes_lower(errors[best], headroom):
+                decade = grid.alphas[1 : 1 + math.ceil((len(grid.alphas) - 1) / 3)]
+                alphas = np.hstack([alphas, alphas[:, -1:] * decade])
     report_shortfall(paths)
-    return np.array(grids), np.reshape(errors, (len(penalties), -1, len(grid))).swapaxes(1, 2)
+    return alphas, errors
+
+
+def warn_if_at_edge(alpha: Any, alphas: Array, cure: str, may_rise: bool = True) -> None:
+    """Warn if the chosen alpha, or any of them, is at an end of a grid that the user set."""
+    low, high = alphas.min(), alphas.max()
+    for edge, side in ((low, "smallest"), (high * may_rise, "largest")):
+        if low < high and edge and np.count_nonzero(alpha == edge):
+            warn(
+                f"the best alpha, {edge:.3g}, is the {side} of the alphas, at the edge of the "
+                f"grid, so a better one may lie beyond: {cure}",
+                UserWarning,
+            )
 
 
 def one_standard_error(errors: Array) -> tuple[int, int]:
@@ -143,17 +199,3 @@ def one_standard_error(errors: Array) -> tuple[int, int]:
     best = int(means.argmin())
     margin = errors[best].std(ddof=1) / np.sqrt(count) if count > 1 else 0.0
     return best, int((means <= means[best] + margin).argmax())
-
-
-def ridge_paths(
-    splits: Folds[Source], objective: Objective, alphas: Array
-) -> Iterator[tuple[Array, Array]]:
-    """Each split's coefficients, targets × alphas × columns, and intercepts."""
-    for k in range(len(splits.tests)):
-        yield decompose(splits.training(k), objective, for_scores(alphas)).path(alphas)
-
-
-def fold_r_squared(test: Moments, coefs: Array, intercepts: Array) -> Array:
-    """R² on the test moments, targets × alphas."""
-    rss = np.array([test.squared_errors(coefs[t], intercepts[t], t) for t in range(test.k)])
-    return r_squared(rss, test.squares[test.p :, None])

@@ -70,7 +70,7 @@ def test_groups_reach_the_splitter_and_x_is_not_copied():
     X, y = datasets.gaussian(60_000, 100)
     model = fastreg.LassoCV(cv=model_selection.LeaveOneGroupOut())
     assert peak_bytes(lambda: model.fit(X, y, groups=np.arange(60_000) % 3)) < X.nbytes / 4
-    assert model.mse_path_.shape == (100, 3)
+    assert model.mse_path_.shape == (len(model.alphas_), 3)
 
 
 @pytest.mark.parametrize("shape", [(40, 5), (14, 30), (12, 11)])
