@@ -23,7 +23,7 @@ from fastreg.kernels.upkeep import (
 )
 
 # What is summed over a batch, after its gradient.
-SLOPE, _OVERLAP, LOSS, _ERROR, WEIGHT, _NORMS, _STIFFEST = range(-7, 0)
+SLOPE, _OVERLAP, LOSS, ERROR, WEIGHT, _NORMS, _STIFFEST = range(-7, 0)
 SPARE = 16  # Room for those, and for two shares to have no cache line in common.
 _PROBED_ROWS = 512
 
@@ -58,7 +58,7 @@ def sum_rows(
                 )
                 errors, norms, stiffest = errors + abs(error), norms + norm, max(stiffest, norm)
         add_run(X, run, count, scaling, sums)
-    sums[SLOPE], sums[_OVERLAP], sums[LOSS], sums[_ERROR] = slopes, overlaps, losses, errors
+    sums[SLOPE], sums[_OVERLAP], sums[LOSS], sums[ERROR] = slopes, overlaps, losses, errors
     sums[WEIGHT], sums[_NORMS], sums[_STIFFEST] = mass, norms, stiffest
 
 
@@ -154,7 +154,7 @@ def _begin_step(X: Any, sums: Array, size: int, rules: Rules, chain: Chain, rate
     mean_weight = state[c.WEIGHT] / state[c.ROWS]
     if rules.automatic:
         remembered = size < 256  # A larger batch is sample enough for the size of the errors.
-        state[c.ERROR_SUM] = state[c.ERROR_SUM] * remembered + sums[_ERROR]
+        state[c.ERROR_SUM] = state[c.ERROR_SUM] * remembered + sums[ERROR]
         state[c.ERROR_MASS] = state[c.ERROR_MASS] * remembered + size
         greatest, mean = sums[_STIFFEST] / (mean_weight * size), sums[_NORMS] / (mean_weight * size)
         stiffness = greatest + state[c.CURVATURE] + max(mean - state[c.USUAL_NORM], 0.0)

@@ -296,9 +296,30 @@ def y_spread(state: Array, centred: bool) -> float:
 
 
 @inline
-def least_gain(rules: Rules, state: Array) -> float:
-    """`tol`, relative to the loss of the best constant, or of zero if y is constant."""
-    return rules.tol * loss_and_slope(rules, y_spread(state, True) or y_spread(state, False))[0]
+def loss_of_miss(rules: Rules, distance: float) -> float:
+    """The loss of an error this far beyond those that cost nothing."""
+    return loss_and_slope(rules, distance + rules.epsilon * (rules.loss >= INSENSITIVE))[0]
+
+
+@inline
+def least_gain(rules: Rules, state: Array, loss: float) -> float:
+    """`tol`, relative to the loss that is left, until that is only rounding."""
+    rounding = max(1e-10 * y_spread(state, True), 1e-15 * y_spread(state, False))
+    return max(rules.tol * loss, loss_of_miss(rules, rounding))
+
+
+@inline
+def _least_epoch_gain(rules: Rules, state: Array, validation: float) -> float:
+    """What an epoch must gain to count as progress.
+
+    Without validation, an automatic stall only hands over to `polish`, which needs far fewer passes
+    for the last digits. So that is judged by the loss of the best constant, as is scikit-learn's
+    validation score, R².
+    """
+    validating, spread = validation == validation, y_spread(state, True) or y_spread(state, False)
+    if rules.automatic:
+        return least_gain(rules, state, validation if validating else loss_of_miss(rules, spread))
+    return rules.tol * (loss_and_slope(rules, spread)[0] if validating else 1.0)
 
 
 @helper
@@ -324,10 +345,10 @@ def review(rules: Rules, vectors: Array, state: Array, validation: float) -> flo
     state[STATUS] = RUNNING if loss < math.inf else DIVERGED
     if rules.tol < 0.0 or state[STATUS] == DIVERGED:
         return loss
-    validating, score = validation == validation, validation
-    if not validating:
+    score = validation
+    if score != score:
         score = loss + penalty(rules, state, state[SCALE], vectors[COEF])
-    needed = least_gain(rules, state) if validating or rules.automatic else rules.tol
+    needed = _least_epoch_gain(rules, state, validation)
     state[STALLED] = 0.0 if score < state[BEST] - needed else state[STALLED] + 1.0
     state[BEST] = min(state[BEST], score)
     if state[STALLED] < rules.patience:

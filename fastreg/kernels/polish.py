@@ -1,4 +1,4 @@
-"""The check that an automatic chain has really converged: quasi-Newton steps on all the rows.
+"""How an automatic chain finishes once its epochs stall: quasi-Newton steps on all the rows.
 
 Scaling the columns leaves their correlation, so descent can stall far from the minimum: on a year
 beside its square, on a column of ones, or on rows in sorted order. L-BFGS finds such directions in
@@ -9,7 +9,15 @@ import math
 from typing import Any
 
 from fastreg.kernels import chain as c
-from fastreg.kernels.batches import LOSS, SLOPE, WEIGHT, mean_gradient, merge_shares, sum_share
+from fastreg.kernels.batches import (
+    ERROR,
+    LOSS,
+    SLOPE,
+    WEIGHT,
+    mean_gradient,
+    merge_shares,
+    sum_share,
+)
 from fastreg.kernels.chain import Rules
 from fastreg.kernels.epochs import Visit
 from fastreg.kernels.jit import Array, helper, inline, kernel, prange, signed
@@ -18,14 +26,14 @@ from fastreg.kernels.storage import Design, Responses, share
 from fastreg.kernels.upkeep import Chain, tend
 
 _MEMORY = 8
-_PATIENCE = 60  # Passes in which the objective must gain a quarter of `tol`.
+_PATIENCE = 60  # Passes in which the objective must gain a quarter of `tol` times itself.
 # The rows of the search space. Each is a chain's width, and then the intercept.
 _LEDGER, _POINT, _GRADIENT, _TRIAL, _PULL, _DIRECTION, _METRIC, _MOVES = range(8)
 _CHANGES = _MOVES + _MEMORY  # Of the gradient, over each move.
 _CURVATURES = _CHANGES + _MEMORY
 _SHARES = _CURVATURES + 1
 SPACE_ROWS = _SHARES + 1
-_PASSES, _START, _VALUE, _MARK, _MARKED_AT, _LENGTH, _TRIES, _PAIRS, _CROSSINGS = range(9)
+_PASSES, _VALUE, _MARK, _MARKED_AT, _LENGTH, _TRIES, _PAIRS, _CROSSINGS = range(8)
 """In the ledger. _CROSSINGS counts the coefficients that a trial stops at zero; -1 stops none."""
 
 
@@ -36,8 +44,18 @@ def _start(rules: Rules, chain: Chain, space: Array, smoothed: bool) -> None:
     tend(rules, chain, False)
     intercept = c.read(rules, vectors, state, smoothed, trial[:width])
     trial[width] = intercept + dot(vectors[c.CENTRE], trial, width)
-    copy(space[_METRIC], vectors[c.GAIN], width)
-    space[_METRIC, width] = rules.fit_intercept
+
+
+@helper
+def _set_metric(rules: Rules, chain: Chain, metric: Array, l2: float, error: float) -> None:
+    """Each coefficient's inverse curvature. Where the slope is capped, large errors flatten it."""
+    (vectors, state), width = chain, chain[0].shape[1]
+    c.set_boost(rules, state, error)
+    boost = state[c.BOOST]
+    for j in range(width):
+        gain = vectors[c.GAIN, j]
+        metric[j] = boost * gain / (max(1.0 - l2 * gain, 0.0) + boost * l2 * gain)
+    metric[width] = boost * rules.fit_intercept
 
 
 @helper
@@ -138,19 +156,19 @@ def _first_zero(space: Array, width: int) -> float:
 
 
 @helper
-def _advance(X: Any, sums: Array, rules: Rules, chain: Chain, space: Array) -> bool:
-    """Take in the sums at the trial point, and set the next. Return whether the search is over."""
+def _advance(X: Any, sums: Array, count: int, rules: Rules, chain: Chain, space: Array) -> bool:
+    """Take in the sums of `count` rows at a trial point, and set the next. Return whether done."""
     (vectors, state), ledger, trial = chain, space[_LEDGER], space[_TRIAL]
-    width, needed = vectors.shape[1], c.least_gain(rules, state)
+    width, loss = vectors.shape[1], sums[LOSS] / sums[WEIGHT]
     l1, l2 = state[c.ALPHA] * rules.l1_ratio, state[c.ALPHA] * (1.0 - rules.l1_ratio)
-    value = sums[LOSS] / sums[WEIGHT] + c.penalty(rules, state, 1.0, trial[:width])
+    value = loss + c.penalty(rules, state, 1.0, trial[:width])
     for j in range(width):
         sums[j] = mean_gradient(X, sums, vectors[c.CENTRE], j) + l2 * trial[j]
     sums[width] = sums[SLOPE] / sums[WEIGHT]
     ledger[_PASSES] += 1.0
     factor = 1.0
     if ledger[_PASSES] == 1.0:
-        ledger[_START] = ledger[_VALUE] = ledger[_MARK] = value
+        ledger[_VALUE] = ledger[_MARK] = value
     else:
         factor = _length_factor(space, sums, width, l1)
     is_worse = not value <= ledger[_VALUE] * (1.0 + 1e-13)
@@ -168,10 +186,11 @@ def _advance(X: Any, sums: Array, rules: Rules, chain: Chain, space: Array) -> b
         ledger[_LENGTH], ledger[_TRIES] = length, ledger[_TRIES] + 1.0
     else:
         ledger[_VALUE], ledger[_LENGTH], ledger[_TRIES], ledger[_CROSSINGS] = value, 1.0, 0.0, 0.0
-        if min(value, _accept(space, sums, width, l1, l2)) <= needed / 4:
+        _set_metric(rules, chain, space[_METRIC], l2, sums[ERROR] / count)
+        if min(value, _accept(space, sums, width, l1, l2)) <= c.least_gain(rules, state, loss) / 4:
             return True
         _aim(space, width)
-    if ledger[_VALUE] < ledger[_MARK] - needed / 4:
+    if ledger[_VALUE] < ledger[_MARK] - c.least_gain(rules, state, ledger[_VALUE]) / 4:
         ledger[_MARK], ledger[_MARKED_AT] = ledger[_VALUE], ledger[_PASSES]
     _propose(space, width, l1)
     return ledger[_TRIES] > 12.0 or ledger[_PASSES] - ledger[_MARKED_AT] > _PATIENCE
@@ -182,13 +201,6 @@ def _trial_line(vectors: Array, state: Array, space: Array) -> Any:
     trial, width = space[_TRIAL], vectors.shape[1]
     implicit = 0.0, dot(vectors[c.CENTRE], trial, width), state[c.CENTRE_NORM]
     return trial, 1.0, trial[width], implicit
-
-
-@helper
-def _conclude(rules: Rules, chain: Chain, space: Array) -> None:
-    ledger = space[_LEDGER]
-    if ledger[_VALUE] < ledger[_START] - c.least_gain(rules, chain[1]):
-        _adopt(chain, space[_POINT])
 
 
 @kernel
@@ -202,7 +214,7 @@ def polish(
     room: Any,
     plan: Any,
 ) -> bool:
-    """Search from a stalled chain, and move it if that gains more than `tol`.
+    """Search from a stalled chain, and move it to the best point found.
 
     `room` is the search space, zero at first, and a row of sums for each share of the rows.
     `plan` is whether to start from the smoothed iterate, and the most passes to make. Returns
@@ -212,16 +224,17 @@ def polish(
     smoothed, passes = plan
     if space[_LEDGER, _PASSES] == 0.0:
         _start(rules, chain, space, smoothed)
-    is_over = False
+    is_over, count = False, len(pool) or len(y)
     for _ in range(passes):
         for task in prange(len(parts)):
-            first, last = share(len(pool) or len(y), signed(task), len(parts))
+            first, last = share(count, signed(task), len(parts))
             visit = Visit(X, y[:, 0], weights, pool, -1, style.lead)
             at = _trial_line(vectors, state, space), vectors
             sum_share(style, visit, range(first, last), rules, at, parts[task])
         merge_shares(parts)
-        is_over = _advance(X, parts[0], rules, chain, space)
+        is_over = _advance(X, parts[0], count, rules, chain, space)
         if is_over:
             break
-    _conclude(rules, chain, space)
+    if space[_LEDGER, _PAIRS] > 1.0:
+        _adopt(chain, space[_POINT])
     return is_over

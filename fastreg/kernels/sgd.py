@@ -132,8 +132,7 @@ def mean_losses(
 
 @helper
 def _excess(rules: Rules, state: Array, loss: float) -> float:
-    size = c.y_spread(state, False) + (rules.epsilon if rules.loss >= c.INSENSITIVE else 0)
-    allowed = max(c.loss_and_slope(rules, size)[0], state[c.WARM], 1e-300)
+    allowed = max(c.loss_of_miss(rules, c.y_spread(state, False)), state[c.WARM], 1e-300)
     return loss / allowed if loss < math.inf else math.inf
 
 

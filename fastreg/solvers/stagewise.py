@@ -21,8 +21,9 @@ from fastreg.results.linear import StagewiseFit
 
 MOST_STEPS = 5_000_000
 """Where a run that was given no `n_steps` gives up."""
-_FINEST = 1e-5  # The last automatic step, in standard deviations of y.
-_MOST_EXCESS = 1e-3  # Of the RSS over that of least squares, relative to the squares of y.
+_FINEST = 1e-5  # The last automatic step, in standard deviations of the residual.
+_MOST_EXCESS = 1e-3  # Of the RSS over that of least squares, relative to the RSS.
+_ROUNDING = 1e-14  # An RSS below this share of the squares of y is lost in their rounding.
 
 
 class _Walk:
@@ -62,9 +63,14 @@ class _Walk:
         return np.concatenate(runs)
 
     def unexplained(self, coef: Array) -> float:
-        """The RSS of the coefficients that the steps so far add up to."""
+        """The RSS of the coefficients that the steps so far add up to, or else its rounding."""
         products = self._geometry.cross + self._table[GRADIENT, : len(coef)]
-        return self._geometry.y_square - float((coef * products).sum())
+        y_square = self._geometry.y_square
+        return max(y_square - float((coef * products).sum()), _ROUNDING * y_square)
+
+    def excess(self, coef: Array, exact: Array) -> float:
+        """How far their RSS is above that of the `exact` least-squares coefficients."""
+        return float(((exact - coef) * self._table[GRADIENT, : len(coef)]).sum())
 
 
 def stagewise(
@@ -81,9 +87,9 @@ def stagewise(
 
     A given `n_steps` is taken in full, uphill if need be. Otherwise the run ends when no move
     helps; an "auto" step, which starts at 1% of the spread of y, is then halved and the run goes
-    on, to near the least-squares fit; it warns if collinear columns stop it short. With
-    `standardize`, steps are on unit-variance columns, and the coefficients are reported in the
-    units of X. Ties go to the first column, minus first.
+    on, until the step is 1e-5 of the spread of the residual; it warns if collinear columns stop it
+    short of least squares. With `standardize`, steps are on unit-variance columns, and the
+    coefficients are reported in the units of X. Ties go to the first column, minus first.
     """
     automatic = isinstance(step, str)
     if automatic:
@@ -106,39 +112,41 @@ def stagewise(
 
     scale = scales(geometry.squares, geometry.weight)
     units = 1 / scale if standardize else np.ones(p)
-    sizes = [size]
+    reach = (scale * units)[geometry.squares > 0] if geometry.squares.any() else np.ones(1)
+    halving, longest = automatic and n_steps is None, float(reach.max())
     if automatic:
         spread = math.sqrt(geometry.y_square / geometry.weight) or 1.0
-        reach = (scale * units)[geometry.squares > 0] if geometry.squares.any() else np.ones(1)
-        sizes = [0.01 * spread / (reach.min() if n_steps is None else reach.max())]
-        while n_steps is None and sizes[-1] > _FINEST * spread / reach.max():
-            sizes.append(sizes[-1] / 2)
+        size = 0.01 * spread / (float(reach.min()) if halving else longest)
 
     walk, coef, stages = _Walk(geometry, units), np.zeros(p), []
-    for size in sizes:
-        moves = walk.run(float(size), most, n_steps is not None)
+    while True:
+        moves = walk.run(size, most, n_steps is not None)
         coef += np.bincount(np.abs(moves) - 1, np.sign(moves), p) * size * units
         stages.append(moves)
-        most -= len(moves)
-        if not most or walk.unexplained(coef) < 1e-7 * geometry.y_square:
+        most, rss = most - len(moves), walk.unexplained(coef)
+        if not (
+            halving and most and 0 < _FINEST * math.sqrt(rss / geometry.weight) < size * longest
+        ):
             break
-    rss, allowed = walk.unexplained(coef), _MOST_EXCESS * geometry.y_square
-    if not most and n_steps is None:
+        size /= 2
+    is_inexact = n_steps is None and rss > _ROUNDING * geometry.y_square
+    if is_inexact and not most:
         warn_unconverged(
             f"stagewise was still improving after {MOST_STEPS:,} steps: give n_steps or a larger "
             f"step{'' if standardize else ', or standardize'}"
         )
-    elif automatic and n_steps is None and rss > allowed:
+    elif is_inexact and automatic:
         objective = Objective(centred)
         exact = (moments and solve_normal(moments, objective)) or solve(data, objective)
-        if rss + (exact.pairs[0, HIGH, :p] * geometry.cross).sum() > geometry.y_square + allowed:
+        allowed = max(_MOST_EXCESS * rss, _ROUNDING * geometry.y_square)
+        if walk.excess(coef, exact.pairs[0, HIGH, :p]) > allowed:
             warn_unconverged(
                 "stagewise stalled short of least squares, on nearly collinear columns: "
                 "use ols or ridge"
             )
     ends = np.cumsum([len(moves) for moves in stages])
     intercept = geometry.y_mean - float((coef * geometry.means).sum())
-    steps = np.array(sizes[: len(stages)])
+    steps = size * 2.0 ** np.arange(len(stages))[::-1]
     return StagewiseFit(
         coef, intercept, data.names, int(ends[-1]), np.concatenate(stages), steps, ends, units
     )
