@@ -18,6 +18,7 @@ from fastreg.options import require_room
 ALL_ROWS = np.empty(0, np.uint32)
 _FIRST_STATE = np.zeros(c.SCALARS)
 _FIRST_STATE[[c.SCALE, c.BOOST, c.BEST]] = 1.0, 1.0, np.inf
+_PENDING = [c.L1_OWED, c.SCALE_SUM, c.INTERCEPT_SUM, c.AVERAGED, c.DRIFT, c.BANKED]
 
 
 class Plan(NamedTuple):
@@ -53,6 +54,29 @@ def padded_shape(chains: int, rows: int, p: int) -> tuple[int, int, int]:
     return chains, rows, p + -p % LANES
 
 
+def require_state(stored: dict[str, Any], n_targets: int, p: int) -> None:
+    """Refuse a stored state that does not suit the data. The kernels trust its shapes."""
+    try:
+        vectors, states, levels = stored["vectors"], stored["states"], stored["levels"]
+        count, rows, width = vectors.shape
+        is_whole = (
+            rows in (c.VECTORS, c.TEXTBOOK_VECTORS)
+            and type(states) is np.ndarray
+            and states.shape == (count, c.SCALARS)
+            and states.dtype == _FIRST_STATE.dtype
+            and (levels is None or levels.shape == (width,))
+            and "setting" in stored
+        )
+    except (AttributeError, KeyError, TypeError, ValueError):
+        is_whole = False
+    if not is_whole:
+        raise ValueError("the model's state is not one that gradient descent stored: call fit")
+    if count != n_targets:
+        raise ValueError(f"y has {n_targets} targets, but earlier calls had {count}")
+    if width != p:
+        raise ValueError(f"X has {p} features, but the model's state has {width}")
+
+
 class Chains:
     """Chains for each setting and target, on one chunk of data. They own copies of their state."""
 
@@ -74,28 +98,29 @@ class Chains:
         levels = _far_levels(data.X) if shifts else None
         self = cls(data, plan, aligned(np.zeros, padded_shape(count, rows, p)), states, levels)
         if start is not None:
-            self._start_from(np.tile(start, (len(settings), 1)))
+            self.move_to(np.tile(start, (len(settings), 1)))
         return self
 
-    def _start_from(self, fits: Array) -> None:
-        p, states = fits.shape[1] - 1, self.states
-        fits[:, p] *= self.plan.rules.fit_intercept
+    def move_to(self, fits: Array) -> None:
+        """Go on from these fits, intercept last, with the same schedule and column scales."""
+        p, vectors, states = fits.shape[1] - 1, self.vectors, self.states
+        coefs, intercepts = fits[:, :p], fits[:, p]
+        intercepts *= self.plan.rules.fit_intercept
         states[:, c.WARM] = self.losses(Validation(self.data, ALL_ROWS), fits) + 1e-300
-        shift = 0.0 if self.levels is None else fits[:, :p] @ self.levels
-        states[:, c.INTERCEPT] = states[:, c.SMOOTHED_INTERCEPT] = fits[:, p] + shift
-        self.vectors[:, c.COEF, :p] = fits[:, :p]
+        states[:, _PENDING], states[:, c.SCALE] = 0.0, 1.0
+        vectors[:, c.COEF, :p], vectors[:, [c.PAID, c.SUMMED]] = coefs, 0.0
         if self.plan.rules.automatic:
-            self.vectors[:, c.SMOOTHED, :p] = fits[:, :p]
+            vectors[:, c.SMOOTHED, :p], vectors[:, c.OWED] = coefs, 0.0
+            states[:, c.CENTRE_DOT] = (coefs * vectors[:, c.CENTRE, :p]).sum(axis=1)
+        shift = states[:, c.CENTRE_DOT] + (0.0 if self.levels is None else coefs @ self.levels)
+        states[:, c.INTERCEPT] = states[:, c.SMOOTHED_INTERCEPT] = intercepts + shift
 
     @classmethod
     def resumed(
         cls, data: Data, plan: Plan, settings: list[Any], stored: dict[str, Any]
     ) -> "Chains":
+        """Continue from a state that has passed `require_state`."""
         vectors, states, p = stored["vectors"], stored["states"].copy(), data.shape[1]
-        if len(states) != data.y.shape[1]:
-            raise ValueError(
-                f"y has {data.y.shape[1]} targets, but earlier calls had {len(states)}"
-            )
         if plan.rules.automatic != (vectors.shape[1] == c.VECTORS):
             raise ValueError("eta0 cannot change to or from 'auto' within a stream: call fit")
         padded = aligned(np.zeros, padded_shape(*vectors.shape))

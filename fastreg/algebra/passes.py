@@ -29,6 +29,8 @@ def _scheduled_rates(schedule: Callable[[Any], Any], first: int, count: int) -> 
         rates = np.array(np.broadcast_to(schedule(steps), count), np.float64)
     except (TypeError, ValueError, IndexError):  # It takes one number at a time.
         rates = np.array([schedule(step) for step in range(first, first + count)], np.float64)
+    if rates.shape != (count,):
+        raise ValueError(f"learning_rate must give one number a step, not shape {rates.shape[1:]}")
     if (bad := ~((rates >= 0) & (rates < np.inf))).any():
         at = bad.argmax()
         raise ValueError(
@@ -52,7 +54,9 @@ class Passes:
 
     def __init__(self, chains: Chains, pool: Array, seed: int, one_epoch: bool) -> None:
         X, plan, length = chains.data.X, chains.plan, len(pool) or len(chains.data.y)
-        X = self._X = in_rows(X) if chains.levels is None else shifted(X, chains.levels, "csr")
+        if chains.levels is not None:
+            X = shifted(X, chains.levels, "csr") if type(X) is Compressed else X - chains.levels
+        X = self._X = in_rows(X)
         self._chains, self._pool, self._rules = chains, pool, plan.rules
         if not 0 < plan.rules.batch <= length:
             self._rules = plan.rules._replace(batch=length)
@@ -106,7 +110,7 @@ class Passes:
             )
 
     def polish(self, index: int) -> None:
-        """Check a chain that has stalled. If it is still gaining at the limit, it runs on."""
+        """Finish a chain that has stalled. If it is still gaining at the limit, it runs on."""
         chains, rules, length = self._chains, self._rules, self.lap.length
         parts, work = self._shares(length)
         room = np.zeros((SPACE_ROWS, parts.shape[1])), parts

@@ -8,11 +8,13 @@ import numpy as np
 
 from fastreg import options
 from fastreg.estimators.base import LinearRegressor
-from fastreg.inputs import as_data
+from fastreg.inputs import Data, as_data, as_frame, target_names
 from fastreg.kernels.chain import STEPS
+from fastreg.kernels.jit import Array
+from fastreg.labels import Names, as_labelled, require_names, require_same_rows
 from fastreg.results.base import public
 from fastreg.results.linear import SGDFit
-from fastreg.solvers.sgd import Settings, as_settings, sgd, sgd_step
+from fastreg.solvers.sgd import Settings, as_settings, as_start, sgd, sgd_step
 
 _SETTINGS = tuple(as_settings.__kwdefaults__ or ())
 
@@ -31,6 +33,20 @@ def _check_settings(endless: bool, *values: Any) -> Settings:
     return settings
 
 
+def _bytes(values: Any) -> bytes:
+    """For a test of equality that costs far less than a step on one row."""
+    return np.asarray(values).tobytes()
+
+
+def _places(name: str, found: Names, fitted: Names, role: str) -> list[int] | slice:
+    """Where each of a frame's columns stood in the last fit."""
+    if found is None or fitted is None or found == fitted:
+        return slice(None)
+    require_names(f"with warm_start, {name}", found, fitted, role)
+    places = {label: j for j, label in enumerate(fitted)}
+    return [places[label] for label in found]
+
+
 @public
 class SGDRegressor(LinearRegressor):
     """As `fastreg.sgd`, at one `eta0` and `alpha`.
@@ -45,7 +61,7 @@ class SGDRegressor(LinearRegressor):
         *,
         penalty: str | None = "l2",
         alpha: float = 1e-4,
-        l1_ratio: float = 0.15,
+        l1_ratio: float | None = 0.15,
         fit_intercept: bool = True,
         max_iter: int = 1000,
         tol: float | None = 1e-3,
@@ -109,13 +125,29 @@ class SGDRegressor(LinearRegressor):
     @staticmethod
     def _attributes(fit: SGDFit) -> dict[str, Any]:
         return {
-            "coef_": fit.coef,
+            "coef_": fit.coef.copy(),  # So that an edit in place shows against the record.
             "intercept_": np.array(fit.intercept, ndmin=1),
             "n_iter_": fit.n_iter,
             "t_": fit.state["states"].item(0, STEPS) + 1,
             "history_": fit.history,
             "best_epoch_": fit.best_epoch,
         }
+
+    def _warm_start(self, names: Names, targets: Names) -> tuple[Array, Array]:
+        """`coef_` and `intercept_`, in the order of these columns and targets."""
+        fitted = self.result_.feature_names if "result_" in self.__dict__ else None
+        columns = _places("X", names, fitted, "feature")
+        rows = _places("y", targets, self.__dict__.get("target_names_in_"), "target")
+        return np.atleast_2d(self.coef_)[rows][:, columns], np.atleast_1d(self.intercept_)[rows]
+
+    def _set_by_hand(self, data: Data, previous: SGDFit | None) -> Array | None:
+        """`coef_` and `intercept_` as a start, unless they are as the last call left them."""
+        coef, intercept = self.__dict__.get("coef_"), self.__dict__.get("intercept_")
+        if previous and _bytes(coef) + _bytes(intercept) == _bytes(previous.coef) + _bytes(
+            previous.intercept
+        ):
+            return None
+        return as_start(data, self.__dict__.get("target_names_in_"), coef, intercept, "_")
 
     def fit(
         self,
@@ -132,9 +164,18 @@ class SGDRegressor(LinearRegressor):
         """Fit. Given `X_val` and `y_val`, stop early on them."""
         self._checked()
         X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
+        if encoding is not None:
+            require_same_rows(X_val=X_val, y_val=y_val, sample_weight_val=sample_weight_val)
+            X_val = None if X_val is None else encoding.transform(X_val)
+            if as_labelled(coef_init, encoding.columns) is not None:
+                coef_init = dict(enumerate(encoding.spread("coef_init", coef_init, 0.0)))
         if options.flag("warm_start", self.warm_start) and "coef_" in self.__dict__:
-            coef_init = self.coef_ if coef_init is None else coef_init
-            intercept_init = self.intercept_ if intercept_init is None else intercept_init
+            names = None if (frame := as_frame(X)) is None else tuple(frame.columns)
+            coef, intercept = self._warm_start(
+                encoding.names if encoding else names, target_names(y)
+            )
+            coef_init = coef if coef_init is None else coef_init
+            intercept_init = intercept if intercept_init is None else intercept_init
         fit = sgd(
             X,
             y,
@@ -142,7 +183,7 @@ class SGDRegressor(LinearRegressor):
             random_state=self.random_state,
             early_stopping=self.early_stopping,
             validation_fraction=self.validation_fraction,
-            X_val=X_val if encoding is None or X_val is None else encoding.transform(X_val),
+            X_val=X_val,
             y_val=y_val,
             sample_weight_val=sample_weight_val,
             coef_init=coef_init,
@@ -154,19 +195,22 @@ class SGDRegressor(LinearRegressor):
         return self._keep_fit(fit, encoding, y, **self._attributes(fit))
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Run one epoch on these rows, carrying on from the last call to `fit` or `partial_fit`."""
+        """Run one epoch on these rows, carrying on from `coef_` and `intercept_` if it has them."""
         if self.early_stopping:
             raise ValueError("early_stopping should be False with partial_fit")
         settings, previous = self._checked(endless=True), self.__dict__.get("result_")
         if previous is None:
             X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
-            fit = sgd_step(as_data(X, y, sample_weight), None, settings, self.random_state)
+            data = as_data(X, y, sample_weight)
+            fit = sgd_step(data, None, settings, self.random_state, self._set_by_hand(data, None))
             return self._keep_fit(fit, encoding, y, **self._attributes(fit))
         X, y = self._rows(X, y=y, sample_weight=sample_weight), self._targets(y)
         data = as_data(X, y, sample_weight, "csr", True, previous.feature_names)
         if len(data.weights) and not data.weights.any():
             data.require_finite()
             return self
-        fit = sgd_step(data, previous, settings, self.random_state)
+        fit = sgd_step(
+            data, previous, settings, self.random_state, self._set_by_hand(data, previous)
+        )
         self.__dict__.update(self._attributes(fit), result_=fit)
         return self

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg import options
-from fastreg.algebra.chains import ALL_ROWS, Chains, Plan, Validation
+from fastreg.algebra.chains import ALL_ROWS, Chains, Plan, Validation, require_state
 from fastreg.algebra.training import Outcome, step_once, stream, train
-from fastreg.feedback import progress, warn_unconverged
+from fastreg.feedback import progress, warn, warn_unconverged
 from fastreg.inputs import (
     Data,
     as_data,
@@ -17,18 +17,23 @@ from fastreg.inputs import (
     as_query,
     as_targets,
     as_weights,
+    match_targets,
     require_finite,
+    target_names,
 )
 from fastreg.kernels import chain as c
 from fastreg.kernels.chain import Rules
 from fastreg.kernels.epochs import IN_ORDER, REPLACED, SHUFFLED
 from fastreg.kernels.jit import Array
 from fastreg.kernels.storage import shape_of
+from fastreg.labels import Names, as_labelled, by_label, require_same_rows
 from fastreg.results.linear import History, SGDFit, per_target
 
 LOSSES = ("squared_error", "huber", "epsilon_insensitive", "squared_epsilon_insensitive")
 SCHEDULES = ("constant", "invscaling", "optimal", "adaptive", "annealing")
 _AUTOMATIC_RATE = 0.5
+_DEFAULT_L1_RATIO = 0.15
+_IDLE_L1_RATIO = "l1_ratio has no effect unless penalty='elasticnet'"
 
 
 class Settings(NamedTuple):
@@ -37,6 +42,7 @@ class Settings(NamedTuple):
     plan: Plan
     chains: list[tuple[float, float, float]]
     is_search: bool
+    ignores_l1_ratio: bool  # Only a warning, since a grid search pairs it with every penalty.
 
 
 def as_settings(
@@ -45,7 +51,7 @@ def as_settings(
     loss: str = "squared_error",
     penalty: str | None = "l2",
     alpha: Any = 1e-4,
-    l1_ratio: float = 0.15,
+    l1_ratio: float | None = _DEFAULT_L1_RATIO,
     epsilon: float = 0.1,
     learning_rate: str | Callable[[Any], Any] = "invscaling",
     eta0: Any = "auto",
@@ -61,10 +67,11 @@ def as_settings(
     n_iter_no_change: int = 5,
 ) -> Settings:
     penalty = options.choice("penalty", penalty, options.PENALTIES)
-    if penalty == "elasticnet":
+    if l1_ratio is not None:
         l1_ratio = options.number("l1_ratio", l1_ratio, 0.0, 1.0)
-    else:
-        l1_ratio = float(penalty == "l1")
+    l1_share = l1_ratio if penalty == "elasticnet" else float(penalty == "l1")
+    if l1_share is None:
+        raise ValueError("l1_ratio must be set when penalty is 'elasticnet'")
     schedule = c.GIVEN
     if not callable(learning_rate):
         schedule = SCHEDULES.index(options.choice("learning_rate", learning_rate, SCHEDULES))
@@ -94,7 +101,7 @@ def as_settings(
     rules = Rules(
         LOSSES.index(options.choice("loss", loss, LOSSES)),
         options.number("epsilon", epsilon),
-        l1_ratio,
+        l1_share,
         schedule,
         options.number("power_t", power_t),
         options.number("t0", t0, above=True),
@@ -116,25 +123,39 @@ def as_settings(
     ]
     sampling = SHUFFLED if options.flag("shuffle", shuffle) else IN_ORDER
     sampling = REPLACED if options.flag("replace", replace) else sampling
-    return Settings(
-        Plan(rules, sampling, learning_rate if callable(learning_rate) else None), chains, is_search
-    )
+    plan = Plan(rules, sampling, learning_rate if callable(learning_rate) else None)
+    return Settings(plan, chains, is_search, l1_ratio not in (None, _DEFAULT_L1_RATIO, l1_share))
 
 
-def _as_start(coef_init: Any, intercept_init: Any, k: int, p: int) -> Array | None:
-    """The starting coefficients, intercept last, for each target."""
-    if coef_init is None and intercept_init is None:
+def as_start(
+    data: Data, targets: Names, coef: Any, intercept: Any, suffix: str = "_init"
+) -> Array | None:
+    """The starting coefficients, intercept last, for each target. Errors add `suffix` to a name."""
+    if coef is None and intercept is None:
         return None
+    k, p, coef_name, intercept_name = (
+        data.y.shape[1],
+        data.shape[1],
+        f"coef{suffix}",
+        f"intercept{suffix}",
+    )
+    if as_labelled(coef, data.names) is not None:
+        columns = by_label(coef_name, coef, data.names, p, 0.0)
+        columns = [by_label(coef_name, column, targets, k, 0.0, "y") for column in columns]
+        coef = np.transpose([options.several(coef_name, v, -math.inf, length=k) for v in columns])
+    intercept = by_label(intercept_name, intercept, targets, k, 0.0, "y")
     start = np.zeros((k, p + 1))
     for name, given, part in (
-        ("coef_init", coef_init, start[:, :p]),
-        ("intercept_init", intercept_init, start[:, p:]),
+        (coef_name, coef, start[:, :p]),
+        (intercept_name, intercept, start[:, p:]),
     ):
         if given is not None:
             values = as_numbers(name, given)
-            if values.size != part.size or not np.isfinite(values).all():
+            is_transposed = min(part.shape) > 1 and values.ndim > 1 and values.shape != part.shape
+            if values.size != part.size or is_transposed or not np.isfinite(values).all():
                 raise ValueError(
-                    f"{name} must hold {part.size} finite numbers, not shape {values.shape}"
+                    f"Provided {name} does not match dataset: it must hold {part.size} finite "
+                    f"numbers, in a row for each target, not shape {values.shape}"
                 )
             part[:] = values.reshape(part.shape)
     return start
@@ -164,12 +185,13 @@ def _hold_out(data: Data, rows: Array, fraction: Any, seed: int) -> tuple[Array,
     return rows[held:], Validation(data, rows[:held])
 
 
-def _as_validation(data: Data, X_val: Any, y_val: Any, weights: Any) -> Validation:
+def _as_validation(data: Data, targets: Names, X_val: Any, y_val: Any, weights: Any) -> Validation:
     if X_val is None or y_val is None:
         raise ValueError("X_val and y_val must be given together")
+    require_same_rows(X_val=X_val, y_val=y_val, sample_weight_val=weights)
     X = as_query(X_val, data.shape[1], data.names, name="X_val")
     n = shape_of(X)[0]
-    y = as_targets(y_val, n, "y_val")
+    y = as_targets(match_targets(y_val, targets, "y_val"), n, "y_val")
     if y.shape[1] != data.y.shape[1]:
         raise ValueError(f"y_val has {y.shape[1]} targets, but y has {data.y.shape[1]}")
     require_finite("X_val", X, data.names)
@@ -228,10 +250,11 @@ def sgd(
     The options of scikit-learn's `SGDRegressor` keep their names and meanings, except that
     `coef_init` and `intercept_init` take the place of `warm_start`. Beyond those:
 
-    eta0: "auto" centres and scales the columns as it goes, sets its own steps, takes `tol`
-        relative to the spread of y, and returns a mean of its recent iterates. When it stalls,
-        L-BFGS checks for more to gain. A number gives the textbook update, as do the schedules
-        that do not use eta0.
+    eta0: "auto" centres and scales the columns as it goes, sets its own steps, and keeps a mean
+        of its recent iterates. When they stall, L-BFGS goes on until under `tol` times the
+        remaining loss is left to gain. Early stopping takes `tol` relative to the validation loss.
+        A number gives the textbook update, as do the schedules that do not use eta0.
+    coef_init: may be a dict or Series by column; a column that is left out starts at 0.
     batch_size: the rows in each step, or "full".
     learning_rate: also "annealing", t0/(t + t1), or a function of t, the step number from 0.
     t0, t1: for "annealing"; 5 and 50 by default.
@@ -244,12 +267,14 @@ def sgd(
     """
     checked, seed = as_settings(**settings), options.seed_from(random_state)
     data = as_data(X, y, sample_weight)
-    rows, validation = _training_rows(data), None
-    if X_val is not None or y_val is not None:
-        validation = _as_validation(data, X_val, y_val, sample_weight_val)
+    rows, targets, validation = _training_rows(data), target_names(y), None
+    if X_val is not None or y_val is not None or sample_weight_val is not None:
+        validation = _as_validation(data, targets, X_val, y_val, sample_weight_val)
     elif options.flag("early_stopping", early_stopping):
         rows, validation = _hold_out(data, rows, validation_fraction, seed)
-    start = _as_start(coef_init, intercept_init, data.y.shape[1], data.shape[1])
+    start = as_start(data, targets, coef_init, intercept_init)
+    if checked.ignores_l1_ratio:
+        warn(_IDLE_L1_RATIO, UserWarning)
     chains, rules = Chains.fresh(data, checked.plan, checked.chains, start), checked.plan.rules
     with progress(verbose, rules.max_iter, "epoch") as advance:
         outcome = train(
@@ -263,15 +288,27 @@ def sgd(
     return records if checked.is_search else records[0]
 
 
-def sgd_step(data: Data, previous: SGDFit | None, settings: Settings, random_state: Any) -> SGDFit:
-    """One epoch over a chunk of a stream, continuing from `previous`."""
-    if previous and (step := step_once(data, settings.plan, settings.chains[0], previous.state)):
-        out, state = step
-        history = History(out[-1:], None, None, None)
-        return SGDFit(out[:-2], out.item(-2), data.names, 1, None, history, state)
-    seed = options.seed_from(random_state) if len(data.y) > 1 else 0
+def sgd_step(
+    data: Data,
+    previous: SGDFit | None,
+    settings: Settings,
+    random_state: Any,
+    start: Array | None = None,
+) -> SGDFit:
+    """One epoch over a chunk of a stream, continuing from `previous`, moved to any `start`."""
+    if settings.ignores_l1_ratio:
+        warn(_IDLE_L1_RATIO, UserWarning)
     if previous is None:
-        chains = Chains.fresh(data, settings.plan, settings.chains, None)
+        chains = Chains.fresh(data, settings.plan, settings.chains, start)
     else:
-        chains = Chains.resumed(data, settings.plan, settings.chains, previous.state)
+        stored = previous.state
+        require_state(stored, data.y.shape[1], data.shape[1])
+        if start is None and (step := step_once(data, settings.plan, settings.chains[0], stored)):
+            out, state = step
+            history = History(out[-1:], None, None, None)
+            return SGDFit(out[:-2], out.item(-2), data.names, 1, None, history, state)
+        chains = Chains.resumed(data, settings.plan, settings.chains, stored)
+        if start is not None:
+            chains.move_to(start)
+    seed = options.seed_from(random_state) if len(data.y) > 1 else 0
     return _records(chains, stream(chains, _training_rows(data), seed), settings)[0]
