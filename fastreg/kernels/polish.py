@@ -176,8 +176,8 @@ def _advance(X: Any, sums: Array, count: int, rules: Rules, chain: Chain, space:
         ledger[_CROSSINGS] = -1.0  # Stopping one of two columns that move together spoils the step.
     # Lengths that are nearly exact keep the directions conjugate, so a weak one shows soon.
     elif is_worse or (ledger[_TRIES] == 0.0 and not 0.8 < factor < 1.25):
-        if is_worse:
-            factor = min(factor, 0.2 if ledger[_TRIES] else 0.5) if value < math.inf else 1e-3
+        if is_worse:  # The cuts deepen, since a nearly linear stretch gives a vast step.
+            factor = min(factor, 0.5 / (1.0 + 1.5 * ledger[_TRIES])) if value < math.inf else 1e-3
         length = ledger[_LENGTH] * factor
         if ledger[_CROSSINGS] < 0.0 and is_worse:
             # Passing through zero failed too, so go at least as far as the first to reach it.
@@ -187,7 +187,9 @@ def _advance(X: Any, sums: Array, count: int, rules: Rules, chain: Chain, space:
     else:
         ledger[_VALUE], ledger[_LENGTH], ledger[_TRIES], ledger[_CROSSINGS] = value, 1.0, 0.0, 0.0
         _set_metric(rules, chain, space[_METRIC], l2, sums[ERROR] / count)
-        if min(value, _accept(space, sums, width, l1, l2)) <= c.least_gain(rules, state, loss) / 4:
+        # Outliers swell a loss whose slope is capped, and its boost with it.
+        needed = c.least_gain(rules, state, loss / max(state[c.BOOST], 1.0))
+        if min(value, _accept(space, sums, width, l1, l2)) <= needed / 4:
             return True
         _aim(space, width)
     if ledger[_VALUE] < ledger[_MARK] - c.least_gain(rules, state, ledger[_VALUE]) / 4:

@@ -65,6 +65,14 @@ def test_capped_losses_reach_their_minimum_on_a_large_target(loss, batch_size):
         assert np.abs(y - fit.predict(X)).sum() < -1.002 * dual.fun
 
 
+@pytest.mark.parametrize("loss", ["huber", "epsilon_insensitive"])
+@pytest.mark.parametrize("size", [1e6, 1e8])
+def test_huge_outliers_do_not_loosen_a_robust_fit(loss, size, rng):
+    X = rng.standard_normal((2000, 3))
+    y = X @ [1, 2, 3] + rng.standard_normal(2000) + size * (np.arange(2000) < 20)
+    assert fastreg.sgd(X, y, loss=loss, random_state=0).coef == pytest.approx([1, 2, 3], abs=0.1)
+
+
 def test_an_l1_penalty_meets_its_optimality_conditions():
     for seed in SEEDS:
         X, y = scaled_problem(seed)
