@@ -8,6 +8,7 @@ import numpy as np
 
 from fastreg import options
 from fastreg.estimators.base import LinearRegressor
+from fastreg.estimators.encoding import Encoding
 from fastreg.inputs import Data, as_data, as_frame, target_names
 from fastreg.kernels.chain import STEPS
 from fastreg.kernels.jit import Array
@@ -42,7 +43,7 @@ def _places(name: str, found: Names, fitted: Names, role: str) -> list[int] | sl
     """Where each of a frame's columns stood in the last fit."""
     if found is None or fitted is None or found == fitted:
         return slice(None)
-    require_names(f"with warm_start, {name}", found, fitted, role)
+    require_names(f"for a warm start, {name}", found, fitted, role)
     places = {label: j for j, label in enumerate(fitted)}
     return [places[label] for label in found]
 
@@ -133,17 +134,22 @@ class SGDRegressor(LinearRegressor):
             "best_epoch_": fit.best_epoch,
         }
 
-    def _warm_start(self, names: Names, targets: Names) -> tuple[Array, Array]:
-        """`coef_` and `intercept_`, in the order of these columns and targets."""
-        fitted = self.result_.feature_names if "result_" in self.__dict__ else None
-        columns = _places("X", names, fitted, "feature")
-        rows = _places("y", targets, self.__dict__.get("target_names_in_"), "target")
-        return np.atleast_2d(self.coef_)[rows][:, columns], np.atleast_1d(self.intercept_)[rows]
+    def _warm_start(self, X: Any, encoding: Encoding | None, y: Any) -> tuple[Array, Array]:
+        """`coef_` and `intercept_`, in the order of the columns of a new X and y."""
+        names = None if (frame := as_frame(X)) is None else tuple(frame.columns)
+        columns = _places(
+            "X", encoding.names if encoding else names, self._columns_in()[1], "feature"
+        )
+        rows = _places("y", target_names(y), self.__dict__.get("target_names_in_"), "target")
+        try:
+            return np.atleast_2d(self.coef_)[rows][:, columns], np.atleast_1d(self.intercept_)[rows]
+        except IndexError:
+            raise ValueError("coef_ and intercept_ must keep the shapes of the fit") from None
 
-    def _set_by_hand(self, data: Data, previous: SGDFit | None) -> Array | None:
+    def _set_by_hand(self, data: Data, previous: SGDFit) -> Array | None:
         """`coef_` and `intercept_` as a start, unless they are as the last call left them."""
-        coef, intercept = self.__dict__.get("coef_"), self.__dict__.get("intercept_")
-        if previous and _bytes(coef) + _bytes(intercept) == _bytes(previous.coef) + _bytes(
+        coef, intercept = self.coef_, self.intercept_
+        if _bytes(coef) == _bytes(previous.coef) and _bytes(intercept) == _bytes(
             previous.intercept
         ):
             return None
@@ -170,10 +176,7 @@ class SGDRegressor(LinearRegressor):
             if as_labelled(coef_init, encoding.columns) is not None:
                 coef_init = dict(enumerate(encoding.spread("coef_init", coef_init, 0.0)))
         if options.flag("warm_start", self.warm_start) and "coef_" in self.__dict__:
-            names = None if (frame := as_frame(X)) is None else tuple(frame.columns)
-            coef, intercept = self._warm_start(
-                encoding.names if encoding else names, target_names(y)
-            )
+            coef, intercept = self._warm_start(X, encoding, y)
             coef_init = coef if coef_init is None else coef_init
             intercept_init = intercept if intercept_init is None else intercept_init
         fit = sgd(
@@ -201,8 +204,10 @@ class SGDRegressor(LinearRegressor):
         settings, previous = self._checked(endless=True), self.__dict__.get("result_")
         if previous is None:
             X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
-            data = as_data(X, y, sample_weight)
-            fit = sgd_step(data, None, settings, self.random_state, self._set_by_hand(data, None))
+            data, start = as_data(X, y, sample_weight), None
+            if "coef_" in self.__dict__:
+                start = as_start(data, None, *self._warm_start(X, encoding, y), "_")
+            fit = sgd_step(data, None, settings, self.random_state, start)
             return self._keep_fit(fit, encoding, y, **self._attributes(fit))
         X, y = self._rows(X, y=y, sample_weight=sample_weight), self._targets(y)
         data = as_data(X, y, sample_weight, "csr", True, previous.feature_names)

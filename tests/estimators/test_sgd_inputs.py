@@ -48,7 +48,7 @@ def test_warm_start_follows_the_columns(frames, has_text):
     expected = model.predict(X)
     model.set_params(**STILL).fit(X.iloc[:, ::-1], Y[["v", "u"]])
     assert_close(model.predict(X)[:, ::-1], expected)
-    with pytest.raises(ValueError, match=r"warm_start.*Unseen: \['z'\]"):
+    with pytest.raises(ValueError, match=r"warm start.*Unseen: \['z'\]"):
         model.fit(X.rename(columns={"a": "z"}), Y)
 
 
