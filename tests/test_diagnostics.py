@@ -62,7 +62,52 @@ def test_bias_and_variance_of_a_mean(rng):
     assert parts.noise == pytest.approx(np.mean((y - X[:, 0]) ** 2))
     blind = fastreg.bias_variance(DummyRegressor(), X, y, n_rounds=400, random_state=0)
     assert np.isnan(blind.noise)
-    assert_close(blind.bias_squared + blind.variance, parts.error)
+    assert_close(blind.bias_squared + blind.variance, blind.error)
+    assert_close(parts.bias_squared + parts.variance + parts.noise, parts.error)
+    assert blind.error == pytest.approx(np.mean((y - y.mean()) ** 2), rel=0.04)
+
+
+def noisy_parabola(rng):
+    def truth(X):
+        return X[:, 0] ** 2 - X[:, 0]
+
+    X, noise = rng.uniform(-3, 3, (120, 1)), rng.standard_normal(120)
+    return X, truth(X) + noise / np.sqrt(np.mean(noise**2)), truth
+
+
+@pytest.mark.parametrize("known", ["true_function", "noise_variance", None])
+def test_bias_does_not_grow_once_the_model_holds_the_truth(known, rng):
+    X, y, truth = noisy_parabola(rng)
+    given = {known: truth if known == "true_function" else 1.0} if known else {}
+    search = {"param_name": "degree", "param_range": [1, 2, 6, 10], "n_rounds": 100}
+    parts = fastreg.bias_variance(
+        fastreg.PolynomialRegression(), X, y, random_state=0, **search, **given
+    )
+    bias = parts.bias_squared - (known is None)
+    missed = truth(X) - np.polyval(np.polyfit(X[:, 0], truth(X), 1), X[:, 0])
+    assert bias[0] == pytest.approx(np.mean(missed**2), rel=0.2)
+    assert bias[1:].max() <= (0.0 if known == "true_function" else 0.07)
+    assert (np.diff(parts.variance[1:]) > 0).all()
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, make_pipeline])
+def test_the_bias_and_variance_of_a_ridge_are_the_textbook_ones(wrap, rng):
+    X, coef = rng.standard_normal((400, 4)), np.array([0.5, -0.5, 0.2, 0.0])
+    y = X @ coef + 3 * rng.standard_normal(400)
+    model = wrap(fastreg.Ridge(400.0, fit_intercept=False))
+    parts = fastreg.bias_variance(model, X, y, true_function=lambda X: X @ coef, random_state=0)
+    hat = X @ np.linalg.solve(X.T @ X + 400 * np.eye(4), X.T)
+    assert parts.bias_squared == pytest.approx(np.mean((hat @ X @ coef - X @ coef) ** 2), rel=0.05)
+    assert parts.variance == pytest.approx(9 * np.square(hat).sum() / 400, rel=0.25)
+
+
+def test_bias_variance_refuses_rows_labelled_in_another_order():
+    X, y, _ = problem(30, 2)
+    X, y = pd.DataFrame(X), pd.Series(y)
+    with pytest.raises(ValueError, match="different orders"):
+        fastreg.bias_variance(fastreg.Ridge(), X, y[::-1])
+    with pytest.raises(ValueError, match=r"true_function.*different orders"):
+        fastreg.bias_variance(fastreg.Ridge(), X, y, true_function=lambda X: X[0].sort_values())
 
 
 def test_the_trade_off_along_a_parameter(rng, capsys):

@@ -1,10 +1,10 @@
-"""Local regression: index the rows, fit at queries, and discount outliers."""
+"""Local regression: index the rows, and fit at queries."""
 
 import copy
 import functools
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,17 +13,16 @@ from fastreg.kernels import local as kernels
 from fastreg.kernels import threads
 from fastreg.kernels.jit import Array
 from fastreg.kernels.local import LEVERAGE, TILE, VARIANCE, Queries
-from fastreg.kernels.lowess import discount_outliers, fit_sorted_windows
 from fastreg.kernels.neighbourhood import Model
 from fastreg.kernels.proxies import PROXIES, TARGETS, interpolate_level
 from fastreg.kernels.simd import LANES
 from fastreg.kernels.storage import EVERY
-from fastreg.kernels.tree import Tree, split_levels
+from fastreg.kernels.tree import HIGH, LOW, Tree, split_levels
 from fastreg.options import require_room
 
 KERNELS = ("gaussian", "exponential", "tricube", "epanechnikov")
 _MOST_UNARRANGED_PAIRS = 4096  # Of a query and a row.
-_MOST_DIRECT_PAIRS = 3e7  # Of a row and its neighbour, in a lowess that builds no index.
+_MOST_TARGETS = 128  # In one kernel call, which takes some 500 numbers of scratch a term for each.
 
 
 def _build_tree(points: Array, gains: Array, leaf: int) -> tuple[Tree, Array]:
@@ -52,6 +51,10 @@ def _local_terms(columns: int, degree: int) -> tuple[Array, Array]:
     return np.append(0, (terms.parent + 1) % (count + 1)), np.append(0, terms.factor)
 
 
+def rows_in_span(span: float, rows: float) -> int:
+    return max(2, int(span * rows + 1e-10))
+
+
 class Shape(NamedTuple):
     """What is fitted around each query."""
 
@@ -65,9 +68,27 @@ class Fitted(NamedTuple):
     slopes: Array  # Queries × targets × columns, if asked for.
     errors: Array  # Queries × (LEVERAGE, VARIANCE), if asked for.
 
+    def overwrite(self, queries: Array, other: "Fitted") -> None:
+        for whole, part in zip(self, other, strict=True):
+            if len(whole):
+                whole[queries] = part
+
+
+class Wanted(NamedTuple):
+    """What to compute beside the values. A variance brings the leverage with it."""
+
+    slopes: bool = False
+    leverage: bool = False
+    variance: bool = False
+
+
+VALUES, LEVERAGES = Wanted(), Wanted(leverage=True)
+
 
 class Smoother:
     """Rows indexed for local fits. A radius of 1 is a distance of 1/gain along a column."""
+
+    robustness: Array | None = None
 
     def __init__(
         self,
@@ -81,14 +102,19 @@ class Smoother:
         varies = np.logical_or.reduce(X[0] != X)
         self._columns = (~varies).argsort(kind="stable")
         self._tree, self.order = _build_tree(X.take(self._columns, 1), gains[self._columns], 32)
-        self.weights, self.gains = weights[self.order], gains
+        self.weights, self.gains, self.shape = weights[self.order], gains, shape
         # A typical y is taken out, so that a large mean costs no digits.
         sample = np.sort(y[:: len(y) // 101 + 1], axis=0)
-        self._level = 0.0 if shape.through_origin else sample[len(sample) // 2]
+        self._level = np.zeros(y.shape[1]) if shape.through_origin else sample[len(sample) // 2]
         targets = np.ascontiguousarray((y.take(self.order, 0) - self._level).T)
-        terms = _local_terms(int(np.count_nonzero(varies)), shape.degree)
+        parent, factor = _local_terms(int(np.count_nonzero(varies)), shape.degree)
         self._model = Model(
-            self.weights, targets, *terms, KERNELS.index(shape.kernel), shape.through_origin
+            weights=self.weights,
+            targets=targets,
+            parent=parent,
+            factor=factor,
+            kernel=KERNELS.index(shape.kernel),
+            through_origin=shape.through_origin,
         )
         self._set_weights(self.weights)
 
@@ -105,14 +131,34 @@ class Smoother:
     def _running(self) -> Array:
         return np.append(0.0, np.cumsum(self.weights))
 
+    @functools.cached_property
+    def _row_count(self) -> float:
+        """Whole-number weights stand for repeated rows. Others count as a row each, on average."""
+        is_whole = (self.weights == np.floor(self.weights)).all()
+        return float(self._running[-1] if is_whole else len(self.weights))
+
+    @functools.cached_property
+    def light_weight(self) -> float:
+        """The weight of a light row: the lowest decile."""
+        decile = len(self.weights) // 10
+        return float(np.partition(self.weights, decile)[decile])
+
+    def box_distances(self, points: Array) -> tuple[Array, Array]:
+        """The least and greatest squared distances from each point to the box around the rows."""
+        offsets = (points.take(self._columns, 1)[:, None] - self._tree.boxes[1]) * self._tree.gains
+        least = np.maximum(-offsets[:, LOW], offsets[:, HIGH]).clip(0.0)
+        return np.square(least).sum(axis=1), np.square(offsets).max(axis=1).sum(axis=1)
+
     def discounted(self, robustness: Array) -> "Smoother":
         """A copy with the weights, in tree order, multiplied. Spans keep to the original ones."""
         other = copy.copy(self)
+        other.robustness = robustness
         other._set_weights(self.weights * robustness)
         return other
 
     def _set_weights(self, weights: Array) -> None:
-        model = self._model = Model(weights, *self._model[1:6], weights.item(weights.argmax()))
+        heaviest = weights.item(weights.argmax())
+        model = self._model = self._model._replace(weights=weights, heaviest=heaviest)
         # Only nodes two levels above the leaves are large enough to gain from proxies.
         nodes = len(self._tree.spans) >> 2 if len(self._columns) == 1 else 0
         self._proxies = np.zeros((nodes, TARGETS + len(model.targets), PROXIES))
@@ -120,10 +166,20 @@ class Smoother:
             work = 2e4 * (1 << level)
             interpolate_level.sized(work)(self._tree, model, self._proxies, 1 << level)
 
+    def _blocks_of_targets(self) -> Iterator["Smoother"]:
+        for first in range(0, len(self._model.targets), _MOST_TARGETS):
+            block, targets = copy.copy(self), slice(first, first + _MOST_TARGETS)
+            block._model = self._model._replace(targets=self._model.targets[targets])
+            block._level = self._level[targets]
+            shared, own = np.split(self._proxies, [TARGETS], axis=1)
+            block._proxies = np.concatenate([shared, own[:, targets]], axis=1)
+            yield block
+
     def span_radii(self, points: Array, span: float) -> Array:
-        """The squared radius around each point that holds this share of the weight."""
+        """The squared radius around each point that holds this share of the rows, rounded down."""
         points, radii = points.take(self._columns, 1), np.empty(len(points))
-        wanted = span * self._running[-1] * (1 - 1e-12)
+        share = min(rows_in_span(span, self._row_count) / self._row_count, 1.0)
+        wanted = share * self._running[-1] * (1 - 1e-12)
         each = 2000 if points.shape[1] == 1 else 200 * len(self.weights)
         for run in threads.paced(len(points), each, 8):
             work = each * (run.stop - run.start)
@@ -137,15 +193,23 @@ class Smoother:
         self,
         points: Array,
         radii: Array,
+        wanted: Wanted = VALUES,
         *,
         is_span: bool = False,
         own_rows: Array = EVERY,
-        slopes: bool = False,
-        errors: bool = False,
         advance: Callable[[int], object] = bool,
     ) -> Fitted:
         """Fit at points that are already in an order that keeps neighbours together."""
-        model = Model(*self._model[:7], is_span, errors)
+        if len(self._model.targets) > _MOST_TARGETS:
+            parts = [
+                block.fit_sorted(points, radii, wanted, is_span=is_span, own_rows=own_rows)
+                for block in self._blocks_of_targets()
+            ]
+            advance(len(points))
+            values = np.hstack([part.values for part in parts])
+            return Fitted(values, np.hstack([part.slopes for part in parts]), parts[0].errors)
+        model = self._model._replace(is_span=is_span, with_errors=wanted.variance)
+        slopes, errors = wanted.slopes, wanted.leverage or wanted.variance
         (count, d), k = points.shape, len(model.targets)
         points = points.take(self._columns, 1)
         fits, found = np.empty((count, k, 1 + d * slopes)), np.empty((count * errors, 2))
@@ -177,48 +241,66 @@ class Smoother:
         return math.inf if math.isnan(error) else error
 
 
-def _weighted_median(sizes: Array, weights: Array) -> float:
-    low, high = (
-        np.quantile(sign * sizes, 0.5, weights=weights, method="inverted_cdf") for sign in (1, -1)
-    )
-    return float(low - high) / 2
-
-
-def noise_variance(fitted: Fitted, targets: Array, weights: Array) -> Array:
-    """The variance of a unit-weight row, from fits at the training rows, for each target."""
-    used = weights > 0
-    leverage, variance = fitted.errors[used, LEVERAGE], fitted.errors[used, VARIANCE]
-    freedom = (1 - weights[used] * (2 * leverage - variance)).sum()
-    squares = weights[used] @ np.square(fitted.values - targets)[used]
-    return squares / freedom if freedom > 1e-9 else np.full(len(squares), np.nan)
-
-
 class Window(NamedTuple):
-    """How wide a neighbourhood is: a squared radius, or else a share of the weight."""
+    """How wide a neighbourhood is: a span, or else a radius of 1.
 
-    radius: float
+    It widens wherever a light row at the query would have more than `most_leverage`. That marks a
+    gap in the rows, across which a slope from a few of them would be carried far.
+    """
+
     span: float | None
+    most_leverage: float = math.inf
+
+    @property
+    def adapts(self) -> bool:
+        return self.most_leverage < math.inf
 
     def radii(self, smoother: Smoother, points: Array) -> Array:
         if self.span is None:
-            return np.full(len(points), self.radius)
+            return np.ones(len(points))
         return smoother.span_radii(points, self.span)
 
 
+def _least_radii(smoother: Smoother, points: Array, low: Array, limit: float) -> Array:
+    """The squared radii above `low` that bring the leverage down to `limit`, or take in all rows.
+
+    They double until they are enough, and are then bisected so that the curve has no steps.
+    """
+    with np.errstate(over="ignore"):
+        high = np.maximum(smoother.box_distances(points)[1].clip(max=1e300) * 4, low)
+    while len(open_ := np.flatnonzero(high > 1.02 * low)):
+        trial = np.minimum(4 * low[open_], np.sqrt(low[open_]) * np.sqrt(high[open_]))
+        enough = smoother.fit_sorted(points[open_], trial, LEVERAGES).errors[:, LEVERAGE] <= limit
+        high[open_[enough]], low[open_[~enough]] = trial[enough], trial[~enough]
+    return high
+
+
 def fit_at(
-    smoothers: tuple[Smoother, Smoother], window: Window, points: Array, **wanted: Any
+    smoothers: tuple[Smoother, Smoother],
+    window: Window,
+    points: Array,
+    wanted: Wanted = VALUES,
+    advance: Callable[[int], object] = bool,
 ) -> Fitted:
     """Fit with the first smoother. Where it has discounted every row, use the second."""
     robust, plain = smoothers
     is_tiny = len(points) * len(robust.weights) <= _MOST_UNARRANGED_PAIRS
     arranged, places = (points, EVERY) if is_tiny else robust.arrange(points)
     radii, is_span = window.radii(robust, arranged), window.span is not None
-    fitted = robust.fit_sorted(arranged, radii, is_span=is_span, **wanted)
+    if window.adapts:
+        wanted = wanted._replace(leverage=True)
+    fitted = robust.fit_sorted(arranged, radii, wanted, is_span=is_span, advance=advance)
+    if window.adapts:
+        limit = window.most_leverage / plain.light_weight
+        thin = np.flatnonzero(~(fitted.errors[:, LEVERAGE] <= limit))
+        if len(thin) and is_span:  # Beyond the rows, a span extends its last line, as is customary.
+            thin = thin[(plain.box_distances(arranged[thin])[0] == 0) & (radii[thin] > 1e-300)]
+        if len(thin):
+            radii[thin] = _least_radii(robust, arranged[thin], radii[thin], limit)
+            fitted.overwrite(thin, robust.fit_sorted(arranged[thin], radii[thin], wanted))
     if robust is not plain and (empty := np.isnan(fitted.values[:, 0])).any():
-        again = plain.fit_sorted(arranged[empty], radii[empty], is_span=is_span, **wanted)
-        for whole, part in zip(fitted, again, strict=True):
-            if len(whole):
-                whole[empty] = part
+        again = plain.fit_sorted(arranged[empty], radii[empty], wanted, is_span=is_span)
+        fitted.overwrite(empty, again)
     return (
         fitted
         if is_tiny
@@ -226,35 +308,26 @@ def fit_at(
     )
 
 
-def resist_outliers(plain: Smoother, window: Window, iterations: int) -> Array:
-    """The robustness weights of a one-target smoother's rows, in tree order."""
-    smoother, rows, targets = plain, plain.rows, plain.targets[:, 0].copy()
-    weights, robustness = plain.weights, np.empty(len(targets))
-    for _ in range(iterations):
-        residuals = targets - fit_at((smoother, plain), window, rows).values[:, 0]
-        median = _weighted_median(np.abs(residuals), weights) if np.ptp(weights) else -1.0
-        discount_outliers(residuals, median, targets, robustness)
-        smoother = plain.discounted(robustness)
-    return robustness
+def noise_variance(smoothers: tuple[Smoother, Smoother], window: Window) -> Array:
+    """What turns a fit's VARIANCE into its squared standard error, for each target.
 
-
-def direct_lowess(x: Array, y: Array, size: int, iterations: int) -> Array | None:
-    """Unweighted lowess at every row, from its `size` nearest. None if it needs a `Smoother`."""
-    n = len(x)
-    if n * size > _MOST_DIRECT_PAIRS or size > n:
-        return None
-    order, table, values = x.argsort(), np.zeros((3, n + LANES)), np.empty(n)
-    level = y[order[n // 2]]  # Taken out, so that a large mean costs no digits.
-    if not abs(level) < 1e130:
-        return None
-    table[0, :n], table[1, :n], table[2, :n] = x[order], y[order] - level, 1.0
-    work, targets = 20 * n * (size + 50), table[1, :n]
-    fit, tasks = fit_sorted_windows.sized(work), threads.task_count(work, n)
-    for turn in range(iterations + 1):
-        if fit(table, size, values, tasks):
-            return None
-        if turn < iterations:
-            discount_outliers(targets - values, -1.0, targets, table[2])
-    fitted = np.empty(n)
-    fitted[order] = values + level
-    return fitted
+    For a plain fit, that is the variance of a unit-weight row. A robust fit's weights depend on the
+    noise, so there it is Huber's E[ψ²]/E[ψ′]² for the bisquare ψ.
+    """
+    robustness, plain = smoothers[0].robustness, smoothers[1]
+    fitted = fit_at(smoothers, window, plain.rows, Wanted(variance=True))
+    weights, squares = plain.weights, np.square(fitted.values - plain.targets)
+    kept = weights if robustness is None else weights * robustness
+    leverage, variance = np.where(kept > 0, fitted.errors.T, 0.0)[[LEVERAGE, VARIANCE]]
+    freedom = 1 - kept * (2 * leverage - variance)
+    if not freedom.sum() > 1e-9:
+        return np.full(squares.shape[1], np.nan)
+    if robustness is None:
+        return weights @ squares / freedom.sum()
+    # Heavy rows set the fit's variance, but a few of them must not decide the estimate alone.
+    shares = weights.clip(max=np.quantile(weights, 0.9))
+    shares /= shares.sum()
+    spread = (shares * weights * np.square(robustness)) @ squares / (shares @ freedom)
+    slope = max(shares @ (5 * robustness - 4 * np.sqrt(robustness)), 0.25)
+    # VARIANCE has already grown by the share of the weight that was discounted.
+    return spread * (shares @ robustness) / slope**2

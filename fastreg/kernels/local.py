@@ -41,7 +41,7 @@ class Queries(NamedTuple):
     radii: Array  # Squared.
     own_rows: Array  # For leave-one-out, the training row that each query is; otherwise empty.
     fits: Array  # Queries × targets × (the value, then any slopes).
-    errors: Array  # Queries × (LEVERAGE, VARIANCE), if the model asks for them.
+    errors: Array  # Queries × (LEVERAGE, VARIANCE), or empty. The model must ask for VARIANCE.
 
 
 @inline
@@ -247,7 +247,7 @@ def _fit_tile(
         if sound:
             local_terms(tree, model, query, box[2], terms)
             write_fit(tree, model, upper, terms, x, out)
-        if sound and (own >= 0 or model.with_errors):
+        if sound and (own >= 0 or len(queries.errors) > 0):
             leverage = influence(upper, pivots, terms, x) * 2.0**floor
             for a in range(m if model.with_errors else 0):
                 for b in range(m):
@@ -260,7 +260,7 @@ def _fit_tile(
         if not sound:
             how = radius, own
             leverage, variance = fit_stably(tree, model, query, how, lists, (upper, work), out)
-        if model.with_errors:
+        if len(queries.errors):
             queries.errors[at, LEVERAGE], queries.errors[at, VARIANCE] = leverage, variance
 
 

@@ -8,10 +8,13 @@ from fastreg.kernels.simd import LANES, fma, load, splat, total
 from fastreg.kernels.storage import share
 from fastreg.kernels.tree import partition
 
+MOST_INFLATION = 20.0
+"""Robustness weights have vanished where they raise a fit's leverage by more than this factor."""
+
 
 @helper
 def _fit_span(table: Array, size: int, span: tuple[int, int], values: Array) -> int:
-    x, y, weights = table[0], table[1], table[2]
+    x, y, weights, plain_leverage = table[0], table[1], table[2], table[3]
     first, failures = max(span[0] - size, 0), 0
     for i in range(span[0], span[1]):
         while first + size < len(values) and x[i] - x[first] > x[first + size] - x[i]:
@@ -32,6 +35,9 @@ def _fit_span(table: Array, size: int, span: tuple[int, int], values: Array) -> 
         slope = (total(tilt) - mean * total(level)) / spread
         values[i] = total(level) / total(mass) - slope * mean
         is_sound = spread > LEAST_PIVOT * max(total(square), 1e-4 * total(mass), 1e-150)
+        leverage = 1.0 / total(mass) + mean * mean / spread
+        plain_leverage[i] = plain_leverage[i] or leverage
+        is_sound &= leverage <= MOST_INFLATION * plain_leverage[i]
         failures += not (is_sound and radius < 1e130 and abs(values[i]) < 1e130)
     return failures
 
@@ -64,7 +70,8 @@ def discount_outliers(residuals: Array, median: float, targets: Array, robustnes
 def fit_sorted_windows(table: Array, size: int, values: Array, n_tasks: int) -> int:
     """Fit at each row from its `size` nearest. Return how many fits would need more care.
 
-    The table's rows are x, y and the weights, padded with zeros for one more vector.
+    The table's rows are x, y, the weights and the leverages, padded with zeros for one more vector.
+    The first call fills in the leverages.
     """
     failures = 0
     for task in prange(n_tasks):

@@ -66,8 +66,13 @@ def local_terms(tree: Tree, model: Model, point: Array, centre: Array, terms: Ar
 
 
 @helper
-def _weigh(tree: Tree, model: Model, query: Array, how: Any, rows: Array, values: Array) -> int:
-    """List the rows that matter, with their weights in place of their distances."""
+def _weigh(
+    tree: Tree, model: Model, query: Array, how: Any, rows: Array, values: Array
+) -> tuple[int, float]:
+    """List the rows that matter, with their weights in place of their distances.
+
+    Returns how many, and the bits by which their weights were raised to keep them in range.
+    """
     radius, skip, bits = how
     bounded, floor, limit = model.kernel >= TRICUBE or radius == 0.0, 0.0, radius
     if not bounded:
@@ -87,7 +92,7 @@ def _weigh(tree: Tree, model: Model, query: Array, how: Any, rows: Array, values
             weight = 2.0 ** min(floor - decay(model.kernel, values[k] / radius), 0.0)
         rows[count], values[count] = rows[k], weight * (model.weights[rows[k]] / model.heaviest)
         count += values[count] > 1e-300 and rows[count] != skip
-    return count
+    return count, floor
 
 
 @helper
@@ -207,7 +212,7 @@ def fit_stably(
     m, pivots, terms, x = len(upper), work[0], work[1], work[2]
     bits = 110.0  # Light rows matter only beside a lighter pivot, so try without them first.
     while True:
-        count = _weigh(tree, model, query, (radius, skip, bits), rows, values)
+        count, floor = _weigh(tree, model, query, (radius, skip, bits), rows, values)
         if count == 0:
             for target in range(len(out)):
                 fill(out[target], np.nan, out.shape[1])
@@ -231,10 +236,8 @@ def fit_stably(
             radius *= 16.0
     local_terms(tree, model, query, work[3], terms)
     write_fit(tree, model, upper, terms, x, out)
-    if not model.with_errors:
-        return 0.0, 0.0
-    leverage, variance = influence(upper, pivots, terms, x) / model.heaviest, 0.0
-    for k in range(count):
+    leverage, variance = influence(upper, pivots, terms, x) / model.heaviest * 2.0**floor, 0.0
+    for k in range(count if model.with_errors else 0):
         local_terms(tree, model, tree.points[:, rows[k]], work[3], terms)
         part = 0.0
         for t in range(m):

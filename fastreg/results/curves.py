@@ -19,7 +19,8 @@ class LearningCurve:
 class BiasVariance:
     """Numbers, or arrays along `param_range`. `error` is the mean squared error on unseen rows.
 
-    Where `noise` is NaN it could not be told from bias, and `bias_squared` includes it.
+    Where `noise` is NaN it could not be told from bias, and `bias_squared` includes it. The parts
+    add up to `error`, unless a `noise_variance` was given that is more than the data show.
     """
 
     bias_squared: Any

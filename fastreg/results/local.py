@@ -1,18 +1,40 @@
 """A local regression, which is its training data and a rule for weighting it."""
 
 import functools
+import math
+import sys
 from dataclasses import field
 from typing import Any
 
 import numpy as np
 
-from fastreg.algebra.local import Fitted, Shape, Smoother, Window, fit_at, noise_variance
+from fastreg import options
+from fastreg.algebra.gaps import fit_with_bridges, wide_gaps
+from fastreg.algebra.local import KERNELS, Shape, Smoother, Wanted, Window, noise_variance
 from fastreg.feedback import progress, warn
-from fastreg.inputs import as_query, require_finite
+from fastreg.inputs import as_numbers, as_query, require_finite
 from fastreg.kernels.jit import Array
 from fastreg.kernels.local import VARIANCE
 from fastreg.labels import Names
 from fastreg.results.base import record
+
+# See `Window`. The fit at a training row has a leverage of at most 1.
+_MOST_AUTO_LEVERAGE, _MOST_SPAN_LEVERAGE = 2.0, 100.0
+
+
+def _checked(
+    name: str, values: Array, shape: tuple[int | None, ...], low: float, high: float
+) -> Array:
+    """A field as float64, if it has this shape, in which None is any length, and this range."""
+    array = as_numbers(name, values).astype(np.float64, copy=False)
+    if array.ndim != len(shape) or any(
+        found != (side or found or 1) for found, side in zip(array.shape, shape, strict=True)
+    ):
+        wanted = " × ".join(str(side or "any") for side in shape)
+        raise ValueError(f"a LocalFit's {name} must have shape {wanted}, not {array.shape}")
+    if not low <= array.item(array.argmin()) <= array.item(array.argmax()) <= high:
+        raise ValueError(f"a LocalFit's {name} must lie from {low:.3g} to {high:.3g}")
+    return array
 
 
 def index_rows(
@@ -49,26 +71,45 @@ class LocalFit:
 
     @functools.cached_property
     def _smoothers(self) -> list[tuple[Smoother, Smoother]]:
-        """The (robust, plain) smoothers: one pair for all targets, or one for each."""
-        shape = self.bandwidth, Shape(self.kernel, self.degree, self.through_origin)
-        if self.robustness is None:
-            plain = index_rows(self.X, self.y, self.weights, *shape)
-            return [(plain, plain)]
-        plains = [index_rows(self.X, y[:, None], self.weights, *shape) for y in self.y.T]
-        return [
-            (s.discounted(r[s.order]), s) for s, r in zip(plains, self.robustness.T, strict=True)
-        ]
+        """The (robust, plain) smoothers: one pair for all targets, or one for each.
 
-    def _fit_at(self, points: Array, **wanted: Any) -> list[Fitted]:
-        return [fit_at(pair, Window(1.0, self.span), points, **wanted) for pair in self._smoothers]
+        The kernels trust these, so the fields of a record made by hand are checked here.
+        """
+        X = _checked("X", self.X, (None, None), -1e140, 1e140)
+        y = _checked("y", self.y, (len(X), None), -1e140, 1e140)
+        weights = _checked("weights", self.weights, (len(X),), math.ulp(0.0), sys.float_info.max)
+        shape = Shape(
+            options.choice("kernel", self.kernel, KERNELS),
+            options.integer("degree", self.degree, 0, 2),
+            options.flag("through_origin", self.through_origin),
+        )
+        if (self.bandwidth is None) == (self.span is None):
+            raise ValueError("a LocalFit needs either a bandwidth or a span")
+        widths = self.bandwidth
+        if widths is not None:
+            widths = _checked("bandwidth", widths, X.shape[1:], 1e-300, 1e300)
+        if self.robustness is None:
+            plain = index_rows(X, y, weights, widths, shape)
+            return [(plain, plain)]
+        robustness = _checked("robustness", self.robustness, y.shape, 0.0, 1.0)
+        plains = [index_rows(X, target[:, None], weights, widths, shape) for target in y.T]
+        return [(s.discounted(r[s.order]), s) for s, r in zip(plains, robustness.T, strict=True)]
+
+    @functools.cached_property
+    def _window(self) -> Window:
+        """A bandwidth that the user gave is kept everywhere. A span is kept but in wide gaps."""
+        if self.span is not None:
+            span = options.number("span", self.span, 0.0, 1.0, above=True)
+            return Window(span, _MOST_SPAN_LEVERAGE)
+        return Window(None, math.inf if self.bandwidths is None else _MOST_AUTO_LEVERAGE)
+
+    @functools.cached_property
+    def _gaps(self) -> Array:
+        return wide_gaps(self._smoothers[0][1], self._window)
 
     @functools.cached_property
     def _noise_variances(self) -> list[Array]:
-        fits = self._fit_at(self.X, errors=True)
-        if self.robustness is None:
-            return [noise_variance(fits[0], self.y, self.weights)]
-        parts = zip(fits, self.y.T, self.robustness.T, strict=True)
-        return [noise_variance(fit, y[:, None], self.weights * r) for fit, y, r in parts]
+        return [noise_variance(pair, self._window) for pair in self._smoothers]
 
     def predict(
         self,
@@ -87,12 +128,15 @@ class LocalFit:
     def _predict(
         self, name: str, X: Any, return_std: bool, return_slopes: bool, verbose: bool
     ) -> Any:
-        points = as_query(X, self.X.shape[1], self.feature_names, None, name).astype(np.float64)
+        width = len(self._smoothers[0][0].gains)
+        points = as_query(X, width, self.feature_names, None, name).astype(np.float64)
         require_finite(name, points, self.feature_names)
+        wanted = Wanted(slopes=bool(return_slopes), variance=bool(return_std))
         with progress(verbose, len(points) * len(self._smoothers), "query") as advance:
-            fits = self._fit_at(
-                points, slopes=bool(return_slopes), errors=bool(return_std), advance=advance
-            )
+            fits = [
+                fit_with_bridges(pair, self._window, self._gaps, points, wanted, advance)
+                for pair in self._smoothers
+            ]
         results = [np.concatenate([fit.values for fit in fits], axis=1)]
         if empty := np.count_nonzero(np.isnan(results[0][:, 0])):
             warn(
@@ -108,6 +152,6 @@ class LocalFit:
             results.append(np.sqrt(variances.clip(0.0)))
         if return_slopes:
             results.append(np.hstack([fit.slopes for fit in fits]))
-        if self.y.shape[1] == 1:
+        if results[0].shape[1] == 1:
             results = [result[:, 0] for result in results]
         return tuple(results) if len(results) > 1 else results[0]

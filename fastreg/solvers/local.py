@@ -6,16 +6,12 @@ import numpy as np
 
 from fastreg import options
 from fastreg.algebra.bandwidth import search_bandwidth
-from fastreg.algebra.local import (
-    KERNELS,
-    Shape,
-    Window,
-    direct_lowess,
-    resist_outliers,
-)
+from fastreg.algebra.local import KERNELS, Shape, Window, rows_in_span
+from fastreg.algebra.lowess import direct_lowess, resist_outliers
 from fastreg.feedback import progress
 from fastreg.inputs import Data, as_data, require_one_target
 from fastreg.kernels.jit import Array
+from fastreg.labels import by_label
 from fastreg.results.local import LocalFit, index_rows
 
 
@@ -50,13 +46,17 @@ def local_fit(
 
     kernel: at distance d and bandwidth k, "gaussian" weighs exp(-d²/2k²), "exponential"
         exp(-d/2k²), "tricube" (1 - (d/k)³)³ and "epanechnikov" 1 - (d/k)².
-    bandwidth: k for the columns as given, a number or one for each. "auto" scales each column by
-        its standard deviation, and minimises the leave-one-out error of all but isolated rows.
-    span: in place of a bandwidth, the share of the rows that each neighbourhood takes in.
+    bandwidth: k for the columns as given: a number, or one for each, by position or by label.
+        "auto" scales each column by its standard deviation, and minimises the leave-one-out error
+        of all but isolated rows.
+    span: in place of a bandwidth, each neighbourhood takes in the nearest ``floor(span·n)`` rows.
     degree: 0, 1 or 2. A slope that a neighbourhood cannot determine is dropped.
     iterations: rounds of Cleveland's (1979) reweighting against outliers.
     fit_intercept: if False, each local line passes through the origin, unless X has a constant
         column.
+
+    Unless you give a bandwidth, a neighbourhood widens where too few rows are near the query, and
+    a wide gap in one column is bridged by a straight line between the fits at its ends.
     """
     kernel = options.choice("kernel", kernel, KERNELS)
     degree = options.integer("degree", degree, 0, 2)
@@ -67,11 +67,10 @@ def local_fit(
         if not automatic:
             raise ValueError("give bandwidth or span, not both")
     data = as_data(X, y, sample_weight, sparse=None)
-    widths = (
-        None
-        if automatic
-        else options.several("bandwidth", bandwidth, 1e-75, 1e75, length=data.shape[1])
-    )
+    widths = None
+    if not automatic:
+        bandwidth = by_label("bandwidth", bandwidth, data.names, data.shape[1])
+        widths = options.several("bandwidth", bandwidth, 1e-75, 1e75, length=data.shape[1])
     X, y, weights = _used_rows(data)
     through_origin = not (
         options.flag("fit_intercept", fit_intercept)
@@ -88,7 +87,7 @@ def local_fit(
         robustness = np.empty(y.shape)
         for t in range(y.shape[1]):
             plain = index_rows(X, y[:, t : t + 1], weights, widths, shape)
-            robustness[plain.order, t] = resist_outliers(plain, Window(1.0, span), iterations)
+            robustness[plain.order, t] = resist_outliers(plain, Window(span), iterations)
     return LocalFit(
         X,
         y,
@@ -142,23 +141,17 @@ def lowess(
             f"lowess takes one column, but x has {data.shape[1]}: use lwlr with a span"
         )
     require_one_target(data.y, "lowess")
-    # Whole-number weights stand for repeated rows. Others count as one row each, on average.
-    weights, rows = data.weights, len(data.y)
-    if len(weights):
-        rows = int(np.count_nonzero(weights) if (weights % 1).any() else weights.sum())
-    size, iterations = (
-        max(2, int(frac * rows + 1e-10)),
-        options.integer("iterations", iterations, 0, 1000),
-    )
-    if x_new is None and not len(weights):
+    iterations = options.integer("iterations", iterations, 0, 1000)
+    if x_new is None and not len(data.weights):
         data.require_finite()
+        size = rows_in_span(frac, len(data.y))
         if (fitted := direct_lowess(data.X[:, 0], data.y[:, 0], size, iterations)) is not None:
             return fitted
     fit = local_fit(
         data.X,
         data.y,
         kernel="tricube",
-        span=min(1.0, size / rows),
+        span=frac,
         iterations=iterations,
         sample_weight=sample_weight,
     )

@@ -1,4 +1,8 @@
+import dataclasses
+import pickle
+
 import numpy as np
+import pandas as pd
 import pytest
 from statsmodels.nonparametric.smoothers_lowess import lowess
 
@@ -35,7 +39,7 @@ def test_every_route_matches_the_oracle(kernel, degree, n, d, width, by_span, rn
             distances = np.sort(
                 np.repeat(np.linalg.norm(X - queries[i], axis=1), weights.astype(int))
             )
-            width = distances[int(np.ceil(0.3 * len(distances) - 1e-9)) - 1] ** (
+            width = distances[int(0.3 * len(distances) + 1e-9) - 1] ** (
                 0.5 if kernel == "exponential" else 1
             )
         expected = baselines.local_operator(X, queries[i], width, kernel, degree, weights) @ y
@@ -179,3 +183,154 @@ def test_an_isolated_row_does_not_steer_the_bandwidth(n, d, far):
     X, y = datasets.curved(n, d)
     stray = fastreg.local_fit(np.vstack([X, np.full(d, far)]), np.append(y, 0.0))
     assert stray.bandwidth == pytest.approx(fastreg.local_fit(X, y).bandwidth, rel=0.25)
+
+
+@pytest.mark.parametrize("curve", [np.exp, lambda x: np.cos(x**2), lambda x: np.tanh(6 * x - 24)])
+@pytest.mark.parametrize("size", [5, 9, 21])
+def test_robust_lowess_keeps_to_a_curve_that_has_no_outliers(curve, size):
+    x, between = np.linspace(0, 5, 300), np.linspace(0.1, 4.9, 777)
+    plain = np.abs(fastreg.lowess(x, curve(x), size / 300, 0) - curve(x)).max()
+    robust = fastreg.lowess(x, curve(x), size / 300)
+    assert np.abs(robust - curve(x)).max() < 3 * plain
+    assert_close(fastreg.lowess(x, curve(x), size / 300, sample_weight=1.0), robust, 1e-8)
+    assert np.abs(fastreg.lowess(x, curve(x), size / 300, x_new=between) - curve(between)).max() < (
+        3 * plain
+    )
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("degree", [0, 1, 2])
+@pytest.mark.parametrize("d", [1, 2])
+def test_robust_fits_keep_a_sharp_peak(kernel, degree, d, rng):
+    X = rng.uniform(-1, 1, (200 * d * d, d))
+    y = np.exp(-15 * np.square(X).sum(axis=1))
+    span = 0.015 if kernel in ("gaussian", "exponential") else 0.05
+    plain, robust = (
+        np.abs(fastreg.lwlr(X, y, X, kernel=kernel, degree=degree, span=span, iterations=i) - y)
+        for i in (0, 3)
+    )
+    assert robust.max() < 4 * plain.max()
+
+
+@pytest.mark.parametrize("size", [7, 15, 60])
+def test_a_row_wild_enough_to_drag_its_whole_window_is_discounted(size, rng):
+    x = np.linspace(0, 1, 150)
+    y = x + 0.01 * rng.standard_normal(150) + 1000 * (np.arange(150) == 70)
+    assert np.abs(fastreg.lowess(x, y, size / 150) - x).max() < 0.04
+
+
+@pytest.mark.parametrize("span", [0.01, 0.13, 0.5])
+def test_a_span_is_rounded_down_to_whole_rows(span, rng):
+    x, y = rng.random(101), rng.standard_normal(101)
+    expected = y if span == 0.01 else lowess(y, x, span, 0, return_sorted=False)
+    assert_close(fastreg.lwlr(x, y, x, kernel="tricube", span=span), expected)
+
+
+@pytest.mark.parametrize("iterations", [0, 3])
+@pytest.mark.parametrize("noise", ["normal", "heavy tails", "weighted"])
+def test_bands_cover_as_they_claim(iterations, noise, rng):
+    x, at = rng.random(150), np.linspace(0.05, 0.95, 6)
+    weights = rng.uniform(0.3, 3, 150) if noise == "weighted" else np.ones(150)
+    errors = rng.standard_t(3 if noise == "heavy tails" else 1e6, (150, 300))
+    Y = x[:, None] + errors / np.sqrt(weights)[:, None]
+    values, std = fastreg.lwlr(
+        x, Y, at, 0.25, "tricube", iterations=iterations, sample_weight=weights, return_std=True
+    )
+    assert np.mean(np.abs(values - at[:, None]) < 1.96 * std) == pytest.approx(0.95, abs=0.02)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("degree", [1, 2])
+@pytest.mark.parametrize("d", [1, 2])
+@pytest.mark.parametrize("options", [{}, {"iterations": 1}])
+def test_the_automatic_bandwidth_widens_across_a_gap(kernel, degree, d, options, rng):
+    X = np.vstack([rng.uniform(0, 6, (300, d)), 30 + 0.1 * rng.random((d + 2, d))])
+    y = np.sin(X[:, 0]) + 0.2 * rng.standard_normal(len(X))
+    across = np.linspace(6, 30, 200)[:, None].repeat(d, axis=1)
+    model = fastreg.LocalRegression(kernel=kernel, degree=degree, **options).fit(X, y)
+    # In several columns nothing is bridged, and the nearer rows' true trend may still be followed.
+    assert np.abs(model.predict(across)).max() < (2 if d == 1 else 6)
+
+
+def test_a_bridge_joins_the_fits_at_the_ends_of_a_gap(rng):
+    x = np.append(np.linspace(0, 1, 60), np.linspace(9, 10, 60))
+    fit = fastreg.local_fit(x, np.sin(4 * x) + 0.1 * rng.standard_normal(120))
+    values, errors, slopes = fit.predict([1, 3, 9], return_std=True, return_slopes=True)
+    assert values[1] == pytest.approx(0.75 * values[0] + 0.25 * values[2])
+    assert slopes[1, 0] == pytest.approx((values[2] - values[0]) / 8)
+    assert errors[::2].min() <= errors[1] <= errors[::2].max()
+
+
+def test_lowess_does_not_carry_a_noisy_slope_across_a_gap(rng):
+    x = np.append(rng.random(80), 1000 + rng.random(20))
+    across = np.linspace(0, 1000, 200)
+    assert np.abs(fastreg.lowess(x, rng.standard_normal(100), x_new=across)).max() < 3
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize(("apart", "trend"), [(1e6, 0.0), (0.0, 1e5)])
+def test_the_search_finds_wiggles_in_far_clusters_and_on_a_loud_trend(kernel, apart, trend, rng):
+    x = rng.random(400)
+    truth = trend * x + np.sin(20 * x)
+    x = x + apart * (np.arange(400) % 2)
+    found = fastreg.lwlr(x, truth + 0.1 * rng.standard_normal(400), x, kernel=kernel)
+    assert np.sqrt(np.mean(np.square(found - truth))) < 0.06
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_the_search_widens_until_the_bandwidth_stops_mattering(kernel):
+    x = np.arange(12.0)
+    y = x + (-1.0) ** x
+    left_out = [np.polyval(np.polyfit(np.delete(x, i), np.delete(y, i), 1), i) for i in range(12)]
+    best = fastreg.local_fit(x, y, kernel=kernel).loo_errors.min()
+    assert best == pytest.approx(np.mean(np.square(y - left_out)), rel=1e-4)
+
+
+@pytest.mark.parametrize("kind", [dict, pd.Series])
+def test_bandwidths_are_matched_by_label(kind):
+    X, y = datasets.curved(60, 2)
+    frame, widths = pd.DataFrame(X, columns=["a", "b"]), kind({"b": 2.0, "a": 0.4})
+    assert_close(fastreg.lwlr(frame, y, frame, widths), fastreg.lwlr(X, y, X, [0.4, 2.0]))
+    assert list(fastreg.LocalRegression(widths).fit(frame, y).bandwidth_) == [0.4, 2.0]
+    mixed = frame.assign(b=np.where(X[:, 1] > 0, "u", "v"))
+    assert list(fastreg.LocalRegression(widths).fit(mixed, y).bandwidth_) == [0.4, 2.0, 2.0]
+    with pytest.raises(ValueError, match="no value for column 'a'"):
+        fastreg.local_fit(frame, y, kind({"b": 2.0}))
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("X", np.ones((0, 2))),
+        ("X", np.ones(50)),
+        ("X", np.full((50, 2), np.nan)),
+        ("y", np.ones((49, 1))),
+        ("y", np.ones((50, 0))),
+        ("weights", np.ones((50, 2))),
+        ("weights", -np.ones(50)),
+        ("bandwidth", np.ones(3)),
+        ("bandwidth", np.zeros(2)),
+        ("bandwidth", None),
+        ("span", 0.5),
+        ("degree", 3),
+        ("kernel", "box"),
+        ("robustness", np.ones((5, 1))),
+        ("robustness", np.full((50, 1), -1.0)),
+    ],
+)
+def test_a_record_made_by_hand_is_checked_before_any_kernel_sees_it(name, value):
+    X, y = datasets.curved(50, 2)
+    changed = dataclasses.replace(fastreg.local_fit(X, y, 1.0), **{name: value})
+    for fit in changed, pickle.loads(pickle.dumps(changed)):
+        with pytest.raises(ValueError, match=name):
+            fit.predict(X, return_std=True)
+
+
+@pytest.mark.parametrize(("n", "d"), [(40, 3), (300, 1)])
+def test_memory_follows_the_number_of_targets(n, d, rng):
+    X, Y = rng.random((n, d)), rng.standard_normal((n, 3000))
+    wanted = {"degree": 2, "return_std": True, "return_slopes": True}
+    together = fastreg.lwlr(X, Y, X[:5], 0.5, **wanted)
+    for whole, alone in zip(together, fastreg.lwlr(X, Y[:, -1], X[:5], 0.5, **wanted), strict=True):
+        assert_close(whole[:, -1], alone)
+    assert peak_bytes(lambda: fastreg.lwlr(X, Y, X[:5], 0.5, **wanted)) < 12 * Y.nbytes
