@@ -134,7 +134,7 @@ class Smoother:
     @functools.cached_property
     def _row_count(self) -> float:
         """Whole-number weights stand for repeated rows. Others count as a row each, on average."""
-        is_whole = (self.weights == np.floor(self.weights)).all()
+        is_whole = self._running[-1] < 2**53 and (self.weights == np.floor(self.weights)).all()
         return float(self._running[-1] if is_whole else len(self.weights))
 
     @functools.cached_property
@@ -143,6 +143,7 @@ class Smoother:
         decile = len(self.weights) // 10
         return float(np.partition(self.weights, decile)[decile])
 
+    @np.errstate(over="ignore")
     def box_distances(self, points: Array) -> tuple[Array, Array]:
         """The least and greatest squared distances from each point to the box around the rows."""
         offsets = (points.take(self._columns, 1)[:, None] - self._tree.boxes[1]) * self._tree.gains
@@ -264,11 +265,10 @@ class Window(NamedTuple):
 def _least_radii(smoother: Smoother, points: Array, low: Array, limit: float) -> Array:
     """The squared radii above `low` that bring the leverage down to `limit`, or take in all rows.
 
-    They double until they are enough, and are then bisected so that the curve has no steps.
+    They grow until they are enough, and are then bisected so that the curve has no visible steps.
     """
-    with np.errstate(over="ignore"):
-        high = np.maximum(smoother.box_distances(points)[1].clip(max=1e300) * 4, low)
-    while len(open_ := np.flatnonzero(high > 1.02 * low)):
+    high = np.maximum(smoother.box_distances(points)[1].clip(max=1e300) * 4, low)
+    while len(open_ := np.flatnonzero(high > 1.1 * low)):
         trial = np.minimum(4 * low[open_], np.sqrt(low[open_]) * np.sqrt(high[open_]))
         enough = smoother.fit_sorted(points[open_], trial, LEVERAGES).errors[:, LEVERAGE] <= limit
         high[open_[enough]], low[open_[~enough]] = trial[enough], trial[~enough]

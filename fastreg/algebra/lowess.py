@@ -21,7 +21,7 @@ def _weighted_median(sizes: Array, weights: Array) -> float:
 
 def _starved_rows(plain: Smoother, window: Window, robustness: Array, leverage: Array) -> Array:
     """The discounted rows whose neighbours are discounted too, leaving too little to fit from."""
-    rows = np.flatnonzero(robustness < 0.5)
+    rows = np.flatnonzero(robustness < 1 / MOST_INFLATION)
     if not len(rows):
         return rows
     # With a trace of every row left, a slope that the others cannot determine shows as leverage.

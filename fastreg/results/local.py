@@ -12,7 +12,7 @@ from fastreg import options
 from fastreg.algebra.gaps import fit_with_bridges, wide_gaps
 from fastreg.algebra.local import KERNELS, Shape, Smoother, Wanted, Window, noise_variance
 from fastreg.feedback import progress, warn
-from fastreg.inputs import as_numbers, as_query, require_finite
+from fastreg.inputs import as_query, require_finite
 from fastreg.kernels.jit import Array
 from fastreg.kernels.local import VARIANCE
 from fastreg.labels import Names
@@ -22,16 +22,11 @@ from fastreg.results.base import record
 _MOST_AUTO_LEVERAGE, _MOST_SPAN_LEVERAGE = 2.0, 100.0
 
 
-def _checked(
-    name: str, values: Array, shape: tuple[int | None, ...], low: float, high: float
-) -> Array:
-    """A field as float64, if it has this shape, in which None is any length, and this range."""
-    array = as_numbers(name, values).astype(np.float64, copy=False)
-    if array.ndim != len(shape) or any(
-        found != (side or found or 1) for found, side in zip(array.shape, shape, strict=True)
-    ):
-        wanted = " × ".join(str(side or "any") for side in shape)
-        raise ValueError(f"a LocalFit's {name} must have shape {wanted}, not {array.shape}")
+def _checked(name: str, values: Array, shape: tuple[int, ...], low: float, high: float) -> Array:
+    """A field as float64, if it has this shape and range."""
+    array = np.asarray(values, np.float64)
+    if array.shape != shape or not array.size:
+        raise ValueError(f"a LocalFit's {name} has shape {array.shape}: empty, or unlike its X")
     if not low <= array.item(array.argmin()) <= array.item(array.argmax()) <= high:
         raise ValueError(f"a LocalFit's {name} must lie from {low:.3g} to {high:.3g}")
     return array
@@ -42,7 +37,8 @@ def index_rows(
 ) -> Smoother:
     if bandwidth is None:
         # A span sets its own scale. This one only keeps the distances in range.
-        gains = np.full(X.shape[1], np.exp2(-np.frexp(np.ptp(X, axis=0).max())[1].astype(float)))
+        exponent = max(math.frexp(np.ptp(X, axis=0).max())[1], -1000)
+        gains = np.full(X.shape[1], 2.0**-exponent)
     else:
         gains = bandwidth ** (-2.0 if shape.kernel == "exponential" else -1.0)
     return Smoother(X, y, weights, gains, shape)
@@ -75,8 +71,10 @@ class LocalFit:
 
         The kernels trust these, so the fields of a record made by hand are checked here.
         """
-        X = _checked("X", self.X, (None, None), -1e140, 1e140)
-        y = _checked("y", self.y, (len(X), None), -1e140, 1e140)
+        if np.ndim(self.X) != 2 or np.ndim(self.y) != 2:
+            raise ValueError("a LocalFit's X and y must each have 2 dimensions")
+        X = _checked("X", self.X, np.shape(self.X), -1e140, 1e140)
+        y = _checked("y", self.y, (len(X), np.shape(self.y)[1]), -1e140, 1e140)
         weights = _checked("weights", self.weights, (len(X),), math.ulp(0.0), sys.float_info.max)
         shape = Shape(
             options.choice("kernel", self.kernel, KERNELS),
