@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import dask
@@ -45,60 +45,104 @@ def _pieces(values: Any) -> list[Any]:
     return list(values.to_delayed(optimize_graph=False).ravel())
 
 
-def _map_pieces(
-    function: Callable[[Any], Array], X: Any, lengths: Any, shape: tuple[int, ...]
-) -> Any:
-    """A lazy array of a function of each piece, whose rows have this shape."""
-    chunks = [
-        dask.array.from_delayed(dask.delayed(function)(piece), (n, *shape), float)
-        for piece, n in zip(_pieces(X), lengths, strict=False)
-    ]
-    return dask.array.concatenate(chunks, allow_unknown_chunksizes=True)
-
-
 def _disk_shuffles(piece: Any) -> set[str]:
     """The shuffles that order a piece's rows afresh each time. Only their keys reveal them."""
     names = (key[0] for key in piece.dask if isinstance(key, tuple))
     return {name for name in names if str(name).startswith("diskshuffle-")}
 
 
+def _has_labels(values: Any) -> bool:
+    """Whether this is a pandas or Dask frame or series."""
+    return hasattr(type(values), "loc") and hasattr(type(values), "index")
+
+
 def _aligned(name: str, values: Any, X: Any, pieces: list[Any]) -> list[Any]:
     """`values`, cut into the rows that the `pieces` of X have."""
-    if values is None:
-        return [None] * len(pieces)
+    if values is None or np.isscalar(values):
+        return [values] * len(pieces)
     own = _cut(name, values, X, len(pieces))
-    shuffles = _disk_shuffles(pieces[0]), _disk_shuffles(own[0])
-    if all(shuffles) and shuffles[0].isdisjoint(shuffles[1]):
+    if _disk_shuffles(pieces[0]) != _disk_shuffles(own[0]):
         raise ValueError(
             f"Dask would shuffle X and {name} apart, so their rows would not match: persist() the "
-            "frame first, or pass both as columns of it and not as arrays"
+            f"frame before taking X and {name} from it, or pass both as its lazy columns"
         )
     return own
 
 
+def _joined(start: int, stop: int, *pieces: Any) -> Any:
+    from dask.dataframe.dispatch import concat
+
+    return concat(list(pieces)).iloc[start:stop]
+
+
+def _recut_frame(values: Any, own: Sequence[int], lengths: Sequence[int]) -> list[Any]:
+    """A Dask frame or series, whose pieces have their `own` lengths, in pieces of others."""
+    pieces, starts, cut = _pieces(values), np.append(0, np.cumsum(own)), []
+    for start, stop in itertools.pairwise(itertools.accumulate(lengths, initial=0)):
+        first = int(starts[:-1].searchsorted(start, "right")) - 1
+        parts = pieces[first : max(first + 1, int(starts.searchsorted(stop)))]
+        cut.append(dask.delayed(_joined)(start - starts[first], stop - starts[first], *parts))
+    return cut
+
+
 def _cut(name: str, values: Any, X: Any, count: int) -> list[Any]:
+    """The pieces keep any row labels."""
     known = [isinstance(v, dask.array.Array) and not np.isnan(v.shape[0]) for v in (X, values)]
     if is_lazy(values) and not any(known) and len(pieces := _pieces(values)) == count:
         return pieces
     if not is_lazy(values):
-        values = dask.array.from_array(np.asarray(values))
-    elif not isinstance(values, dask.array.Array):
-        values = _map_pieces(
-            np.asarray, values, chunk_lengths(values), (values.shape[1],) if values.ndim > 1 else ()
-        )
-    elif not known[1]:
+        values = values if _has_labels(values) else np.asarray(values)
+    elif isinstance(values, dask.array.Array) and not known[1]:
         values = values.copy().compute_chunk_sizes()
-    lengths = chunk_lengths(X)
-    if sum(lengths) != len(values):
-        raise ValueError(f"X has {sum(lengths)} rows but {name} has {len(values)}")
-    return _pieces(values.rechunk({0: lengths}))
+    lengths, own = chunk_lengths(X), chunk_lengths(values) if is_lazy(values) else [len(values)]
+    if sum(lengths) != sum(own):
+        raise ValueError(f"X has {sum(lengths)} rows but {name} has {sum(own)}")
+    if isinstance(values, dask.array.Array):
+        return _pieces(values.rechunk({0: lengths}))
+    if is_lazy(values):
+        return _recut_frame(values, own, lengths)
+    rows = getattr(values, "iloc", values)
+    spans = itertools.pairwise(itertools.accumulate(lengths, initial=0))
+    return [dask.delayed(rows[start:stop], traverse=False) for start, stop in spans]
+
+
+def _label_difference(first: Any, second: Any) -> int | None:
+    """Of two pieces' sums of hashed row labels, or None if the labels match row for row."""
+    from dask.dataframe.dispatch import hash_object_dispatch
+
+    if first.index.equals(second.index):
+        return None
+    ours, theirs = (int(hash_object_dispatch(piece.index).sum()) for piece in (first, second))
+    return ours - theirs
+
+
+def _require_same_rows(first: str, second: str, differences: list[int | None]) -> None:
+    """As `labels.require_same_rows`, where a label may have moved to another piece."""
+    found = [difference for difference in differences if difference is not None]
+    if found and sum(found) % 2**64 == 0:
+        raise ValueError(
+            f"{first} and {second} have the same index labels in different orders. To pair their "
+            "rows by label, make them columns of one frame; to pair them by position, pass "
+            f"{second}.values"
+        )
+
+
+def _label_checks(labelled: dict[str, list[Any]]) -> list[Any]:
+    """Tasks that compare the row labels of each two arguments' pieces."""
+    difference = dask.delayed(_label_difference)
+    return [
+        dask.delayed(_require_same_rows)(a, b, list(map(difference, labelled[a], labelled[b])))
+        for a, b in itertools.combinations(labelled, 2)
+    ]
 
 
 def _summarise_chunk(
     index: int, X: Any, y: Any, weights: Any, labels: Array | None
 ) -> dict[int, QRFactor]:
-    if not X.shape[0]:
+    if not X.shape[0] and not np.size(y):
         return {}
+    # Row labels are compared over all the chunks together.
+    y, weights = (values.to_numpy() if _has_labels(values) else values for values in (y, weights))
     try:
         data, found = as_data(X, y, weights, allow_zero=True), {}
         for fold in [0] if labels is None else np.unique(labels).tolist():
@@ -116,22 +160,37 @@ def _merge_chunks(*chunks: dict[int, QRFactor]) -> dict[int, QRFactor]:
 
 
 def summarise_folds(
-    X: Any, y: Any, sample_weight: Any, labels: list[Any] | None = None
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    labels: list[Any] | None = None,
+    *,
+    groups: Any = None,
+    source: Any = None,
 ) -> list[QRFactor]:
-    """The centred, factored moments of each fold, in one pass. `labels` has an array a chunk."""
+    """The centred, factored moments of each fold, in one pass. `labels` has an array a chunk.
+
+    Row labels are checked, with those of any `groups` that chose the folds. An X that `map_rows`
+    made has those of its `source`.
+    """
     if y is None:
         raise ValueError("fastreg requires y to be passed, but the target y is None")
     pieces = _pieces(X)
     count = len(pieces)
-    columns = _aligned("y", y, X, pieces), _aligned("sample_weight", sample_weight, X, pieces)
-    chunks = zip(range(count), pieces, *columns, labels or [None] * count, strict=True)
+    given = {"y": y, "sample_weight": sample_weight, "groups": groups}
+    cut = {name: _aligned(name, values, X, pieces) for name, values in given.items()}
+    labelled = {name: cut[name] for name, values in given.items() if _has_labels(values)}
+    if _has_labels(source := X if source is None else source):
+        labelled = {"X": _pieces(source), **labelled}
+    columns = cut["y"], cut["sample_weight"], labels or [None] * count
+    chunks = zip(range(count), pieces, *columns, strict=True)
     level = [dask.delayed(_summarise_chunk)(*chunk) for chunk in chunks]
     while len(level) > 1:
         level = [
             dask.delayed(_merge_chunks)(*level[i : i + _FAN_IN])
             for i in range(0, len(level), _FAN_IN)
         ]
-    folds = level[0].compute()
+    folds, *_ = dask.compute(level[0], *_label_checks(labelled))
     if not folds:
         raise ValueError("X has no rows")
     if not any(moments.weight for moments in folds.values()):
@@ -143,8 +202,16 @@ def _consecutive_labels(start: int, stop: int, ends: Array) -> Array:
     return np.searchsorted(ends, np.arange(start, stop), "right")
 
 
-def fold_labels(X: Any, folds: int | Callable[[int], Array]) -> list[Any]:
-    """Labels for `summarise_folds`: of so many consecutive folds, or from a function of n."""
+def fold_labels(X: Any, folds: int | Callable[[int], Array], any_order: bool = False) -> list[Any]:
+    """Labels for `summarise_folds`: of so many consecutive folds, or from a function of n.
+
+    With `any_order`, the function's folds are as good whichever row comes where.
+    """
+    if not (isinstance(folds, int) or any_order) and _disk_shuffles(_pieces(X)[0]):
+        raise ValueError(
+            "Dask would shuffle X afresh, so its rows would not match the folds of cv: persist() "
+            "the frame before taking X and any groups from it"
+        )
     starts = np.append(0, np.cumsum(chunk_lengths(X))).tolist()
     n = starts[-1]
     if not isinstance(folds, int):
@@ -164,14 +231,17 @@ def map_rows(predict: Callable[[Any], Array], X: Any, width: int, shape: tuple[i
     if X.ndim > 1 and X.shape[1] != width:
         raise ValueError(f"X has {X.shape[1]} features, but the fit has {width}")
     lengths = X.chunks[0] if isinstance(X, dask.array.Array) else itertools.repeat(np.nan)
-    return _map_pieces(
-        functools.partial(_predict_chunk, predict=predict, shape=shape), X, lengths, shape
-    )
+    task = dask.delayed(functools.partial(_predict_chunk, predict=predict, shape=shape))
+    chunks = [
+        dask.array.from_delayed(task(piece), (n, *shape), float)
+        for piece, n in zip(_pieces(X), lengths, strict=False)
+    ]
+    return dask.array.concatenate(chunks, allow_unknown_chunksizes=True)
 
 
-def mean_r_squared(predicted: Any, y: Any, sample_weight: Any) -> float:
-    """Of the lazy predictions from `map_rows`, in one pass."""
-    (moments,) = summarise_folds(predicted, y, sample_weight)
+def mean_r_squared(predicted: Any, y: Any, sample_weight: Any, X: Any = None) -> float:
+    """Of the lazy predictions that `map_rows` made from X, in one pass."""
+    (moments,) = summarise_folds(predicted, y, sample_weight, source=X)
     p, k = moments.p, moments.k
     if p != k:
         raise ValueError(f"y has {k} targets, but the fit has {p}")

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 from sklearn.base import clone
-from sklearn.model_selection import KFold
+from sklearn.model_selection import GroupKFold, KFold
 
 import fastreg
 from benchmarks import datasets
@@ -117,3 +117,44 @@ def test_parquet_partitions_that_dask_would_fuse(tmp_path):
         found = fastreg.RidgeCV(cv=3).fit(*lazy)
         assert_close(found.cv_scores_, expected.cv_scores_)
         assert found.score(*lazy) == pytest.approx(expected.score(X[:, :2], y))
+
+
+@pytest.fixture
+def line(rng):
+    table = pd.DataFrame({"x": rng.standard_normal(400), "key": rng.integers(20, size=400)})
+    return table.assign(y=2 * table["x"], w=1.0)
+
+
+@pytest.mark.parametrize("method", ["disk", "tasks", "p2p"])
+def test_shuffled_rows_beside_values_from_elsewhere(method, line):
+    model, folded = fastreg.LinearRegression(), fastreg.RidgeCV(1e-9, cv=GroupKFold(2))
+    with dask.config.set({"dataframe.shuffle.method": method}):
+        table = dd.from_pandas(line, npartitions=4).shuffle("key", ignore_index=True)
+        X, y, held = table[["x"]], table["y"], table.compute()
+        for call in (
+            lambda: model.fit(X, held["y"].to_numpy()).coef_[0] / 2,
+            lambda: model.fit(held[["x"]], held["y"]).score(X, held["y"].to_numpy()),
+            lambda: model.fit(X, y, held["w"].to_numpy()).coef_[0] / 2,
+            lambda: model.fit(dd.from_pandas(held[["x"]], 3, sort=False).values, y).coef_[0] / 2,
+            lambda: folded.fit(X, y, groups=held["key"].to_numpy()).coef_[0] / 2,
+        ):
+            if method == "disk":
+                with pytest.raises(ValueError, match="would shuffle X"):
+                    call()
+            else:
+                assert call() == pytest.approx(1.0)
+
+
+@pytest.mark.parametrize("partitions", [None, 3, 4])
+def test_row_labels_in_another_order_are_refused(partitions, line):
+    def lazy(y):
+        return dd.from_pandas(y, partitions, sort=False) if partitions else y
+
+    X, y = dd.from_pandas(line[["x"]], 4), line["y"]
+    for same in y, y.set_axis(y.index + 1):
+        assert fastreg.ols(X, lazy(same)).coef == pytest.approx([2.0])
+    for other in y[::-1], y.iloc[[1, 0, *range(2, 400)]]:
+        with pytest.raises(ValueError, match="X and y have the same index labels"):
+            fastreg.ols(X, lazy(other))
+    with pytest.raises(ValueError, match="y and sample_weight have the same index labels"):
+        fastreg.ols(X.values, y, sample_weight=lazy(line["w"][::-1]))
