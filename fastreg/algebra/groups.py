@@ -3,9 +3,9 @@
 import numpy as np
 
 from fastreg.algebra.elastic_net import Descent, Penalty, geometries
-from fastreg.algebra.inference import infer, whiten
+from fastreg.algebra.inference import NULL_MARGIN, infer, whiten
 from fastreg.algebra.least_squares import Objective, solve
-from fastreg.algebra.stacked import MOST_STACKED_WORK, solve_stacked
+from fastreg.algebra.stacked import MOST_STACKED_WORK, Stacked, solve_stacked
 from fastreg.inputs import Data
 from fastreg.kernels import groups as kernels
 from fastreg.kernels import threads
@@ -22,6 +22,17 @@ def _rows_of(data: Data, groups: Groups, g: int) -> Data:
     )
 
 
+def _unit_variances(stack: Stacked, means: Array, weight: Array) -> Array:
+    """Of the coefficients, intercept last, for noise of variance 1. NaN for the aliased ones."""
+    variances, leaks = (
+        np.square(np.concatenate([matrix, means[:, None] @ matrix], axis=1)).sum(axis=2)
+        for matrix in (stack.whitening, stack.null)
+    )
+    variances[:, -1:] += 1 / weight
+    is_constant = np.column_stack([~stack.live, (means * ~stack.live).any(axis=1)])
+    return np.where(is_constant | (leaks > NULL_MARGIN**2 * variances), np.nan, variances)
+
+
 def _fit_stack(data: Data, groups: Groups, chosen: Array, size: int) -> None:
     """Least squares on groups of one size. Those that it cannot trust stay deferred."""
     p, rows = data.shape[1], groups.starts[chosen, None] + np.arange(size)
@@ -35,17 +46,20 @@ def _fit_stack(data: Data, groups: Groups, chosen: Array, size: int) -> None:
     reduced, means = np.zeros((len(rows), max(size, p), p + 1)), origins + offsets
     reduced[:, :size] = (values - offsets[:, None]) * np.sqrt(weights)[:, :, None]
     designs, targets = reduced[:, :, :p], reduced[:, :, p]
-    solved, coef, rank, whitening = solve_stacked(designs, targets, means[:, :p], weight)
-    freedom = np.count_nonzero(weights, axis=1) - p - groups.centred
-    status = status_of(rank == p, freedom)
+    stack = solve_stacked(designs, targets, means[:, :p], weight)
+    solved, coef, spare = (
+        stack.solved,
+        stack.coef,
+        np.count_nonzero(weights, axis=1) - groups.centred,
+    )
+    status, freedom = status_of(stack.rank == p, spare - p), spare - stack.rank
     intercepts = sum(part[:, p] - (part[:, :p] * coef).sum(axis=1) for part in (origins, offsets))
     groups.fits[chosen[solved]] = np.column_stack([coef, intercepts])[solved]
     groups.status[chosen[solved]] = status[solved]
-    rss = np.square(targets - np.einsum("gij,gj->gi", designs, coef)).sum(axis=1)
-    spreads = np.square(np.concatenate([whitening, means[:, None, :p] @ whitening], 1)).sum(axis=2)
-    spreads[:, p:] += 1 / weight
-    tested = solved & (rank == p) & (freedom > 0)
-    groups.errors[chosen[tested]] = np.sqrt(spreads[tested] * (rss / freedom.clip(1))[tested, None])
+    if (tested := solved & (freedom > 0)).any():
+        rss = np.square(targets - np.einsum("gij,gj->gi", designs, coef)).sum(axis=1)
+        variances = _unit_variances(stack, means[:, :p], weight) * (rss / freedom.clip(1))[:, None]
+        groups.errors[chosen[tested]] = np.sqrt(variances[tested])
 
 
 def _fit_stacks(data: Data, groups: Groups, sizes: Array) -> None:
@@ -61,12 +75,13 @@ def _fit_ridge_alone(part: Data, groups: Groups, g: int, alpha: float) -> int:
     (n, p), centred = part.shape, groups.centred
     pairs, rank, _ = solve(part, Objective(centred, alpha))
     fit = groups.fits[g] = pairs[0, HIGH]
-    freedom = (np.count_nonzero(part.weights) or n) - p - centred
-    status = OK if alpha else status_of(rank == p, freedom)
-    if status == OK and len(groups.errors) and freedom > 0:
-        found = infer(part, whiten(part, centred, None), (fit[:p], fit[p]), centred, "classical")
-        groups.errors[g] = np.linalg.norm(found.coefficient_spread(), axis=1)
-    return int(status)
+    if alpha:
+        return OK
+    spare = (np.count_nonzero(part.weights) or n) - centred
+    if spare > (rank or 0) and (white := whiten(part, centred)).freedom > 0:
+        found = infer(part, white, fit[:p], fit[p], "classical")
+        groups.errors[g] = np.sqrt(found.coefficients(None, np.arange(p + 1)).covariance.diagonal())
+    return int(status_of(rank == p, spare - p))
 
 
 def _fit_elastic_net_alone(

@@ -18,7 +18,9 @@ class Stacked(NamedTuple):
     solved: Array
     coef: Array
     rank: Array
-    whitening: Array  # Times its transpose, the inverse of the cross-products.
+    whitening: Array  # Times its transpose, an inverse of the cross-products.
+    live: Array  # Which columns vary.
+    null: Array  # Columns that span their dependencies, each in units of its rounding.
 
 
 def solve_stacked(designs: Array, targets: Array, means: Array, weights: Array) -> Stacked:
@@ -38,9 +40,10 @@ def solve_stacked(designs: Array, targets: Array, means: Array, weights: Array) 
     scaled = np.where(live[:, None], designs * gains[:, None], 0.0)
     u, singular, vt = np.linalg.svd(scaled, full_matrices=False)
     kept, p = singular > _LEAST_SINGULAR, norms.shape[1]
-    is_null = singular < 32 * EPS + (noise * gains).max(axis=1, keepdims=True) / 2
-    rank = kept.sum(axis=1)
-    whitening = gains[:, :, None] * vt.mT * (kept / np.where(kept, singular, 1.0))[:, None]
+    rounding = 32 * EPS + (noise * gains).max(axis=1, keepdims=True) / 2
+    is_null, rank = singular < rounding, kept.sum(axis=1)
+    directions = gains[:, :, None] * vt.mT / np.where(kept, singular, rounding)[:, None]
+    whitening = directions * kept[:, None]
     coef = whitening @ (u.mT @ targets[:, :, None])
     solved = in_range & (kept != is_null).all(axis=1)
     tied = rank < live.sum(axis=1)
@@ -52,4 +55,4 @@ def solve_stacked(designs: Array, targets: Array, means: Array, weights: Array) 
         null = np.where(np.abs(null) > 1e-13, null, 0.0) * units[:, None]
         system = null @ null.mT + np.eye(p) * kept[tied, None]
         coef[tied] -= null.mT @ np.linalg.solve(system, null @ coef[tied])
-    return Stacked(solved, coef[:, :, 0] * live, rank, whitening)
+    return Stacked(solved, coef[:, :, 0] * live, rank, whitening, live, directions - whitening)

@@ -78,12 +78,17 @@ def _standard_errors(summary: Array, factor: Array, variance: float, x: Array, o
             x[k] = (k == j) if j < p else summary[ORIGIN, k] + summary[OFFSET, k]
         solve_lower(factor, x, p)
         out[j] = math.sqrt(variance * (dot(x, x, p) + (j == p) / summary[TOTALS, WEIGHT]))
+    for j in range(p):
+        if factor[j, j] == math.inf:  # A constant column, which hides the intercept unless zero.
+            out[j] = math.nan
+            if summary[ORIGIN, j] + summary[OFFSET, j]:
+                out[p] = math.nan
 
 
 @helper
 def _solve_ridge(groups: Groups, g: int, summary: Array, ridge: Array, space: Array) -> int:
     p, fit = len(ridge), groups.fits[g]
-    freedom = summary[TOTALS, COUNT] - p - groups.centred
+    spare = summary[TOTALS, COUNT] - groups.centred
     inflation, rank = factorise(summary, ridge, space, space[p:])
     if inflation > ONE_PASS:
         return DEFERRED
@@ -92,13 +97,11 @@ def _solve_ridge(groups: Groups, g: int, summary: Array, ridge: Array, space: Ar
     rss = summary[MATRIX + p, p] - dot(fit, fit, p)
     solve_upper(space, fit, p)
     fit[p] = intercept_of(summary, fit, p, 0)
-    if rank < p and ridge[0] == 0.0:
-        return int(_status_of(False, freedom))
-    if len(groups.errors) and freedom > 0:
+    if len(groups.errors) and spare > rank:
         if rss < 1e-6 * summary[MATRIX + p, p]:  # Too few of its digits are left.
             return DEFERRED
-        _standard_errors(summary, space, rss / freedom, space[p], groups.errors[g])
-    return OK
+        _standard_errors(summary, space, rss / (spare - rank), space[p], groups.errors[g])
+    return int(_status_of(rank == p or ridge[0] > 0.0, spare - p))
 
 
 @allocating

@@ -19,7 +19,7 @@ from fastreg.kernels.jit import (
 )
 from fastreg.kernels.moments import MATRIX
 from fastreg.kernels.products import NOTHING_AHEAD, add_products, mix_rows
-from fastreg.kernels.simd import LANES, dot, fill, fma, if_less, load, splat, sqrt, store
+from fastreg.kernels.simd import LANES, dot, fill, fma, if_less, load, splat, sqrt, store, total
 from fastreg.kernels.storage import (
     Design,
     Responses,
@@ -43,15 +43,25 @@ class Contrasts(NamedTuple):
 class Sandwich(NamedTuple):
     """Sums the residuals' squares, and the filling of a robust covariance.
 
-    The sums are an uncentred summary of the filling, with the intercept's score last. One more row
-    starts with the RSS and the squares of y.
+    The sums are an uncentred summary of the filling, with the intercept's score last. Four more
+    rows follow it, from `BY_RESIDUAL` to `TALLIES`.
     """
 
     header: Array
     matrix: Array  # The rows that give orthonormal scores, if any, and then the residual.
     offset: float  # The fit at the means, less the mean of y.
     intercept_score: float  # Of a unit weight.
+    y_origin: float  # A value of y, about which to sum it if nothing is centred.
     power: int  # Of one minus the leverage, by which each squared residual is divided.
+    lone_margin: float  # A row with leverage this close to 1 is lone. Zero skips the filling.
+
+
+BY_RESIDUAL, BY_ONE = -4, -3
+"""Each column's weighted product with the residuals and, if nothing is centred, with ones."""
+ABOUT_ORIGIN = -2
+"""If nothing is centred, the weighted sum and squares of y less its origin."""
+TALLIES = -1
+"""The RSS, the squares of y, the weighted sum of the residuals, and the number of lone rows."""
 
 
 @inline
@@ -96,24 +106,42 @@ def sum_scores(model: Contrasts, data: Any, start: int, stop: int, sums: Array) 
 
 
 @helper
-def _add_filling(model: Sandwich, rows: Array, scores: Array, length: int, sums: Array) -> None:
-    last, y, roots = len(model.matrix) - 1, rows[model.matrix.shape[1] - 1], rows[-1]
-    mix_rows(model.matrix, rows, scores, length)
+def _add_residuals(
+    model: Sandwich, rows: Array, residuals: Array, length: int, sums: Array
+) -> None:
+    p, roots = model.matrix.shape[1] - 1, rows[-1]
     for i in range(0, length, LANES):
-        store(scores, (last, i), fma(-model.offset, load(roots, i), load(scores, (last, i))))
-    sums[-1, 0] += dot(scores[last], scores[last], length)
-    sums[-1, 1] += dot(y, y, length)
+        store(residuals, i, fma(-model.offset, load(roots, i), load(residuals, i)))
+    sums[TALLIES, 0] += dot(residuals, residuals, length)
+    sums[TALLIES, 1] += dot(rows[p], rows[p], length)
+    sums[TALLIES, 2] += dot(residuals, roots, length)
+    for j in range(p):
+        sums[BY_RESIDUAL, j] += dot(rows[j], residuals, length)
+    if not model.intercept_score:
+        for j in range(p):
+            sums[BY_ONE, j] += dot(rows[j], roots, length)
+        for i in range(0, length, LANES):
+            store(rows, (p, i), load(rows, (p, i)) - load(roots, i) * model.y_origin)
+        sums[ABOUT_ORIGIN, 0] += dot(rows[p], roots, length)
+        sums[ABOUT_ORIGIN, 1] += dot(rows[p], rows[p], length)
+
+
+@helper
+def _add_filling(model: Sandwich, roots: Array, scores: Array, length: int, sums: Array) -> None:
+    last, lone = len(model.matrix) - 1, splat(0.0)
     for i in range(0, length, LANES):
         scale, freedom = load(scores, (last, i)), splat(1.0)
         store(scores, (last, i), load(roots, i) * model.intercept_score)
-        for j in range(last + 1 if model.power else 0):
+        for j in range(last + 1):
             freedom = freedom - load(scores, (j, i)) * load(scores, (j, i))
-        # A row that fixes a coefficient by itself has no residual to tell of.
-        scale = if_less(
-            1e-10, freedom, scale / (freedom if model.power == 2 else sqrt(freedom)), 0.0
-        )
+        if model.power:
+            scale = scale / (freedom if model.power == 2 else sqrt(freedom))
+        # A lone row has no residual to tell of.
+        scale = if_less(model.lone_margin, freedom, scale, 0.0)
+        lone = lone + if_less(model.lone_margin, freedom, 0.0, 1.0)
         for j in range(last + 1):
             store(scores, (j, i), load(scores, (j, i)) * scale)
+    sums[TALLIES, 3] += total(lone)
     add_products(
         scores, scores, sums[MATRIX:], (0, last + 1, last + 1, length), True, NOTHING_AHEAD
     )
@@ -126,7 +154,10 @@ def _sum_filling(model: Sandwich, data: Any, start: int, stop: int, sums: Array)
     for first in range(start, stop, ROWS):
         length = min(ROWS, stop - first)
         load_centred(data, model.header, (first, length), every, rows)
-        _add_filling(model, rows, scores, length, sums)
+        mix_rows(model.matrix, rows, scores, length)
+        _add_residuals(model, rows, scores[count - 1], length, sums)
+        if model.lone_margin:
+            _add_filling(model, rows[-1], scores, length, sums)
 
 
 @kernel

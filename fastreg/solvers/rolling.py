@@ -65,7 +65,8 @@ def _fit_singular(data: Data, windows: Windows) -> None:
         means, lower = summaries[:, ORIGIN] + summaries[:, OFFSET], summaries[:, MATRIX:]
         weights = summaries[:, TOTALS, WEIGHT, None]
         designs, targets = lower[:, :p, :p].mT, lower[:, p, :p]
-        solved, coef, _, _ = solve_stacked(designs, targets, means[:, :p], weights)
+        stack = solve_stacked(designs, targets, means[:, :p], weights)
+        solved, coef = stack.solved, stack.coef
         windows.fits[first + left, :p] = coef
         windows.fits[first + left, p] = means[:, p] - (means[:, :p] * coef).sum(axis=1)
         for k in left[~solved]:
@@ -88,16 +89,20 @@ def fit_rolling(
 ) -> RollingFits:
     """Fit `ols`, or `ridge` at `alpha`, to the `window` rows that end at each row.
 
-    With `window=None` the window expands from the first row. Fits are NaN until there are
-    `min_rows` rows: by default a full window, or when expanding, one for each coefficient.
+    With `window=None` the window expands from the first row. A fit is NaN unless its window has
+    `min_rows` rows of positive weight. By default it needs one for each coefficient, and a window
+    that does not expand must be full.
     """
     alpha, centred = options.number("alpha", alpha), options.flag("fit_intercept", fit_intercept)
     data = as_data(X, y, sample_weight, sparse=None)
     require_one_target(data.y, "fit_rolling")
     n, p = data.shape
     length = n if window is None else options.integer("window", window, 1, n)
-    least = p + centred if window is None else length
-    least = least if min_rows is None else options.integer("min_rows", min_rows, 1, length)
+    if min_rows is not None:
+        least = filled = options.integer("min_rows", min_rows, 1, length)
+    else:
+        filled = p + centred if window is None else length
+        least = min(p + centred, filled)
     chunk = (
         length if length <= 1024 // (1 + p // 16) else max(math.isqrt(length), 256 // (1 + p // 16))
     )
@@ -106,11 +111,12 @@ def fit_rolling(
         max(chunk, n / chunk * (chunk < length)) * math.prod(shape), f"windows of {p:,} columns"
     )
     data.require_finite()
-    fits, unsolved, none = (
-        np.full((n, p + 1), np.nan),
-        np.arange(n) >= least - 1,
-        np.empty((0, *shape)),
-    )
+    fits, none = np.full((n, p + 1), np.nan), np.empty((0, *shape))
+    unsolved = np.arange(n) >= filled - 1
+    if not data.weights.all():
+        counts = np.cumsum(data.weights > 0, dtype=np.int64)
+        counts[length:] -= counts[:-length]
+        unsolved &= counts >= least
     windows = Windows(length, chunk, alpha, centred, False, none, fits, unsolved, none, EVERY)
 
     # Cross-products serve most windows, and QR the ill-conditioned ones.
