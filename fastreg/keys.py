@@ -1,12 +1,14 @@
 """Group keys of any kind, as sorted distinct values and a code for each row."""
 
 import contextlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from fastreg.inputs import as_frame
+from fastreg.inputs import as_frame, is_lazy, select_columns
 from fastreg.kernels.jit import Array
+from fastreg.labels import Names, require_names
 
 
 def _is_missing(key: Any) -> bool:
@@ -37,15 +39,40 @@ def _code_integers(values: Array, least: Any) -> tuple[Array, Array]:
     return distinct + least, codes
 
 
-def as_keys(groups: Any, n: int) -> tuple[Array, Array]:
-    """The distinct keys and each row's code. Several columns of keys make tuples."""
-    if (frame := as_frame(groups)) is not None:
+def _key_frame(groups: Any) -> Any:
+    """A narwhals view of a frame, or of a pandas MultiIndex whose levels have names."""
+    if getattr(groups, "nlevels", 1) > 1 and None not in groups.names:
+        groups = groups.to_frame(index=False)
+    return as_frame(groups)
+
+
+def key_names(groups: Any) -> Names:
+    """The names of several columns of keys."""
+    frame = _key_frame(groups)
+    return tuple(frame.columns) if frame is not None and len(frame.columns) > 1 else None
+
+
+def _from_list(keys: Sequence[Any]) -> Array:
+    kinds = set(map(type, keys))
+    if kinds <= {int} or kinds == {float}:
+        with contextlib.suppress(OverflowError):  # Left to choose, NumPy would round to floats.
+            return np.array(keys, np.int64 if int in kinds else np.float64)
+    return np.fromiter(map(tuple, keys) if kinds == {list} else keys, object, len(keys))
+
+
+def as_keys(groups: Any, n: int, expected: Names = None) -> tuple[Array, Array]:
+    """The distinct keys and each row's code.
+
+    Several columns of keys make tuples, and a frame's are put in `expected` order.
+    """
+    if is_lazy(groups):
+        raise TypeError("this model needs groups in memory: call groups.compute() first")
+    if (frame := _key_frame(groups)) is not None:
+        if expected is not None:
+            require_names("groups", frame.columns, expected, "key")
+            frame = as_frame(select_columns(frame, expected))
         groups = frame.rows() if len(frame.columns) > 1 else frame.to_numpy()
-    if isinstance(groups, list | tuple):
-        plain = set(map(type, groups)) in ({int}, {float})
-        values = np.array(groups) if plain else np.fromiter(groups, object, len(groups))
-    else:
-        values = np.asarray(groups)
+    values = _from_list(groups) if isinstance(groups, list | tuple) else np.asarray(groups)
     if values.ndim not in (1, 2) or len(values) != n:
         raise ValueError(f"X has {n} rows but groups has shape {values.shape}")
     if values.ndim == 2:

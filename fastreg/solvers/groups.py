@@ -14,7 +14,8 @@ from fastreg.kernels.groups import (
     Groups,
 )
 from fastreg.kernels.storage import EVERY
-from fastreg.keys import as_keys
+from fastreg.keys import as_keys, key_names
+from fastreg.labels import require_same_rows
 from fastreg.results.many import GroupFits
 from fastreg.solvers.elastic_net import as_penalty
 
@@ -41,6 +42,7 @@ def fit_groups(
     says so in its status, and affects no other.
     """
     penalty, alpha, l1_ratio = options.optional_penalty(penalty, alpha, l1_ratio)
+    require_same_rows(X=X, y=y, sample_weight=sample_weight, groups=groups)
     data = as_data(X, y, sample_weight, sparse=None)
     require_one_target(data.y, "fit_groups")
     n, p = data.shape
@@ -59,7 +61,7 @@ def fit_groups(
     if short := np.count_nonzero(job.status == UNCONVERGED):
         warn_unconverged(f"{short} of {count} groups did not converge: raise max_iter or tol")
     if not solver.centred:
-        errors[:, p] = 0.0
+        errors[:, p] = np.nan  # No intercept was estimated.
     slope_errors, intercept_errors = (None, None) if alpha else (errors[:, :p], errors[:, p])
     return GroupFits(
         keys,
@@ -70,4 +72,5 @@ def fit_groups(
         slope_errors,
         intercept_errors,
         data.names,
+        key_names(groups),
     )

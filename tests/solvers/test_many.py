@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -111,8 +113,11 @@ def test_small_and_singular_groups_equal_their_own_fits(fit_intercept, scale, rn
         alone = fastreg.ols(**own, fit_intercept=fit_intercept)
         assert_close(np.append(fits.coef[g], fits.intercept[g]), flat(alone), 1e-8)
         assert (fits.status[g] == "ok") == (alone.rank == 4)
-        if alone.rank == 4 and len(own["y"]) > 5:
-            assert_close(fits.standard_errors[g], alone.summary(**own).standard_errors[-4:], 1e-7)
+        errors = np.append(fits.intercept_standard_errors[g], fits.standard_errors[g])
+        expected = np.full(5, np.nan)
+        if len(own["y"]) > alone.rank + fit_intercept:
+            expected[not fit_intercept :] = alone.summary(**own).standard_errors
+        np.testing.assert_allclose(errors, expected, 1e-7)
 
 
 @pytest.mark.parametrize("keys", [[4, 5, 6], [-7, 0, 1, 9, 2**62], [-(2**63), 2**63 - 1]])
@@ -128,3 +133,82 @@ def test_predictions_by_integer_key(keys, rng):
             fits.predict(X[:2], np.array([keys[0], unknown]))
     with pytest.raises(ValueError, match="NaN at row 0, column 0"):
         fits.predict(X * np.nan, groups)
+
+
+@pytest.mark.parametrize("size", [30, 60_000])  # The larger is too large for the kernel.
+@pytest.mark.parametrize("constant", [0.0, 4.0])
+def test_a_constant_column_blanks_only_what_it_hides(size, constant):
+    X, y, _ = problem(size, 20)
+    expected = sm.OLS(y, sm.add_constant(X[:, 1:])).fit().bse
+    X[:, 0] = constant
+    fits = fastreg.fit_groups(X, y, np.zeros(size, int))
+    assert list(fits.status) == ["singular"]
+    np.testing.assert_allclose(fits.standard_errors[0], [np.nan, *expected[1:]])
+    np.testing.assert_allclose(fits.intercept_standard_errors, np.nan if constant else expected[0])
+
+
+@pytest.mark.parametrize("window", [12, None])
+@pytest.mark.parametrize("min_rows", [None, 6])
+def test_windows_count_only_rows_with_weight(window, min_rows, rng):
+    (X, y, _), weights = problem(200, 2), 1.0 * (rng.random(200) < 0.4)
+    fits = fastreg.fit_rolling(X, y, window, min_rows=min_rows, sample_weight=weights)
+    for i in range(200):
+        rows = np.flatnonzero(weights[: i + 1])
+        rows = rows[rows > i - (window or 200)]
+        if len(rows) < (min_rows or 3) or (window and not min_rows and i < window - 1):
+            assert np.isnan(fits.coef[i]).all()
+        else:
+            assert_close(fits.coef[i], baselines.least_squares(X[rows], y[rows])[:-1], 1e-7)
+
+
+def test_key_columns_are_matched_by_name():
+    X, y, _ = problem(80, 2)
+    keys = pd.DataFrame({"s": np.arange(80) // 40, "t": np.arange(80) % 2})
+    fits = fastreg.fit_groups(X, y, keys)
+    expected = fits.predict(X, keys.to_numpy())
+    for given in keys[["t", "s"]], pd.MultiIndex.from_frame(keys[["t", "s"]]), keys.values.tolist():
+        assert_close(fits.predict(X, given), expected)
+    with pytest.raises(ValueError, match=r"Missing: \['t'\]"):
+        fits.predict(X, keys.rename(columns={"t": "u"}))
+
+
+@pytest.mark.parametrize("large", [2**53, 2**63, 2**70])
+def test_large_keys_stay_apart(large):
+    X, y, _ = problem(30, 2)
+    keys, expected = [large, large + 1, 1] * 10, fastreg.fit_groups(X, y, [1, 2, 0] * 10)
+    pairs = [[key, 0.5] for key in keys]
+    for groups in keys, [*keys[:-1], 1.0], pairs, pd.DataFrame({"id": keys, "size": 0.5}):
+        fits = fastreg.fit_groups(X, y, groups)
+        assert_close(fits.coef, expected.coef)
+        assert_close(fits.predict(X, groups), expected.predict(X, [1, 2, 0] * 10))
+
+
+def test_a_time_is_not_rounded_to_a_key():
+    X, y, _ = problem(20, 2)
+    days = (np.arange(20) % 2).astype("datetime64[D]")
+    fits = fastreg.fit_groups(X, y, days)
+    assert_close(fits.predict(X, days.astype("datetime64[s]")), fits.predict(X, days))
+    with pytest.raises(ValueError, match="never saw"):
+        fits.predict(X, days + np.timedelta64(5, "h"))
+
+
+def test_keys_labelled_in_another_order_are_refused():
+    X, y, _ = map(pd.DataFrame, problem(20, 2))
+    keys = pd.Series(np.arange(20) % 2)
+    with pytest.raises(ValueError, match="different orders"):
+        fastreg.fit_groups(X.to_numpy(), y, keys[::-1])
+    with pytest.raises(ValueError, match="different orders"):
+        fastreg.fit_groups(X, y, keys).predict(X, keys[::-1])
+
+
+def test_group_fits_changed_by_hand_are_right_or_refused():
+    (X, y, _), groups = problem(90, 12), np.arange(90) % 3
+    fits = fastreg.fit_groups(X, y, groups)
+    turned = {name: getattr(fits, name)[::-1] for name in ("keys", "coef", "intercept")}
+    for change in turned, {"coef": np.asfortranarray(fits.coef)}, {"keys": [0, 1, 2]}:
+        changed = dataclasses.replace(fits, **change)
+        assert_close(changed.predict(X, groups), fits.predict(X, groups))
+    empty = {name: values[:0] for name, values in turned.items()}
+    for change in empty, {"coef": fits.coef[:1]}, {"intercept": 0.0}, {"keys": np.arange(9)}:
+        with pytest.raises(ValueError, match="for each key"):
+            dataclasses.replace(fits, **change).predict(X, groups)
