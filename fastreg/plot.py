@@ -260,6 +260,8 @@ def bias_variance(parts: BiasVariance, *, ax: Axes = None) -> Axes:
     ]
     step = len(labels) // 12 + 1
     ax.set_xticks(positions[::step], labels[::step], **_LITERAL)
-    ax.set_yscale("log")
+    least = np.min(parts.variance) or 1.0
+    ax.set_yscale("symlog", linthresh=least)  # A bias may be zero.
+    ax.set_ylim(bottom=-least / 10)
     ax.legend()
     return ax

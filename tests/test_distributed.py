@@ -158,3 +158,20 @@ def test_row_labels_in_another_order_are_refused(partitions, line):
             fastreg.ols(X, lazy(other))
     with pytest.raises(ValueError, match="y and sample_weight have the same index labels"):
         fastreg.ols(X.values, y, sample_weight=lazy(line["w"][::-1]))
+
+
+def test_labels_are_checked_in_scores_and_fold_groups(line):
+    table = dd.from_pandas(line, 4)
+    X, y, model = table[["x"]], table["y"], fastreg.RidgeCV(1e-9, cv=GroupKFold(2))
+    assert model.fit(X, y, groups=line["key"]).score(X, line["y"]) == pytest.approx(1.0)
+    with pytest.raises(ValueError, match="X and y have the same index labels"):
+        model.score(X, line["y"][::-1])
+    with pytest.raises(ValueError, match="and groups have the same index labels"):
+        model.fit(X, y, groups=line["key"][::-1])
+
+
+def test_random_folds_need_no_order(line):
+    model = fastreg.RidgeCV(1e-9, cv=KFold(2, shuffle=True))
+    with dask.config.set({"dataframe.shuffle.method": "disk"}):
+        table = dd.from_pandas(line, 4).shuffle("key")
+        assert model.fit(table[["x"]], table["y"]).coef_ == pytest.approx([2.0])

@@ -155,8 +155,10 @@ class Regressor(RegressorMixin, BaseEstimator):
         if is_lazy(predicted):
             from fastreg import distributed
 
-            return distributed.mean_r_squared(predicted, y, sample_weight)
-        if is_lazy(y) or is_lazy(sample_weight) or len(predicted) < 2:
+            return distributed.mean_r_squared(predicted, y, sample_weight, X)
+        if is_lazy(y) or is_lazy(sample_weight):
+            return self.score(X, *(v.compute() if is_lazy(v) else v for v in (y, sample_weight)))
+        if len(predicted) < 2:
             return float(r2_score(y, predicted, sample_weight=sample_weight))
         n = len(predicted)
         data = Data(None, as_targets(y, n), as_weights(sample_weight, n), None)

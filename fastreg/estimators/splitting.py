@@ -77,5 +77,6 @@ def lazy_folds(
     rule: int | Callable[[int], Array] = labels_of
     if type(splitter) is KFold and not splitter.shuffle:
         rule = splitter.n_splits  # This needs no list of the rows.
-    parts = distributed.summarise_folds(X, y, sample_weight, distributed.fold_labels(X, rule))
+    labels = distributed.fold_labels(X, rule, any_order=type(splitter) is KFold)
+    parts = distributed.summarise_folds(X, y, sample_weight, labels, groups=metadata.get("groups"))
     return partition_folds(parts, centred)

@@ -51,7 +51,10 @@ def test_changing_the_import_is_enough(name, targets):
     y = np.column_stack([y, X[:, 0]])[:, : targets[0]] if targets else y
     if targets == (2,) and name in ("LassoCV", "ElasticNetCV", "SGDRegressor"):
         return
-    ours, theirs = ours().fit(X, y), theirs().fit(X, y)
+    ours, theirs = ours().fit(X, y), theirs()
+    if hasattr(ours, "alphas_"):  # Our default grids go further.
+        theirs.set_params(alphas=ours.alphas_)
+    theirs.fit(X, y)
     for attribute, value in vars(theirs).items():
         if attribute.endswith("_") and not attribute.startswith("_"):
             assert np.shape(getattr(ours, attribute)) == np.shape(value), attribute
