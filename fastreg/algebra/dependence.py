@@ -57,15 +57,12 @@ def _prove(
     data: Data, moments: CrossProducts, factor: Array, dependent: Array, inflation: float
 ) -> Array | None:
     """The rows of the null space, unless a dependency leaves more than rounding."""
-    p, norms = moments.p, np.sqrt(moments.squares[: moments.p])
-    noise, null = (
-        factors.residual_noise(norms, moments.summary),
-        -moments.symmetric()[dependent, :p],
-    )
+    norms = np.sqrt(moments.squares[: moments.p])
+    noise, null = factors.residual_noise(norms, moments.summary), -moments.gram()[dependent]
     solve_rows(factor, null)
     null[np.arange(len(null)), dependent] = 1.0
-    contrasts = np.pad(null / noise[dependent, None], ((0, 0), (0, moments.k)))
-    products, squares = contrast_products(data, moments, contrasts)
+    contrasts = np.pad(null / noise[dependent, None], ((0, 0), (0, 1)))
+    products, squares = contrast_products(data, moments, contrasts, 0)
     corrections = products.copy()
     solve_rows(factor, corrections)
     if not (squares - (products * corrections).sum(axis=1) < 1.0).all() or squares.max() > 1e8:

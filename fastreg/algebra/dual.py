@@ -10,6 +10,7 @@ from fastreg.algebra.moments import (
     add_sparse_products,
     products_of,
 )
+from fastreg.algebra.room import require_dense_room
 from fastreg.inputs import Data, as_design, as_scipy
 from fastreg.kernels import threads
 from fastreg.kernels.columns import scale_panel
@@ -17,7 +18,6 @@ from fastreg.kernels.jit import Array
 from fastreg.kernels.normal import ONE_PASS
 from fastreg.kernels.storage import Compressed, Design, Terms
 from fastreg.kernels.triangular import solve_rows
-from fastreg.options import require_room
 
 _MIXED_PRECISION_WORK = 5e8
 
@@ -37,7 +37,7 @@ class Wide(NamedTuple):
     @classmethod
     def of(cls, data: Data, centred: bool, metric: Array | None) -> "Wide | None":
         """None for a polynomial, or for columns too far from zero to centre implicitly."""
-        require_room(len(data.y) ** 2, f"the products of {len(data.y):,} rows")
+        require_dense_room(data.X, len(data.y), len(data.y), "the rows' products")
         columns = describe(data, centred)
         far = columns.far(100.0 if type(data.X) is Compressed else 1e5) & (columns.squares > 0)
         if type(data.X) is Terms or far.any():

@@ -13,6 +13,7 @@ from fastreg.algebra.moments import (
     rounding_squares,
     varying,
 )
+from fastreg.algebra.room import require_dense_room
 from fastreg.inputs import Data
 from fastreg.kernels import threads
 from fastreg.kernels.cholesky import Gram, factor_panels
@@ -21,7 +22,6 @@ from fastreg.kernels.moments import COUNT, MATRIX, OFFSET, ORIGIN, TOTALS, WEIGH
 from fastreg.kernels.normal import EPS, ONE_PASS, factorise_summary
 from fastreg.kernels.products import PANEL
 from fastreg.kernels.triangular import estimate_inflation, project_rows
-from fastreg.options import require_room
 
 WIDEST_SCALES = 1e4  # Past this ratio of dependent columns' norms, rounding blurs the least norm.
 FEW_COLUMNS = 64  # Up to here, a factor is formed whole.
@@ -57,16 +57,13 @@ def cholesky(moments: CrossProducts, ridge: Array, least: float = 0.0) -> tuple[
 
 def from_factor(moments: CrossProducts, factor: Array) -> QRFactor:
     """Factored moments, from cross-products and their `cholesky` factor."""
-    p, result = moments.p, QRFactor(moments.summary.copy(), moments.p, moments.k)
-    result.summary[MATRIX:] = 0.0
-    targets = moments.products[p:, :p].copy()
+    p, table = moments.p, moments.table.copy()
+    targets = table[:, :p].copy()
     project_rows(factor, targets)
-    result.triangle[:p, :p], result.triangle[p:, :p] = (
-        np.where(np.isinf(factor), 0.0, factor),
-        targets,
-    )
-    left = (moments.squares[p:] - np.square(targets).sum(axis=1)).clip(0.0)
-    result.triangle[p:, p:] = np.diag(np.sqrt(left))  # Targets' own products are never read.
+    table[:, :p] = targets
+    table[:, p] = np.sqrt((moments.squares[p:] - np.square(targets).sum(axis=1)).clip(0.0))
+    result = QRFactor(moments.with_table(table).summary, p, moments.k)
+    result.triangle[:p, :p] = np.where(np.isinf(factor), 0.0, factor)
     return result
 
 
@@ -110,13 +107,13 @@ class Reduced(NamedTuple):
 
 def reduce_moments(moments: QRFactor) -> Reduced:
     p, upper = moments.p, moments.triangle.T
-    return Reduced(upper[:p, :p], upper[:p, p:], moments.summary[:MATRIX])
+    return Reduced(upper[:p, :p], upper[:p, p:], moments.header)
 
 
 def reduce_wide(data: Data, centred: bool) -> Reduced:
     """Data with fewer rows than columns is its own smallest form."""
     (n, p), k = data.shape, data.y.shape[1]
-    require_room(n * p, f"a dense copy of {n:,} × {p:,} data")
+    require_dense_room(data.X, n, p, "the values of X")
     columns = describe(data, centred)
     y_means, y = centre_targets(data, centred)
     header = np.zeros((MATRIX, p + k + 1))

@@ -8,11 +8,12 @@ import numpy as np
 import scipy.linalg
 
 from fastreg.algebra import factors
-from fastreg.algebra.columns import describe, scales
+from fastreg.algebra.columns import describe, predict, scales
 from fastreg.algebra.dependence import find_dependence
 from fastreg.algebra.dual import solve_dual
 from fastreg.algebra.factors import Independent, Reduced
 from fastreg.algebra.moments import (
+    FEW_TARGETS,
     CrossProducts,
     Moments,
     QRFactor,
@@ -20,21 +21,29 @@ from fastreg.algebra.moments import (
     summarise_as,
     varying,
 )
-from fastreg.algebra.sparse import MOST_PASSES, solve_iterative
+from fastreg.algebra.room import has_dense_room, require_dense_room
+from fastreg.algebra.sparse import (
+    MOST_PASSES,
+    dependent_columns,
+    solve_iterative,
+    solve_positive,
+    squared_error,
+    take_columns,
+)
 from fastreg.feedback import warn_unconverged
 from fastreg.inputs import Data
 from fastreg.kernels import doubled, threads
 from fastreg.kernels.doubled import HIGH
 from fastreg.kernels.jit import Array
 from fastreg.kernels.moments import TOTALS, WEIGHT, summary_shape
-from fastreg.kernels.normal import ONE_PASS, REFINABLE, fit_small, solve_factored, solve_summary
+from fastreg.kernels.normal import ONE_PASS, REFINABLE, fit_small, solve_factored
 from fastreg.kernels.storage import Compressed, Terms, row_range
 from fastreg.kernels.triangular import solve_rows
 
 SMALL = 20_000  # Up to this many elements, refinement is too cheap to skip.
 _DIRECT_SPARSE_WORK = 2e9
+_FEW_SPARSE_COLUMNS = 1000  # Few enough that a factor of them costs little.
 _LEAST_ITERATED_ROWS = 200  # Of wide data.
-_MOST_DIRECT_ELEMENTS = 6000**2
 
 
 class Objective(NamedTuple):
@@ -146,6 +155,7 @@ def _solve_positive(problem: Reduced, objective: Objective) -> Solution:
     design, targets, p = problem.design, problem.targets, problem.design.shape[1]
     live = varying(np.square(design).sum(axis=0), problem.means[:p], problem.header[TOTALS, WEIGHT])
     if objective.alpha:
+        require_dense_room(design, p, p, "penalties")
         penalty = math.sqrt(objective.alpha) * factors.measured(np.eye(p), objective.metric)
         design = np.vstack([design, penalty])
         targets = np.vstack([targets, np.zeros((p, targets.shape[1]))])
@@ -200,17 +210,17 @@ def solve_normal(
         solve_rows(factor, rows)
         return rows
 
-    pairs = np.zeros((moments.k, 2, p + 1))
-    solve_summary(moments.summary, factor, pairs)
+    pairs = _from_slopes(solve(moments.products[p:, :p].copy()), moments.header)
+    is_small = moments.count * p <= SMALL and moments.k <= FEW_TARGETS
     # Expanding a polynomial's coefficients cancels digits, so it needs spare ones.
-    if data and (inflation > ONE_PASS or moments.count * p <= SMALL or type(data.X) is Terms):
+    if data and (inflation > ONE_PASS or is_small or type(data.X) is Terms):
         _refine(data, objective, pairs, moments.summary, np.sqrt(moments.squares[:p]), solve)
     return Solution(pairs, rank, moments)
 
 
 def solve_moments(moments: QRFactor, objective: Objective) -> Solution:
     """Solve from factored moments alone, as accurately as QR."""
-    if objective.is_plain and moments.p <= factors.FEW_COLUMNS:
+    if objective.is_plain and moments.p <= factors.FEW_COLUMNS and moments.is_square:
         pairs = np.zeros((moments.k, 2, moments.p + 1))
         if (rank := solve_factored(moments.summary, objective.alpha, pairs)) >= 0:
             return Solution(pairs, rank, moments)
@@ -226,14 +236,14 @@ def _solve_dependent(data: Data, moments: CrossProducts, objective: Objective) -
         return None
     if (found := find_dependence(data, moments, objective.metric)) is None:
         return None
-    p, header = moments.p, moments.summary
+    p, header = moments.p, moments.header
     pairs = _from_slopes(found.solve(moments.products[p:, :p].copy()), header)
     _refine(data, objective, pairs, header, np.sqrt(moments.squares[:p]), found.solve)
     return Solution(pairs, found.rank, found.factored(moments))
 
 
-def _solve_tall(data: Data, objective: Objective) -> Solution:
-    moments = summarise(data, objective.centred)
+def solve_tall(data: Data, moments: CrossProducts, objective: Objective) -> Solution:
+    """Solve from the data's cross-products, going back to its rows only for digits they lack."""
     objective = objective.scaled_by(moments)
     if solution := solve_normal(moments, objective, data) or _solve_dependent(
         data, moments, objective
@@ -249,40 +259,97 @@ def _plain(coef: Array, intercept: Array, rank: int | None) -> Solution:
     return Solution(pairs, rank)
 
 
-def _solve_sparse(data: Data, objective: Objective) -> Solution | None:
-    """Iterate, unless a factor would be quicker or is needed after all."""
+def _solve_directly(data: Data, objective: Objective) -> Solution:
+    if data.shape[1] <= len(data.y):
+        return solve_tall(data, summarise(data, objective.centred), objective)
+    objective = objective.scaled_for(data)
+    if not objective.positive and (found := solve_dual(data, *objective[:3])):
+        return _plain(*found)
+    return solve_reduced(factors.reduce_wide(data, objective.centred), objective, data)
+
+
+def is_only_iterated(data: Data) -> bool:
+    """Whether X is sparse, and too large for even the smaller of its matrices of products."""
+    side = min(data.shape)
+    return type(data.X) is Compressed and not has_dense_room(data.X, side, side)
+
+
+def _has_direct_room(data: Data) -> bool:
+    return has_dense_room(data.X, min(data.shape), data.shape[1])
+
+
+def _are_distinct(data: Data, centred: bool) -> bool:
+    """Whether the columns are few, and plainly independent."""
+    p = data.shape[1]
+    if p > min(_FEW_SPARSE_COLUMNS, len(data.y)):
+        return False
+    return factors.cholesky(summarise(data.target(0), centred), np.zeros(p))[1] <= ONE_PASS
+
+
+def _share_out(data: Data, objective: Objective, fits: Array, doubtful: Array) -> bool:
+    """Give the least norm to any dependency among the doubtful columns. Return whether that worked.
+
+    `fits` is targets × (columns + 1), and its predictions stay the same.
+    """
+    centred, alpha = objective.centred, objective.alpha
+    if len(doubtful) < 2 or _are_distinct(take_columns(data, doubtful), centred):
+        return True
+    if len(tied := np.flatnonzero(dependent_columns(data, centred))) < 2:
+        return True
+    part = take_columns(data, tied)
+    metric = np.ones(len(tied)) if objective.metric is None else objective.metric[tied]
+    coef, columns = np.ascontiguousarray(fits[:, tied]), describe(part, centred)
+    level = np.einsum("tj,j", coef, columns.means)
+    part = part._replace(y=predict(part.X, coef, -level).T)
+    found = solve_iterative(part, centred, 0.0, metric) if len(tied) > _FEW_SPARSE_COLUMNS else None
+    if found and found.is_solved and not len(found.doubtful):
+        shared = found.fits[:, :-1]
+    elif _has_direct_room(part):
+        shared = _solve_directly(part, Objective(centred, 0.0, metric)).pairs[:, HIGH, :-1]
+    else:
+        return False
+    fits[:, tied] = shared
+    fits[:, -1] += level - np.einsum("tj,j", shared, columns.means)
+    # The move eases the penalty. If that upsets the gradient, the predictions must change too.
+    ridge = alpha * metric**2
+    upsets = np.square(ridge * (shared - coef)).sum(axis=0)
+    return bool((upsets <= 1e-12 * squared_error(data, fits) * (columns.squares + ridge)).all())
+
+
+def solve_sparse(data: Data, objective: Objective, start: Array | None = None) -> Solution:
+    """Iterate, from any coefficients to `start`, unless a factor would be quicker or is needed."""
     (n, p), passes = data.shape, MOST_PASSES
-    if p <= 100:
-        return None
-    if _LEAST_ITERATED_ROWS <= n < p and 2**20 <= n * p <= _MOST_DIRECT_ELEMENTS:
+    if objective.positive:
+        if p <= _FEW_SPARSE_COLUMNS or (p > n and not objective.alpha):
+            return _solve_directly(data, objective)
+    elif p > 100 and _LEAST_ITERATED_ROWS <= n < p and n * p >= 2**20 and _has_direct_room(data):
         # Give up once the passes have cost about as much as the factor would.
         passes = min(passes, 60 + n**3 // (100 * (len(data.X.values) + p)))
-    elif n * p * min(n, p) <= _DIRECT_SPARSE_WORK:
-        return None
+    elif p <= 100 or n * p * min(n, p) <= _DIRECT_SPARSE_WORK:
+        return _solve_directly(data, objective)
     objective = objective.scaled_for(data)
-    coef, intercept, converged = solve_iterative(data, *objective[:3], passes)
-    if not converged:
-        if min(n, p) * p <= _MOST_DIRECT_ELEMENTS:
-            return None
-        warn_unconverged("the sparse solver stopped short on ill-conditioned X: raise alpha")
-    return _plain(coef, intercept, None)
+    problem = data, objective.centred, objective.alpha, objective.metric
+    found = (
+        solve_positive(*problem) if objective.positive else solve_iterative(*problem, passes, start)
+    )
+    if not (found.is_solved and _share_out(data, objective, found.fits, found.doubtful)):
+        if _has_direct_room(data):
+            return _solve_directly(data, objective)
+        warn_unconverged(
+            "the sparse solver stopped short on ill-conditioned X: rescale its columns, or raise "
+            "alpha"
+        )
+    return _plain(found.fits[:, :-1], found.fits[:, -1], None)
 
 
 def solve(data: Data, objective: Objective) -> Solution:
     """Take the fastest route that is accurate for this data."""
-    X, y, weights, _ = data
-    centred, alpha, _, _, positive = objective
-    n, p = data.shape
-    if n * p <= SMALL and p < n and objective.is_plain:
-        pairs = np.zeros((y.shape[1], 2, p + 1))
-        summary = np.zeros(summary_shape(p + len(pairs)))
-        if (rank := fit_small(X, y, weights, alpha, centred, summary, pairs)) >= 0:
-            return Solution(pairs, rank, CrossProducts(summary, p, len(pairs)))
-    if type(X) is Compressed and not positive and (solution := _solve_sparse(data, objective)):
-        return solution
-    if p <= n:
-        return _solve_tall(data, objective)
-    objective = objective.scaled_for(data)
-    if not positive and (found := solve_dual(data, centred, alpha, objective.metric)):
-        return _plain(*found)
-    return solve_reduced(factors.reduce_wide(data, centred), objective, data)
+    (X, y, weights, _), (n, p), k = data, data.shape, data.y.shape[1]
+    if n * p <= SMALL and p < n and k <= FEW_TARGETS and objective.is_plain:
+        pairs, summary = np.zeros((k, 2, p + 1)), np.zeros(summary_shape(p + k))
+        rank = fit_small(X, y, weights, objective.alpha, objective.centred, summary, pairs)
+        if rank >= 0:
+            return Solution(pairs, rank, CrossProducts(summary, p, k))
+    if type(X) is Compressed:
+        return solve_sparse(data, objective)
+    return _solve_directly(data, objective)

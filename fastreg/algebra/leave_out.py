@@ -180,6 +180,7 @@ def leave_one_out(
     moments = summarise(data, centred)
     is_thin, found = thin.is_thin_sparse(data, moments), None
     may_factor = count <= _MOST_FACTORED_ALPHAS and count * p * p <= _MOST_FACTORED_ELEMENTS
+    may_factor &= moments.is_square
     by_inverses = is_thin and thin.suits_inverses(data.X, moments)
     factors_first = may_factor and count <= _FEW_ALPHAS and (by_inverses or not is_thin)
     if not factors_first and (spectrum := of_cross(moments, objective, for_scores(alphas))):

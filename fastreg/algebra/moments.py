@@ -2,12 +2,14 @@
 
 import abc
 import functools
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import ClassVar, Self, TypeVar
 
 import numpy as np
 
+from fastreg.algebra.room import require_dense_room
 from fastreg.inputs import Data
 from fastreg.kernels import moments as kernels
 from fastreg.kernels import threads
@@ -16,7 +18,19 @@ from fastreg.kernels.moments import COUNT, MATRIX, OFFSET, ORIGIN, TOTALS, WEIGH
 from fastreg.kernels.normal import STORAGE_NOISE
 from fastreg.kernels.scatter import add_outer_products, describe_rows
 from fastreg.kernels.storage import EVERY, UNWEIGHTED, Compressed, row_range
-from fastreg.options import require_room
+
+FEW_TARGETS = 48
+# After its p entries against X, a row of a target table holds these.
+_OWN, _ORIGIN, _OFFSET = range(-3, 0)
+
+
+def _fits_one_batch(p: int, k: int) -> bool:
+    """Whether the targets' products with each other cost little beside the rest."""
+    return k <= max(FEW_TARGETS, p)
+
+
+def _table_shape(p: int, k: int) -> tuple[int, int]:
+    return MATRIX + p + k, p + 3
 
 
 @dataclass(slots=True)
@@ -26,12 +40,33 @@ class Moments(abc.ABC):
     Its matrix holds either `CrossProducts` or their `QRFactor`. Each type has its own name for the
     matrix, so code that expects one fails on the other. Without an intercept nothing is centred,
     and the means read as zero.
+
+    Targets' products with each other are never needed. So with many targets the summary is not
+    square: the rows after X's are a `table`, and kernels see its targets a batch at a time.
     """
 
     summary: Array
     p: int
     k: int
     is_factor: ClassVar[bool]  # For the kernels, which take bare arrays.
+
+    @classmethod
+    def checked(cls, summary: Array, p: int, k: int) -> Self:
+        """Moments from values that a user could have changed."""
+        summary, shapes = np.ascontiguousarray(summary, np.float64), [kernels.summary_shape(p + k)]
+        if not _fits_one_batch(p, k):
+            shapes.append(_table_shape(p, k))
+        if summary.shape not in shapes:
+            raise ValueError(
+                f"the moments of {p} columns and {k} targets need a summary of shape "
+                f"{shapes[-1]}, not {summary.shape}"
+            )
+        return cls(summary, p, k)
+
+    @property
+    def is_square(self) -> bool:
+        """Whether kernels may read the targets from `summary`. They may always read X."""
+        return self.summary.shape[1] >= self.p + self.k
 
     @property
     def weight(self) -> float:
@@ -43,14 +78,56 @@ class Moments(abc.ABC):
         return int(self.summary[TOTALS, COUNT])
 
     @property
+    def header(self) -> Array:
+        """The header rows, with every target's mean."""
+        if self.is_square:
+            return self.summary[:MATRIX]
+        header = np.zeros((MATRIX, self.p + self.k))
+        header[:, : self.p + 1] = self.summary[:MATRIX, : self.p + 1]
+        header[:TOTALS, self.p :] = self.table[:, _ORIGIN:].T
+        return header
+
+    @property
     def means(self) -> Array:
-        width = self.p + self.k
-        return self.summary[ORIGIN, :width] + self.summary[OFFSET, :width]
+        header, width = self.header, self.p + self.k
+        return header[ORIGIN, :width] + header[OFFSET, :width]
 
     @property
     def _matrix(self) -> Array:
         width = self.p + self.k
         return self.summary[MATRIX : MATRIX + width, :width]
+
+    @property
+    def table(self) -> Array:
+        """For each target: its row of the matrix against X, its own entry, and its mean in two."""
+        p, k = self.p, self.k
+        if not self.is_square:
+            return self._matrix[p:]
+        table = np.empty((k, p + 3))
+        table[:, :p], table[:, _OWN] = self._matrix[p:, :p], self._own(self._matrix[p:, p:])
+        table[:, _ORIGIN:] = self.summary[:TOTALS, p : p + k].T
+        return table
+
+    def with_table(self, table: Array) -> Self:
+        """The same X, with these targets."""
+        p, k = self.p, len(table)
+        is_square = _fits_one_batch(p, k)
+        summary = np.zeros(kernels.summary_shape(p + k) if is_square else _table_shape(p, k))
+        summary[: MATRIX + p, :p] = self.summary[: MATRIX + p, :p]
+        summary[TOTALS, :2] = self.summary[TOTALS, :2]
+        rows = summary[MATRIX + p : MATRIX + p + k]
+        if is_square:
+            rows[:, :p], summary[:TOTALS, p : p + k] = table[:, :p], table[:, _ORIGIN:].T
+            np.fill_diagonal(rows[:, p:], table[:, _OWN])
+        else:
+            rows[:] = table
+        return type(self)(summary, p, k)
+
+    def select(self, targets: slice | Array) -> Self:
+        return self.with_table(self.table[targets])
+
+    def target(self, index: int) -> Self:
+        return self if self.k == 1 else self.select(slice(index, index + 1))
 
     @property
     @abc.abstractmethod
@@ -60,9 +137,14 @@ class Moments(abc.ABC):
     @abc.abstractmethod
     def cross_products(self) -> "CrossProducts": ...
 
+    @staticmethod
     @abc.abstractmethod
-    def _squares_of(self, contrasts: Array) -> Array:
-        """The centred sum of squares of [X y]·c, for each row c."""
+    def _own(among_targets: Array) -> Array:
+        """The diagonal that does the work of the targets' corner of the matrix."""
+
+    @abc.abstractmethod
+    def _residual_squares(self, coefs: Array, table: Array) -> Array:
+        """The centred sums of squares of y - X·coef, for rows of coefs and of a `table`."""
 
     @abc.abstractmethod
     def _set_to_row(self, row: Array) -> None:
@@ -79,19 +161,27 @@ class Moments(abc.ABC):
     def merged(self, other: Self) -> Self:
         if type(other) is not type(self):
             raise TypeError("cross-products and a factor cannot be merged")
+        if (other.p, other.k) != (self.p, self.k):
+            raise ValueError("moments of different numbers of columns or targets cannot be merged")
+        if not _fits_one_batch(self.p, self.k):
+            return _by_batches(self.p, self.k, lambda t: self.select(t).merged(other.select(t)))
         summary = self.summary.copy()
         kernels.merge_all(summary, other.summary[None], self.p + self.k, self.is_factor)
         return self.like(summary)
 
-    def squared_errors(self, coefs: Array, intercepts: Array, target: int = 0) -> Array:
-        """The weighted sum of squared errors of each row of `coefs`. The moments are centred."""
-        contrasts = np.zeros((len(coefs), self.p + self.k))
-        contrasts[:, : self.p], contrasts[:, self.p + target] = coefs, -1.0
-        biases = contrasts @ self.means + intercepts
-        return self._squares_of(contrasts) + self.weight * biases**2
+    def squared_errors(self, coefs: Array, intercepts: Array, target: int | slice = 0) -> Array:
+        """The weighted sum of squared errors of each row of `coefs`. The moments are centred.
+
+        For a slice of targets, the arguments and the result have an axis of those first.
+        """
+        table, means = self.table[target, None], self.summary[:TOTALS, : self.p].sum(axis=0)
+        biases = coefs @ means - table[..., _ORIGIN:].sum(axis=-1) + intercepts
+        return self._residual_squares(coefs, table) + self.weight * biases**2
 
     def uncentred(self) -> Self:
         """The same rows, as a model without an intercept sees them."""
+        if not _fits_one_batch(self.p, self.k):
+            return _by_batches(self.p, self.k, lambda t: self.select(t).uncentred())
         spread, mean = self.like(self.summary.copy()), self.like(np.zeros_like(self.summary))
         spread.summary[:TOTALS] = 0.0
         mean._set_to_row(np.sqrt(self.weight) * self.means)
@@ -105,24 +195,41 @@ class CrossProducts(Moments):
 
     @property
     def products(self) -> Array:
-        """The lower triangle of the cross-products, with junk above it."""
+        """The lower triangle of the cross-products, with junk above it and after X's columns."""
         return self._matrix
 
     @property
     def squares(self) -> Array:
-        return self.products.diagonal()
+        if self.is_square:
+            return self.products.diagonal()
+        return np.append(self.products.diagonal()[: self.p], self.table[:, _OWN])
+
+    def gram(self) -> Array:
+        """The full matrix of X's cross-products."""
+        matrix = np.empty((self.p, self.p))
+        kernels.mirror(self.summary, matrix)
+        return matrix
 
     def symmetric(self) -> Array:
-        """The full matrix of the cross-products."""
-        matrix = np.empty(self.products.shape)
-        kernels.mirror(self.summary, matrix)
+        """The full matrix of the cross-products. Those of different targets are not reliable."""
+        summary, width = self.summary, self.p + self.k
+        if not self.is_square:
+            summary = np.pad(summary[:, : self.p], ((0, 0), (0, self.k)))
+            np.fill_diagonal(summary[MATRIX:], self.squares)
+        matrix = np.empty((width, width))
+        kernels.mirror(summary, matrix)
         return matrix
 
     def cross_products(self) -> Self:
         return self
 
-    def _squares_of(self, contrasts: Array) -> Array:
-        return np.einsum("ij,ij->i", contrasts @ self.symmetric(), contrasts).clip(0.0)
+    @staticmethod
+    def _own(among_targets: Array) -> Array:
+        return among_targets.diagonal()
+
+    def _residual_squares(self, coefs: Array, table: Array) -> Array:
+        pulls = coefs @ self.gram() - 2 * table[..., :_OWN]
+        return (np.einsum("...j,...j", pulls, coefs) + table[..., _OWN]).clip(0.0)
 
     def _set_to_row(self, row: Array) -> None:
         self.products[:] = np.outer(row, row)
@@ -135,26 +242,52 @@ class QRFactor(Moments):
 
     @property
     def triangle(self) -> Array:
-        """Rᵀ, for the R of the rows' QR factorisation. It is zero above the diagonal."""
+        """Rᵀ, for the R of the rows' QR factorisation. Read only X's columns of it."""
         return self._matrix
 
     @property
+    def residual_norms(self) -> Array:
+        """For each target, the length of what X's directions leave of it."""
+        return self.table[:, _OWN]
+
+    @property
     def squares(self) -> Array:
-        return np.einsum("ij,ij->i", self.triangle, self.triangle)
+        rows = self.triangle if self.is_square else self.triangle[:, :_ORIGIN]
+        return np.einsum("ij,ij->i", rows, rows)
 
     def cross_products(self) -> CrossProducts:
+        if not _fits_one_batch(self.p, self.k):
+            return _by_batches(self.p, self.k, lambda t: self.select(t).cross_products())
         summary = np.zeros(self.summary.shape)
         kernels.unfactor(self.summary, summary, self.p + self.k)
         return CrossProducts(summary, self.p, self.k)
 
-    def _squares_of(self, contrasts: Array) -> Array:
-        return np.square(contrasts @ self.triangle).sum(axis=1)
+    @staticmethod
+    def _own(among_targets: Array) -> Array:
+        return np.sqrt(np.einsum("ij,ij->i", among_targets, among_targets))
+
+    def _residual_squares(self, coefs: Array, table: Array) -> Array:
+        misses = coefs @ self.triangle[: self.p, : self.p] - table[..., :_OWN]
+        return np.einsum("...j,...j", misses, misses) + table[..., _OWN] ** 2
 
     def _set_to_row(self, row: Array) -> None:
         self.triangle[:, 0] = row
 
 
 Kind = TypeVar("Kind", bound=Moments)
+
+
+def _by_batches(p: int, k: int, moments_of: Callable[[slice], Kind]) -> Kind:
+    """The moments of k targets, from those of a few at a time.
+
+    The batches overlap so as to have one size. Then each rounds X alike, and QR gives the same Q.
+    """
+    size = math.ceil(k / math.ceil(k / max(FEW_TARGETS, p)))
+    table = np.empty((k, p + 3))
+    for start in [*range(0, k - size, size), k - size]:
+        batch = moments_of(slice(start, start + size))
+        table[start : start + size] = batch.table
+    return batch.with_table(table)
 
 
 def merge(parts: Iterable[Kind]) -> Kind:
@@ -250,7 +383,18 @@ def summarise_as(
     """
     (X, y, weights, _), (n, p), k, factored = data, data.shape, data.y.shape[1], kind.is_factor
     width = p + len(focus) + k
-    require_room(width * width, f"the cross-products of {p:,} columns")
+    if not _fits_one_batch(width - k, k):
+
+        def batch(targets: slice) -> Kind:
+            some, seen = data._replace(y=y[:, targets]), onto and onto.select(targets)
+            try:
+                return summarise_as(kind, some, centred, rows=rows, focus=focus, onto=seen)
+            except ValueError:
+                data.require_finite()  # To count the column from the first target.
+                raise
+
+        return _by_batches(width - k, k, batch)
+    require_dense_room(X, p, p, "cross-products")
     is_plain = type(X) is Compressed and not (factored or len(rows) or len(focus) or onto)
     if is_plain and (sparse := _summarise_sparse(data, centred)):
         return kind(sparse.summary, p, k)

@@ -8,18 +8,20 @@ import numpy as np
 
 from fastreg.algebra.dependence import MOST_INFLATION, Dependence, find_dependence
 from fastreg.algebra.factors import FEW_COLUMNS, cholesky
-from fastreg.algebra.least_squares import Objective
-from fastreg.algebra.moments import CrossProducts, QRFactor, summarise
+from fastreg.algebra.least_squares import Objective, is_only_iterated, solve_sparse
+from fastreg.algebra.moments import FEW_TARGETS, CrossProducts, QRFactor, summarise
 from fastreg.algebra.scores import contrast_products
 from fastreg.algebra.spectrum import (
     FOR_PATHS,
     Spectrum,
     decompose,
+    for_scores,
     of_cross,
     of_factor,
 )
 from fastreg.inputs import Data
 from fastreg.kernels import threads
+from fastreg.kernels.doubled import HIGH
 from fastreg.kernels.jit import Array
 from fastreg.kernels.normal import ONE_PASS, REFINABLE
 from fastreg.kernels.ridge_series import Series, add_terms, fit_small_path, plan_run
@@ -41,7 +43,7 @@ def _by_eigenvalues(
     data: Data, moments: CrossProducts, objective: Objective, found: Dependence, grid: Grid
 ) -> Fits | None:
     """From the cross-products. If they have lost some digits, one pass restores them."""
-    p, k = moments.p, moments.k
+    p = moments.p
     if (spectrum := of_cross(moments, objective, _FOR_REFINING, p - found.rank)) is None:
         return None
     alphas, coefs, intercepts = _follow(spectrum, grid)
@@ -52,10 +54,9 @@ def _by_eigenvalues(
         1 - spectrum.shrinkage(alphas),
     )
     for t, own in enumerate(coefs):
-        residuals = np.pad(-own, ((0, 0), (0, k)))
-        residuals[:, p + t] = 1.0
+        residuals = np.column_stack([-own, np.ones(len(own))])
         with threads.beside_blas():
-            gradients = contrast_products(data, moments, residuals)[0] - pulls * own
+            gradients = contrast_products(data, moments, residuals, t)[0] - pulls * own
         own[:] = found.least_norm(own + (gradients @ spectrum.scores.T * kept) @ spectrum.scores)
     return alphas, coefs, spectrum.intercepts(coefs)
 
@@ -94,7 +95,7 @@ def _split(alphas: Array, fits: Array) -> Fits:
 def _fit_tall(data: Data, objective: Objective, grid: Grid) -> Fits:
     moments, inflation = summarise(data, objective.centred), math.inf
     p, objective = moments.p, objective.scaled_by(moments)
-    if not callable(grid):
+    if not callable(grid) and moments.is_square:  # Many targets repay a decomposition.
         fits, inflation = _by_series(moments, objective, grid)
         if _is_as_good_as_qr(moments, fits, inflation):
             return _split(grid, fits)
@@ -108,11 +109,32 @@ def _fit_tall(data: Data, objective: Objective, grid: Grid) -> Fits:
     return path or _follow(of_factor(data, moments, objective), grid)
 
 
+def _by_iteration(data: Data, objective: Objective, alphas: Array) -> tuple[Array, Array]:
+    """Each fit starts from the one before."""
+    (k, p), objective = (data.y.shape[1], data.shape[1]), objective.scaled_for(data)
+    fits, start = np.empty((k, len(alphas), p + 1)), None
+    for a in np.argsort(-alphas):
+        solution = solve_sparse(data, objective._replace(alpha=float(alphas[a])), start)
+        fits[:, a], start = solution.pairs[:, HIGH], fits[:, a, :p]
+    return fits[:, :, :p], fits[:, :, p]
+
+
+def path_for_scores(
+    source: Data | QRFactor, objective: Objective, alphas: Array
+) -> tuple[Array, Array]:
+    """As `Spectrum.path`, for alphas in any order, with the digits that choosing one needs."""
+    if isinstance(source, Data) and is_only_iterated(source):
+        return _by_iteration(source, objective, alphas)
+    return decompose(source, objective, for_scores(alphas)).path(alphas)
+
+
 def fit_path(source: Data | QRFactor, objective: Objective, grid: Grid) -> Fits:
+    if isinstance(source, Data) and not callable(grid) and is_only_iterated(source):
+        return grid, *_by_iteration(source, objective, grid)
     if isinstance(source, QRFactor) or (p := source.shape[1]) > len(source.y):
         return _follow(decompose(source, objective), grid)
     is_small = p <= FEW_COLUMNS and len(source.y) * p * (p / 2 + 8) < threads.PARALLEL_WORK
-    if is_small and objective.is_plain and not callable(grid):
+    if is_small and source.y.shape[1] <= FEW_TARGETS and objective.is_plain and not callable(grid):
         fits = np.zeros((source.y.shape[1], len(grid), p + 1))
         if fit_small_path(*source[:3], objective.centred, grid, fits) <= ONE_PASS:
             return _split(grid, fits)

@@ -56,7 +56,9 @@ class Spectrum(NamedTuple):
     def path(self, alphas: Array) -> tuple[Array, Array]:
         """Coefficients, targets × alphas × columns, and their intercepts."""
         gains = self.singular / (self.singular**2 + (alphas[:, None] - self.shift))
-        coefs = np.array([self.slopes(gains * target) for target in self.targets])
+        k, rank = self.targets.shape
+        coordinates = (gains * self.targets[:, None]).reshape(k * len(alphas), rank)
+        coefs = self.slopes(coordinates).reshape(k, len(alphas), -1)
         return coefs, self.intercepts(coefs)
 
     def intercepts(self, coefs: Array) -> Array:
@@ -98,9 +100,9 @@ def of_cross(
     moments: CrossProducts, objective: Objective, tolerance: Tolerance, nullity: int = 0
 ) -> Spectrum | None:
     """From the cross-products' eigenvalues, if all are accurate but `nullity` known zeros."""
-    p, cross, metric = moments.p, moments.symmetric(), objective.scaled_by(moments).metric
+    p, metric = moments.p, objective.scaled_by(moments).metric
     gains = moments.live / (1.0 if metric is None else metric)
-    gram = cross[:p, :p] * np.outer(gains, gains)
+    gram = moments.gram() * np.outer(gains, gains)
     squares, floor = gram.diagonal(), tolerance.least_alpha
     if nullity == p or not (np.sort(squares)[nullity] + floor) * tolerance.tall > squares.max():
         return None
@@ -110,8 +112,8 @@ def of_cross(
     if not (values[0] + shift) * tolerance.tall > values[-1]:
         return None
     singular, directions = np.sqrt(values + shift), vectors * gains[:, None]
-    targets = cross[p:, :p] @ directions / singular
-    return _of_directions(singular, targets, directions, moments.summary)._replace(shift=shift)
+    targets = moments.products[p:, :p] @ directions / singular
+    return _of_directions(singular, targets, directions, moments.header)._replace(shift=shift)
 
 
 def _of_rows(data: Data, objective: Objective, tolerance: Tolerance) -> Spectrum | None:

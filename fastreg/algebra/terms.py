@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections import Counter
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,19 +12,33 @@ from fastreg.algebra.columns import describe, scales
 from fastreg.inputs import Data
 from fastreg.kernels.doubled import HIGH, expand_shift
 from fastreg.kernels.jit import Array
-from fastreg.kernels.storage import Terms
+from fastreg.kernels.storage import BLOCK, Terms
 from fastreg.options import require_room
 
 MAX_DEGREE = 500
 
 
-class Monomials(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Monomials:
     """The terms in `PolynomialFeatures` order, each as the sorted columns that it multiplies."""
 
     factors: tuple[tuple[int, ...], ...]
     parent: Array
     factor: Array
-    moves: Array  # The steps of a Taylor shift, for `expand_shift`.
+
+    @functools.cached_property
+    def moves(self) -> Array:
+        """The steps of a Taylor shift, for `expand_shift`."""
+        position = {term: j for j, term in enumerate((*self.factors, ()))}
+        # Horner's shift takes one column at a time. Its sweep s folds each power from s up into the
+        # power below, highest first.
+        steps = []
+        for source, term in enumerate(self.factors):
+            for column, power in Counter(term).items():
+                at = term.index(column)
+                target = position[term[:at] + term[at + 1 :]]
+                steps += [(column, sweep, -power, source, target) for sweep in range(power)]
+        return np.array(sorted(steps))[:, [3, 4, 0]].copy()
 
     def over(self, X: Array, centre: Array, scale: Array) -> Terms:
         return Terms(X, centre, scale, self.parent, self.factor)
@@ -47,36 +61,33 @@ class Monomials(NamedTuple):
     def expansion(self, centre: Array, scale: Array) -> Array:
         """`expand` as a matrix that multiplies from the left."""
         size = len(self.factors) + 1
+        require_room(2 * size * size, f"the expansions of {size - 1:,} terms")
         pairs = np.zeros((size, 2, size))
         pairs[:, HIGH] = np.eye(size)
         return self.expand(pairs, centre, scale).T
 
 
-@functools.lru_cache(16)
-def monomials(p: int, degree: int, interaction_only: bool) -> Monomials:
+def require_term_room(rows: int, p: int, degree: int, interaction_only: bool) -> None:
+    """Refuse terms so many that neither their values in these rows nor their products fit."""
     if interaction_only:
         count = sum(math.comb(p, d) for d in range(1, min(p, degree) + 1))
     else:
         count = math.comb(p + degree, degree) - 1
     require_room(
-        min(count, 2**40) ** 2, f"degree {degree} in {p} columns has {count:,} terms, which"
+        count * min(count, rows), f"degree {degree} in {p} columns has {count:,} terms, which"
     )
+
+
+@functools.lru_cache(16)
+def monomials(p: int, degree: int, interaction_only: bool) -> Monomials:
+    require_term_room(BLOCK, p, degree, interaction_only)
     combine = (
         itertools.combinations if interaction_only else itertools.combinations_with_replacement
     )
     terms = tuple(t for d in range(1, degree + 1) for t in combine(range(p), d))
     position = {term: j for j, term in enumerate((*terms, ()))}
-    # Horner's shift takes one column at a time. Its sweep s folds each power from s up into the
-    # power below, highest first.
-    steps = []
-    for source, term in enumerate(terms):
-        for column, power in Counter(term).items():
-            at = term.index(column)
-            target = position[term[:at] + term[at + 1 :]]
-            steps += [(column, sweep, -power, source, target) for sweep in range(power)]
-    moves = np.array(sorted(steps))[:, [3, 4, 0]]
     parent = np.array([position[term[:-1]] for term in terms])
-    return Monomials(terms, parent, np.array([term[-1] for term in terms]), moves.copy())
+    return Monomials(terms, parent, np.array([term[-1] for term in terms]))
 
 
 def standard_units(data: Data, centred: bool) -> tuple[Array, Array]:

@@ -54,7 +54,8 @@ def _elastic_net_solver(penalty: Any, alpha: float) -> Solver:
     def solve(moments: Moments) -> Array | None:
         moments = moments if penalty.centred else moments.uncentred()
         paths = [
-            Descent(GramRows(moments, t), penalty).path(np.array([alpha])) for t in range(moments.k)
+            Descent(GramRows(moments.target(t)), penalty).path(np.array([alpha]))
+            for t in range(moments.k)
         ]
         if not all(path.converged[0] for path in paths):
             return None
@@ -68,14 +69,16 @@ def _as_moment_model(model: Any, X: Any, y: Any) -> tuple[Data, Solver, bool] | 
     kind = type(model)
     if kind not in (LinearRegression, Ridge, Lasso, ElasticNet, PolynomialRegression):
         return None
-    if is_sparse(X) or np.ndim(getattr(model, "alpha", 0)):
+    if is_sparse(X) or isinstance(alpha := getattr(model, "alpha", 0), dict) or np.ndim(alpha):
         return None
     data, standardize = as_data(X, y, None), getattr(model, "standardize", False)
     if kind is PolynomialRegression:
         penalty, alpha, l1_ratio = options.optional_penalty(
             model.penalty, model.alpha, model.l1_ratio
         )
-        terms = as_monomials(data.shape[1], model.degree, model.interaction_only)
+        terms = as_monomials(data, model.degree, model.interaction_only)
+        if len(terms.factors) > len(data.y):
+            return None
         if alpha and penalty != "l2":
             limits = model.fit_intercept, model.tol, model.max_iter, standardize
             solver = _elastic_net_solver(as_penalty(len(terms.factors), l1_ratio, *limits), alpha)
@@ -101,13 +104,14 @@ def _is_benign(data: Data) -> bool:
     factored = as_factored(summarise(data, True))
     if factored is None:
         return False
-    return bool((factored.triangle.diagonal() ** 2 > 1e-5 * factored.squares)[factored.p :].all())
+    return bool((factored.residual_norms**2 > 1e-5 * factored.squares[factored.p :]).all())
 
 
 def _rmse(moments: Moments, fits: Array) -> Array:
     """For each of fits, points × targets × (columns + 1), averaged over targets."""
-    errors = [moments.squared_errors(fits[:, t, :-1], fits[:, t, -1], t) for t in range(moments.k)]
-    return np.sqrt(np.array(errors) / moments.weight).mean(axis=0)
+    fits = fits.swapaxes(0, 1)
+    errors = moments.squared_errors(fits[:, :, :-1], fits[:, :, -1], slice(None))
+    return np.sqrt(errors / moments.weight).mean(axis=0)
 
 
 def _grow(data: Data, solve: Solver, factored: bool, split: Any, sizes: Array) -> Array:

@@ -1,7 +1,8 @@
 """LinearRegression and Ridge, in one batch or as a stream."""
 
 import dataclasses
-import operator
+import math
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -23,12 +24,12 @@ from fastreg.solvers.least_squares import (
     ridge_record,
     solve_ridge,
     solve_source,
+    target_labels,
 )
 from fastreg.solvers.sources import Source, as_source
 
 _MOST_KEPT_COLUMNS = 512  # Past this, the moments of a `fit` would bloat the stored model.
 _RESUMABLE_INFLATION = 1e6
-_read_moments = operator.itemgetter("summary", "p", "k")
 RIDGE_SOLVERS = ("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
 
 
@@ -77,9 +78,17 @@ class _Streaming(LinearRegressor):
     def _seen(self, most_inflation: float) -> QRFactor | None:
         if self.moments_ is None:
             return None
-        if self.moments_["factored"]:
-            return QRFactor(*_read_moments(self.moments_))
-        return self._factored(CrossProducts(*_read_moments(self.moments_)), most_inflation)
+        *targets, p = self.result_.coef.shape
+        stored, k = self.moments_, math.prod(targets)
+        try:
+            if (stored["p"], stored["k"]) != (p, k):
+                raise ValueError(f"it is not of {p} columns and {k} targets")
+            if stored["factored"]:
+                return QRFactor.checked(stored["summary"], p, k)
+            products = CrossProducts.checked(stored["summary"], p, k)
+        except (KeyError, TypeError, ValueError) as error:
+            raise ValueError(f"moments_ does not belong to this fit: {error}") from None
+        return self._factored(products, most_inflation)
 
     def _factored(self, moments: CrossProducts, most_inflation: float) -> QRFactor | None:
         return as_factored(moments, most_inflation)
@@ -99,6 +108,8 @@ class _Streaming(LinearRegressor):
             )
         X, y = self._rows(X, y=y, sample_weight=sample_weight), self._targets(y)
         data = as_data(X, y, sample_weight, allow_zero=True, expected=names)
+        if data.shape[1] != seen.p:
+            raise ValueError(f"X has {data.shape[1]} features, but earlier calls had {seen.p}")
         if data.y.shape[1] != seen.k:
             raise ValueError(f"y has {data.y.shape[1]} targets, but earlier calls had {seen.k}")
         return self._fit_source(
@@ -183,17 +194,21 @@ class Ridge(_Streaming):
         self.standardize = standardize
 
     def _is_penalised(self) -> bool:
-        return bool(np.any(self.alpha))
+        return bool(np.any(self._alphas()))
+
+    def _alphas(self) -> Any:
+        """`alpha`, without any labels."""
+        return list(self.alpha.values()) if isinstance(self.alpha, Mapping) else self.alpha
 
     def _factored(self, moments: CrossProducts, most_inflation: float) -> QRFactor | None:
-        alpha = options.several("alpha", self.alpha).min()
+        alpha = options.several("alpha", self._alphas()).min()
         objective = as_objective(self.fit_intercept, self.standardize)._replace(alpha=alpha)
         return as_factored(moments, most_inflation, objective.scaled_by(moments).ridge(moments.p))
 
     def _fit_source(self, source: Source, names: Names, encoding: Encoding | None, y: Any) -> Self:
         options.choice("solver", self.solver, RIDGE_SOLVERS)
         objective = as_objective(self.fit_intercept, self.standardize, self.positive)
-        solution = solve_ridge(source, objective, self.alpha)
+        solution = solve_ridge(source, objective, self.alpha, target_labels(y))
         fit = ridge_record(solution, names)
         intercept = np.array([fit.intercept]) if is_column(y) else fit.intercept
         moments = self._stored(solution.moments)

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from fastreg import options
-from fastreg.algebra.least_squares import Objective, Solution, solve, solve_moments
+from fastreg.algebra.least_squares import Objective, Solution, solve, solve_moments, solve_tall
+from fastreg.algebra.moments import Moments
 from fastreg.algebra.ridge_path import fit_path
 from fastreg.inputs import Data
 from fastreg.kernels.doubled import HIGH
 from fastreg.kernels.jit import Array
-from fastreg.labels import Names
+from fastreg.labels import Names, by_label
 from fastreg.results.linear import Fit, LeastSquaresFit, Path, per_target
 from fastreg.solvers.sources import Source, as_source, size_of
 
@@ -48,16 +49,39 @@ def ridge_record(solution: Solution, names: Names) -> Fit:
     return Fit(*_unpack(solution.pairs), names)
 
 
-def solve_ridge(source: Source, objective: Objective, alpha: Any) -> Solution:
-    """Solve at an unchecked alpha, or at one for each target."""
+def _solve_some(
+    source: Source, moments: Moments | None, objective: Objective, targets: Array
+) -> Array:
+    """The `pairs` of some targets, with the help of any moments of them all."""
+    if not isinstance(source, Data):
+        return solve_moments(source.select(targets), objective).pairs
+    some = source._replace(y=source.y[:, targets])
+    if moments is None:
+        return solve(some, objective).pairs
+    return solve_tall(some, moments.select(targets).cross_products(), objective).pairs
+
+
+def solve_ridge(
+    source: Source, objective: Objective, alpha: Any, targets: Names = None
+) -> Solution:
+    """Solve at an unchecked alpha, or at one for each target, by position or by their names."""
     if isinstance(alpha, float | int):
         return solve_source(
             source, Objective(objective[0], options.number("alpha", alpha), *objective[2:])
         )
-    alphas = options.several("alpha", alpha, length=size_of(source)[1]).tolist()
-    solved = {a: solve_ridge(source, objective, a) for a in set(alphas)}
-    pairs = np.stack([solved[a].pairs[t] for t, a in enumerate(alphas)])
-    return solved[alphas[0]]._replace(pairs=pairs)
+    k = size_of(source)[1]
+    alphas = options.several("alpha", by_label("alpha", alpha, targets, k, of="y"), length=k)
+    order = np.argsort(alphas)
+    solution = solve_ridge(source, objective, alphas.item(order[0]))
+    for equal in np.split(order, np.flatnonzero(np.diff(alphas[order])) + 1)[1:]:
+        own = objective._replace(alpha=alphas.item(equal[0]))
+        solution.pairs[equal] = _solve_some(source, solution.moments, own, equal)
+    return solution
+
+
+def target_labels(y: Any) -> Names:
+    """What the labels of an alpha for each target refer to."""
+    return tuple(y.columns) if hasattr(type(y), "columns") else None
 
 
 def ols(
@@ -86,12 +110,13 @@ def ridge(
 ) -> Fit:
     """Ridge regression: minimise RSS + alpha·‖coef‖², by the routes of `ols`.
 
-    `alpha` is a number, or one for each target. With `standardize`, the penalty applies to the
-    coefficients of unit-variance columns; the result is still in the units of X.
+    `alpha` is a number, or one for each target: a list, or a dict or Series by the columns of y.
+    With `standardize`, the penalty applies to the coefficients of unit-variance columns; the result
+    is still in the units of X.
     """
     objective = as_objective(fit_intercept, standardize, positive)
     source, names = as_source(X, y, sample_weight, objective.centred)
-    return ridge_record(solve_ridge(source, objective, alpha), names)
+    return ridge_record(solve_ridge(source, objective, alpha, target_labels(y)), names)
 
 
 def as_grid(alphas: Any, eps: Any) -> tuple[Array, bool]:

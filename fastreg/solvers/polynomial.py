@@ -1,27 +1,46 @@
-"""Polynomial regression, without the expanded matrix."""
+"""Polynomial regression, without the expanded matrix unless that is wide."""
 
 from typing import Any
 
 import numpy as np
 
 from fastreg import options
-from fastreg.algebra.columns import describe
+from fastreg.algebra.columns import centred_copy, describe
 from fastreg.algebra.least_squares import Objective, solve
-from fastreg.algebra.terms import MAX_DEGREE, Monomials, monomials, standard_units
+from fastreg.algebra.terms import (
+    MAX_DEGREE,
+    Monomials,
+    monomials,
+    require_term_room,
+    standard_units,
+)
 from fastreg.inputs import Data, as_data
 from fastreg.kernels.doubled import HIGH
 from fastreg.results.linear import PolynomialFit, per_target
 from fastreg.solvers.elastic_net import as_penalty, fit_elastic_net
 
+_FEW_TERMS = 256  # Up to here, a terms × terms matrix is cheap however few the rows.
 
-def as_monomials(p: int, degree: Any, interaction_only: Any) -> Monomials:
+
+def as_monomials(data: Data, degree: Any, interaction_only: Any) -> Monomials:
     degree = options.integer("degree", degree, 1, MAX_DEGREE)
-    return monomials(p, degree, options.flag("interaction_only", interaction_only))
+    interaction_only = options.flag("interaction_only", interaction_only)
+    require_term_room(*data.shape, degree, interaction_only)
+    return monomials(data.shape[1], degree, interaction_only)
 
 
 def raw_terms(data: Data, terms: Monomials) -> Data:
     p = data.shape[1]
     return data._replace(X=terms.over(data.X, np.zeros(p), np.ones(p)))
+
+
+def _written_out(data: Data, terms: Monomials) -> Data:
+    """The raw terms as a dense matrix, which is smaller than their products when they are wide."""
+    data.require_finite()
+    matrix = centred_copy(raw_terms(data, terms).X, np.zeros((2, len(terms.factors))))
+    if not np.isfinite(matrix).all():
+        data.refuse_values()
+    return data._replace(X=matrix, names=None)
 
 
 def shifted_problem(
@@ -57,16 +76,22 @@ def polynomial(
     penalty, alpha, l1_ratio = options.optional_penalty(penalty, alpha, l1_ratio)
     data = as_data(X, y, sample_weight, sparse=None)
     p, k = data.shape[1], data.y.shape[1]
-    terms = as_monomials(p, degree, interaction_only)
+    terms = as_monomials(data, degree, interaction_only)
     size = len(terms.factors)
     solver = as_penalty(size, l1_ratio, fit_intercept, tol, max_iter, standardize)
-    rank, sweeps = None, 1
+    rank, sweeps, is_wide = None, 1, size > max(len(data.y), _FEW_TERMS)
+    centre, scale = np.zeros(p), np.ones(p)
     if alpha and penalty != "l2":
         # An L1 penalty does not carry over to shifted terms, so it works on the raw ones.
-        centre, scale = np.zeros(p), np.ones(p)
-        fit = fit_elastic_net(raw_terms(data, terms), None, solver, alpha)
+        fit = fit_elastic_net(
+            (_written_out if is_wide else raw_terms)(data, terms), None, solver, alpha
+        )
         sweeps = fit.n_iter
         shifted = raw = np.column_stack([fit.coef.reshape(k, size), np.reshape(fit.intercept, k)])
+    elif is_wide:
+        objective = Objective(solver.centred, alpha, None, solver.standardize)
+        pairs, rank = solve(_written_out(data, terms), objective)[:2]
+        shifted = raw = pairs[:, HIGH]
     else:
         expanded, objective = shifted_problem(data, terms, solver.centred, alpha)
         centre, scale = expanded.X.centre, expanded.X.scale
