@@ -57,13 +57,19 @@ def cholesky(moments: CrossProducts, ridge: Array, least: float = 0.0) -> tuple[
 
 def from_factor(moments: CrossProducts, factor: Array) -> QRFactor:
     """Factored moments, from cross-products and their `cholesky` factor."""
-    p, table = moments.p, moments.table.copy()
-    targets = table[:, :p].copy()
+    p, targets = moments.p, moments.products[moments.p :, : moments.p].copy()
     project_rows(factor, targets)
-    table[:, :p] = targets
-    table[:, p] = np.sqrt((moments.squares[p:] - np.square(targets).sum(axis=1)).clip(0.0))
-    result = QRFactor(moments.with_table(table).summary, p, moments.k)
-    result.triangle[:p, :p] = np.where(np.isinf(factor), 0.0, factor)
+    left = np.sqrt((moments.squares[p:] - np.square(targets).sum(axis=1)).clip(0.0))
+    result = QRFactor(moments.summary.copy(), p, moments.k)
+    if result.is_square:
+        result.summary[MATRIX:] = 0.0
+        result.triangle[p:, p:] = np.diag(left)
+    else:
+        result.triangle[:p], result.triangle[p:, p] = 0.0, left
+    result.triangle[:p, :p], result.triangle[p:, :p] = (
+        np.where(np.isinf(factor), 0.0, factor),
+        targets,
+    )
     return result
 
 

@@ -31,12 +31,12 @@ from fastreg.algebra.sparse import (
     take_columns,
 )
 from fastreg.feedback import warn_unconverged
-from fastreg.inputs import Data
+from fastreg.inputs import Data, as_design
 from fastreg.kernels import doubled, threads
 from fastreg.kernels.doubled import HIGH
 from fastreg.kernels.jit import Array
 from fastreg.kernels.moments import TOTALS, WEIGHT, summary_shape
-from fastreg.kernels.normal import ONE_PASS, REFINABLE, fit_small, solve_factored
+from fastreg.kernels.normal import ONE_PASS, REFINABLE, fit_small, solve_factored, solve_summary
 from fastreg.kernels.storage import Compressed, Terms, row_range
 from fastreg.kernels.triangular import solve_rows
 
@@ -210,7 +210,11 @@ def solve_normal(
         solve_rows(factor, rows)
         return rows
 
-    pairs = _from_slopes(solve(moments.products[p:, :p].copy()), moments.header)
+    if moments.is_square:
+        pairs = np.zeros((moments.k, 2, p + 1))
+        solve_summary(moments.summary, factor, pairs)
+    else:
+        pairs = _from_slopes(solve(moments.products[p:, :p].copy()), moments.header)
     is_small = moments.count * p <= SMALL and moments.k <= FEW_TARGETS
     # Expanding a polynomial's coefficients cancels digits, so it needs spare ones.
     if data and (inflation > ONE_PASS or is_small or type(data.X) is Terms):
@@ -268,12 +272,6 @@ def _solve_directly(data: Data, objective: Objective) -> Solution:
     return solve_reduced(factors.reduce_wide(data, objective.centred), objective, data)
 
 
-def is_only_iterated(data: Data) -> bool:
-    """Whether X is sparse, and too large for even the smaller of its matrices of products."""
-    side = min(data.shape)
-    return type(data.X) is Compressed and not has_dense_room(data.X, side, side)
-
-
 def _has_direct_room(data: Data) -> bool:
     return has_dense_room(data.X, min(data.shape), data.shape[1])
 
@@ -320,7 +318,7 @@ def solve_sparse(data: Data, objective: Objective, start: Array | None = None) -
     """Iterate, from any coefficients to `start`, unless a factor would be quicker or is needed."""
     (n, p), passes = data.shape, MOST_PASSES
     if objective.positive:
-        if p <= _FEW_SPARSE_COLUMNS or (p > n and not objective.alpha):
+        if p <= _FEW_SPARSE_COLUMNS or (p > n and not objective.alpha and _has_direct_room(data)):
             return _solve_directly(data, objective)
     elif p > 100 and _LEAST_ITERATED_ROWS <= n < p and n * p >= 2**20 and _has_direct_room(data):
         # Give up once the passes have cost about as much as the factor would.
@@ -350,6 +348,16 @@ def solve(data: Data, objective: Objective) -> Solution:
         rank = fit_small(X, y, weights, objective.alpha, objective.centred, summary, pairs)
         if rank >= 0:
             return Solution(pairs, rank, CrossProducts(summary, p, k))
-    if type(X) is Compressed:
+    if (
+        objective.positive
+        and objective.alpha
+        and type(X) is np.ndarray
+        and p > max(n, _FEW_SPARSE_COLUMNS)
+    ):
+        from scipy.sparse import csr_array
+
+        # Solved directly, the penalty would take a row for each column.
+        data = data._replace(X=as_design(csr_array(X))[0])
+    if type(data.X) is Compressed:
         return solve_sparse(data, objective)
     return _solve_directly(data, objective)

@@ -174,8 +174,9 @@ class Moments(abc.ABC):
 
         For a slice of targets, the arguments and the result have an axis of those first.
         """
-        table, means = self.table[target, None], self.summary[:TOTALS, : self.p].sum(axis=0)
-        biases = coefs @ means - table[..., _ORIGIN:].sum(axis=-1) + intercepts
+        table, summary = self.table[target, None], self.summary[:, : self.p]
+        at_means = coefs @ (summary[ORIGIN] + summary[OFFSET])
+        biases = at_means + intercepts - table[..., _ORIGIN] - table[..., _OFFSET]
         return self._residual_squares(coefs, table) + self.weight * biases**2
 
     def uncentred(self) -> Self:
@@ -229,7 +230,7 @@ class CrossProducts(Moments):
 
     def _residual_squares(self, coefs: Array, table: Array) -> Array:
         pulls = coefs @ self.gram() - 2 * table[..., :_OWN]
-        return (np.einsum("...j,...j", pulls, coefs) + table[..., _OWN]).clip(0.0)
+        return np.maximum(np.vecdot(pulls, coefs) + table[..., _OWN], 0.0)
 
     def _set_to_row(self, row: Array) -> None:
         self.products[:] = np.outer(row, row)
@@ -268,7 +269,7 @@ class QRFactor(Moments):
 
     def _residual_squares(self, coefs: Array, table: Array) -> Array:
         misses = coefs @ self.triangle[: self.p, : self.p] - table[..., :_OWN]
-        return np.einsum("...j,...j", misses, misses) + table[..., _OWN] ** 2
+        return np.vecdot(misses, misses) + table[..., _OWN] ** 2
 
     def _set_to_row(self, row: Array) -> None:
         self.triangle[:, 0] = row

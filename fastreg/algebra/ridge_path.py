@@ -8,16 +8,18 @@ import numpy as np
 
 from fastreg.algebra.dependence import MOST_INFLATION, Dependence, find_dependence
 from fastreg.algebra.factors import FEW_COLUMNS, cholesky
-from fastreg.algebra.least_squares import Objective, is_only_iterated, solve_sparse
+from fastreg.algebra.least_squares import Objective, solve_sparse
 from fastreg.algebra.moments import FEW_TARGETS, CrossProducts, QRFactor, summarise
 from fastreg.algebra.scores import contrast_products
 from fastreg.algebra.spectrum import (
     FOR_PATHS,
     Spectrum,
+    Tolerance,
     decompose,
     for_scores,
     of_cross,
     of_factor,
+    of_rows,
 )
 from fastreg.inputs import Data
 from fastreg.kernels import threads
@@ -25,6 +27,7 @@ from fastreg.kernels.doubled import HIGH
 from fastreg.kernels.jit import Array
 from fastreg.kernels.normal import ONE_PASS, REFINABLE
 from fastreg.kernels.ridge_series import Series, add_terms, fit_small_path, plan_run
+from fastreg.kernels.storage import Compressed
 
 Grid = Array | Callable[[Array], Array]
 """Falling alphas, or a function that gives them from the squared singular values."""
@@ -32,6 +35,7 @@ Fits = tuple[Array, Array, Array]
 """The alphas, and the result of `Spectrum.path`."""
 
 _FOR_REFINING = FOR_PATHS._replace(tall=1e7)
+_MOST_DECOMPOSED = 4096  # Rows or columns of sparse data.
 
 
 def _follow(spectrum: Spectrum, grid: Grid) -> Fits:
@@ -109,9 +113,17 @@ def _fit_tall(data: Data, objective: Objective, grid: Grid) -> Fits:
     return path or _follow(of_factor(data, moments, objective), grid)
 
 
-def _by_iteration(data: Data, objective: Objective, alphas: Array) -> tuple[Array, Array]:
-    """Each fit starts from the one before."""
-    (k, p), objective = (data.y.shape[1], data.shape[1]), objective.scaled_for(data)
+def _is_large_sparse(data: Data) -> bool:
+    return type(data.X) is Compressed and min(data.shape) * data.shape[1] > _MOST_DECOMPOSED**2
+
+
+def _fit_large_sparse(
+    data: Data, objective: Objective, alphas: Array, tolerance: Tolerance
+) -> tuple[Array, Array]:
+    """From the products of the rows if they are few. Otherwise each fit iterates from the last."""
+    (n, k), p, objective = data.y.shape, data.shape[1], objective.scaled_for(data)
+    if n <= _MOST_DECOMPOSED and (spectrum := of_rows(data, objective, tolerance)):
+        return spectrum.path(alphas)
     fits, start = np.empty((k, len(alphas), p + 1)), None
     for a in np.argsort(-alphas):
         solution = solve_sparse(data, objective._replace(alpha=float(alphas[a])), start)
@@ -123,14 +135,14 @@ def path_for_scores(
     source: Data | QRFactor, objective: Objective, alphas: Array
 ) -> tuple[Array, Array]:
     """As `Spectrum.path`, for alphas in any order, with the digits that choosing one needs."""
-    if isinstance(source, Data) and is_only_iterated(source):
-        return _by_iteration(source, objective, alphas)
+    if isinstance(source, Data) and _is_large_sparse(source):
+        return _fit_large_sparse(source, objective, alphas, for_scores(alphas))
     return decompose(source, objective, for_scores(alphas)).path(alphas)
 
 
 def fit_path(source: Data | QRFactor, objective: Objective, grid: Grid) -> Fits:
-    if isinstance(source, Data) and not callable(grid) and is_only_iterated(source):
-        return grid, *_by_iteration(source, objective, grid)
+    if isinstance(source, Data) and not callable(grid) and _is_large_sparse(source):
+        return grid, *_fit_large_sparse(source, objective, grid, FOR_PATHS)
     if isinstance(source, QRFactor) or (p := source.shape[1]) > len(source.y):
         return _follow(decompose(source, objective), grid)
     is_small = p <= FEW_COLUMNS and len(source.y) * p * (p / 2 + 8) < threads.PARALLEL_WORK

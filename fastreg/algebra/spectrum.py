@@ -116,7 +116,7 @@ def of_cross(
     return _of_directions(singular, targets, directions, moments.header)._replace(shift=shift)
 
 
-def _of_rows(data: Data, objective: Objective, tolerance: Tolerance) -> Spectrum | None:
+def of_rows(data: Data, objective: Objective, tolerance: Tolerance) -> Spectrum | None:
     """From the products of the rows, if they are well enough conditioned."""
     wide = Wide.of(data, objective.centred, objective.metric)
     if wide is None:
@@ -147,7 +147,7 @@ def _of_rows(data: Data, objective: Objective, tolerance: Tolerance) -> Spectrum
 def of_wide(data: Data, objective: Objective, tolerance: Tolerance) -> Spectrum:
     with threads.beside_blas():
         objective = objective.scaled_for(data)
-        found = _of_rows(data, objective, tolerance)
+        found = of_rows(data, objective, tolerance)
         return found or _of_reduced(factors.reduce_wide(data, objective.centred), objective)
 
 

@@ -70,7 +70,12 @@ def solve_ridge(
             source, Objective(objective[0], options.number("alpha", alpha), *objective[2:])
         )
     k = size_of(source)[1]
-    alphas = options.several("alpha", by_label("alpha", alpha, targets, k, of="y"), length=k)
+    alphas = options.several("alpha", by_label("alpha", alpha, targets, k, of="y"))
+    if len(alphas) not in (1, k):
+        raise ValueError(
+            "alpha: Number of targets and number of penalties do not correspond: "
+            f"{len(alphas)} != {k}"
+        )
     order = np.argsort(alphas)
     solution = solve_ridge(source, objective, alphas.item(order[0]))
     for equal in np.split(order, np.flatnonzero(np.diff(alphas[order])) + 1)[1:]:

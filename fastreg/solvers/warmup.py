@@ -55,6 +55,7 @@ def _elastic_net(X: Any, y: Any) -> None:
 def _polynomial(X: Any, y: Any) -> None:
     polynomial(X[:, :2], y, 2).summary(X[:, :2], y, cov_type="HC0")
     polynomial(X[:, :2], y, 2, penalty="l1", alpha=0.1)
+    polynomial(X[:8, :25], y[:8], 2)
 
 
 def _sgd(X: Any, y: Any) -> None:

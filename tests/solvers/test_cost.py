@@ -184,3 +184,17 @@ def test_positive_on_large_sparse_data_is_iterated(alpha, large_sparse):
     fit = fastreg.ridge(X, y, alpha, positive=True)
     assert fit.coef.min() == 0
     assert_stationary(X, y, fit.coef, fit.intercept, alpha, positive=True)
+
+
+def test_positive_ridge_on_wide_data_has_no_square():
+    X, y, _ = problem(20, 3000)
+    assert peak_bytes(lambda: fastreg.ridge(X, y, 50.0, positive=True)) < 10 * X.nbytes
+    fit = fastreg.ridge(X, y, 50.0, positive=True)
+    assert_stationary(X, y, fit.coef, fit.intercept, 50.0, positive=True)
+
+
+def test_a_path_on_wide_sparse_data_with_repeated_rows():
+    X, y = datasets.sparse(800, 100_000, 2e-4)
+    X, y = scipy.sparse.vstack([X, X.tocsr()[:50]]), np.append(y, y[:50] + 1)
+    path = fastreg.ridge_path(X, y, alphas=[0.5])
+    assert_stationary(X, y, path.coefs[:, 0], path.intercepts[0], 0.5)
