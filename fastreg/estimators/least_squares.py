@@ -101,7 +101,7 @@ class _Streaming(LinearRegressor):
             data = as_data(X, y, sample_weight)
             return self._fit_source(summarise_as(QRFactor, data, centred), data.names, encoding, y)
         seen, names = self._seen(_RESUMABLE_INFLATION), self.result_.feature_names
-        if seen is None or self.moments_ is None or self.moments_["centred"] != centred:
+        if seen is None or self.moments_ is None or self.moments_.get("centred") != centred:
             raise ValueError(
                 "partial_fit cannot continue this fit exactly: its X was wide or ill-conditioned, "
                 "or fit_intercept has changed. Give every chunk to partial_fit of a new estimator"
