@@ -62,7 +62,7 @@ def _prove(
     solve_rows(factor, null)
     null[np.arange(len(null)), dependent] = 1.0
     contrasts = np.pad(null / noise[dependent, None], ((0, 0), (0, 1)))
-    products, squares = contrast_products(data, moments, contrasts, 0)
+    products, squares = contrast_products(data.target(0), moments.target(0), contrasts)
     corrections = products.copy()
     solve_rows(factor, corrections)
     if not (squares - (products * corrections).sum(axis=1) < 1.0).all() or squares.max() > 1e8:

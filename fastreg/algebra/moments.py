@@ -212,13 +212,11 @@ class CrossProducts(Moments):
         return matrix
 
     def symmetric(self) -> Array:
-        """The full matrix of the cross-products. Those of different targets are not reliable."""
-        summary, width = self.summary, self.p + self.k
+        """The full matrix of the cross-products, for a few targets."""
         if not self.is_square:
-            summary = np.pad(summary[:, : self.p], ((0, 0), (0, self.k)))
-            np.fill_diagonal(summary[MATRIX:], self.squares)
-        matrix = np.empty((width, width))
-        kernels.mirror(summary, matrix)
+            raise ValueError("so many targets have no full matrix: take one `target` first")
+        matrix = np.empty(self.products.shape)
+        kernels.mirror(self.summary, matrix)
         return matrix
 
     def cross_products(self) -> Self:

@@ -60,7 +60,8 @@ def _by_eigenvalues(
     for t, own in enumerate(coefs):
         residuals = np.column_stack([-own, np.ones(len(own))])
         with threads.beside_blas():
-            gradients = contrast_products(data, moments, residuals, t)[0] - pulls * own
+            products, _ = contrast_products(data.target(t), moments.target(t), residuals)
+        gradients = products - pulls * own
         own[:] = found.least_norm(own + (gradients @ spectrum.scores.T * kept) @ spectrum.scores)
     return alphas, coefs, spectrum.intercepts(coefs)
 

@@ -28,17 +28,12 @@ def sum_over_rows(
     return np.asarray(sums)
 
 
-def contrast_products(
-    data: Data, moments: Moments, contrasts: Array, target: int
-) -> tuple[Array, Array]:
-    """For each row c of `contrasts`, and z = [X target]·c centred: Xᵀ·z and z·z, both weighted.
+def contrast_products(data: Data, moments: Moments, contrasts: Array) -> tuple[Array, Array]:
+    """For each row c of `contrasts`, and z = [X y]·c centred: Xᵀ·z and z·z, both weighted.
 
-    The moments give these too, but lose what is small beside the columns.
+    The moments give these too, but lose what is small beside the columns. They must be square.
     """
     count, p = len(contrasts), moments.p
-    model, row_work = (
-        Contrasts(moments.target(target).summary, contrasts),
-        (p + 8) * (2 * count + 8),
-    )
-    sums = sum_over_rows(data.target(target), model, (count, p + 1), row_work)
+    model, row_work = Contrasts(moments.summary, contrasts), (p + 8) * (2 * count + 8)
+    sums = sum_over_rows(data, model, (count, p + 1), row_work)
     return sums[:, :p].copy(), sums[:, p]
