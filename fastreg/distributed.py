@@ -17,11 +17,12 @@ from fastreg.algebra.moments import (
     summarise,
     summarise_as,
 )
-from fastreg.inputs import as_data, is_lazy
+from fastreg.inputs import Data, as_data, is_lazy
 from fastreg.kernels.jit import Array
 from fastreg.kernels.storage import EVERY
 from fastreg.labels import Names
 
+Predict = Callable[[Any], Array]
 _FAN_IN = 8
 
 
@@ -136,8 +137,16 @@ def _label_checks(labelled: dict[str, list[Any]]) -> list[Any]:
     ]
 
 
+def _with_errors(data: Data, predicted: Array) -> Data:
+    n, k = data.y.shape
+    if predicted.size != n * k:
+        raise ValueError(f"y has {k} targets, but the fit has {predicted.size // n}")
+    errors = data.y - predicted.reshape(n, k)
+    return Data(np.zeros((n, 1)), np.hstack([data.y, errors]), data.weights, None)
+
+
 def _summarise_chunk(
-    index: int, X: Any, y: Any, weights: Any, labels: Array | None
+    index: int, X: Any, y: Any, weights: Any, labels: Array | None, predict: Predict | None
 ) -> dict[int, QRFactor]:
     if not X.shape[0] and not np.size(y):
         return {}
@@ -145,6 +154,7 @@ def _summarise_chunk(
     y, weights = (values.to_numpy() if _has_labels(values) else values for values in (y, weights))
     try:
         data, found = as_data(X, y, weights, allow_zero=True), {}
+        data = data if predict is None else _with_errors(data, predict(X))
         for fold in [0] if labels is None else np.unique(labels).tolist():
             rows = EVERY if labels is None else np.flatnonzero(labels == fold)
             factored = as_factored(summarise(data, True, rows=rows))
@@ -166,12 +176,12 @@ def summarise_folds(
     labels: list[Any] | None = None,
     *,
     groups: Any = None,
-    source: Any = None,
+    predict: Predict | None = None,
 ) -> list[QRFactor]:
     """The centred, factored moments of each fold, in one pass. `labels` has an array a chunk.
 
-    Row labels are checked, with those of any `groups` that chose the folds. An X that `map_rows`
-    made has those of its `source`.
+    Row labels are checked, with those of any `groups` that chose the folds. Given `predict`, the
+    moments are of y and then of its errors, with a column of zeros for X.
     """
     if y is None:
         raise ValueError("fastreg requires y to be passed, but the target y is None")
@@ -180,11 +190,11 @@ def summarise_folds(
     given = {"y": y, "sample_weight": sample_weight, "groups": groups}
     cut = {name: _aligned(name, values, X, pieces) for name, values in given.items()}
     labelled = {name: cut[name] for name, values in given.items() if _has_labels(values)}
-    if _has_labels(source := X if source is None else source):
-        labelled = {"X": _pieces(source), **labelled}
+    if _has_labels(X):
+        labelled = {"X": pieces, **labelled}
     columns = cut["y"], cut["sample_weight"], labels or [None] * count
     chunks = zip(range(count), pieces, *columns, strict=True)
-    level = [dask.delayed(_summarise_chunk)(*chunk) for chunk in chunks]
+    level = [dask.delayed(_summarise_chunk)(*chunk, predict) for chunk in chunks]
     while len(level) > 1:
         level = [
             dask.delayed(_merge_chunks)(*level[i : i + _FAN_IN])
@@ -222,11 +232,11 @@ def fold_labels(X: Any, folds: int | Callable[[int], Array], any_order: bool = F
     return [dask.delayed(_consecutive_labels)(a, b, ends) for a, b in itertools.pairwise(starts)]
 
 
-def _predict_chunk(rows: Any, predict: Callable[[Any], Array], shape: tuple[int, ...]) -> Array:
+def _predict_chunk(rows: Any, predict: Predict, shape: tuple[int, ...]) -> Array:
     return predict(rows) if rows.shape[0] else np.empty((0, *shape))
 
 
-def map_rows(predict: Callable[[Any], Array], X: Any, width: int, shape: tuple[int, ...]) -> Any:
+def map_rows(predict: Predict, X: Any, width: int, shape: tuple[int, ...]) -> Any:
     """A lazy array of `predict` over the chunks, each row of which has this shape."""
     if X.ndim > 1 and X.shape[1] != width:
         raise ValueError(f"X has {X.shape[1]} features, but the fit has {width}")
@@ -239,11 +249,9 @@ def map_rows(predict: Callable[[Any], Array], X: Any, width: int, shape: tuple[i
     return dask.array.concatenate(chunks, allow_unknown_chunksizes=True)
 
 
-def mean_r_squared(predicted: Any, y: Any, sample_weight: Any, X: Any = None) -> float:
-    """Of the lazy predictions that `map_rows` made from X, in one pass."""
-    (moments,) = summarise_folds(predicted, y, sample_weight, source=X)
-    p, k = moments.p, moments.k
-    if p != k:
-        raise ValueError(f"y has {k} targets, but the fit has {p}")
-    rss = [moments.squared_errors(np.eye(1, k, t), np.zeros(1), t)[0] for t in range(k)]
-    return float(r_squared(np.array(rss), moments.squares[p:]).mean())
+def mean_r_squared(predict: Predict, X: Any, y: Any, sample_weight: Any) -> float:
+    """Of the predictions for each chunk of X, in one pass."""
+    (moments,) = summarise_folds(X, y, sample_weight, predict=predict)
+    tss, spreads = moments.squares[1:].reshape(2, -1)
+    biases = moments.means[1 + len(tss) :]
+    return float(r_squared(spreads + moments.weight * biases**2, tss).mean())

@@ -75,6 +75,23 @@ def test_sparse_indices_outside_the_matrix_are_refused(name, layout, part, place
         MODELS[name](X, y)
 
 
+def test_a_polynomial_uses_coefficients_that_were_set_by_hand():
+    X, y, _ = problem(40, 1)
+    model = fastreg.PolynomialRegression().fit(X, y)
+    model.coef_[:], model.intercept_ = [2, 3], 1
+    assert_close(model.predict([[10.0]]), [321.0])
+
+
+@pytest.mark.parametrize("row", [-50, 10**9])
+def test_a_split_outside_the_rows_is_refused(row):
+    X, y, _ = problem(40, 3)
+    cv = [(np.append(row, np.arange(30)), np.arange(30, 40))]
+    with pytest.raises(ValueError, match="rows outside"):
+        fastreg.learning_curve(fastreg.Ridge(), X, y, cv=cv)
+    with pytest.raises(ValueError, match="rows outside"):
+        fastreg.LassoCV(cv=cv).fit(X, y)
+
+
 def test_a_fit_replaces_only_its_own_attributes():
     X, y, _ = problem(40, 3)
     model = fastreg.Ridge().fit(pd.DataFrame(X, columns=list("abc")), y)

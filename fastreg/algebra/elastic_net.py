@@ -127,9 +127,11 @@ def geometries(
     `moments` are those of the data, if they are already at hand.
     """
     if isinstance(source, Moments):
-        return (GramRows(source, t) for t in range(source.k))
+        return (GramRows(source.target(t)) for t in range(source.k))
     if moments is not None:
-        return (GramRows(moments, t, source.target(t), penalty.centred) for t in range(moments.k))
+        return (
+            GramRows(moments.target(t), source.target(t), penalty.centred) for t in range(moments.k)
+        )
     data, (n, p), k, centred = source, source.shape, source.y.shape[1], penalty.centred
     if type(data.X) is Compressed:
         return (SparseColumns(data.target(t), centred) for t in range(k))
@@ -138,7 +140,7 @@ def geometries(
     if is_tall and single is not None and p >= 96 and n >= 20_000:
         focus = _scout(data, penalty, single)
         if len(focus) < p / 3:
-            return iter([GramRows(summarise(data, centred, focus=focus), 0, data, centred, focus)])
+            return iter([GramRows(summarise(data, centred, focus=focus), data, centred, focus)])
     elif not is_tall or (single is not None and p >= _SCREENING_BEATS_GRAM):
         is_whole = alpha is not None and 200 < p < 2 * n and n * p <= _MOST_CACHED and not is_tall
         each = (DenseColumns(data.target(t), centred, is_whole) for t in range(k))

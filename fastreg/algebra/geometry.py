@@ -130,19 +130,18 @@ class GramRows(Geometry):
     def __init__(
         self,
         moments: Moments,
-        target: int = 0,
         data: Data | None = None,
         centred: bool = True,
         focus: Array = EVERY,
     ) -> None:
-        """`data` is this target's, if at hand. It is needed if the moments have a `focus`."""
+        """Of one target. Its `data` is needed only if the moments have a `focus`."""
         p = moments.p - len(focus)
         self._data, self._centred = data, centred
         self._rows, self._slots = np.empty((0, p)), np.full(p, -1)
-        self._read(moments, target, focus)
+        self._read(moments, focus)
 
-    def _read(self, moments: Moments, target: int, focus: Array) -> None:
-        p, y = moments.p - len(focus), moments.p + target
+    def _read(self, moments: Moments, focus: Array) -> None:
+        p, y = moments.p - len(focus), moments.p
         cross, means, self.weight = (
             moments.cross_products().symmetric(),
             moments.means,
@@ -154,7 +153,7 @@ class GramRows(Geometry):
             cross[:, :p] *= live[:p]
         self.means, self.squares, self.cross = means[:p], squares[:p], cross[y, :p]
         self.y_mean, self.y_square = float(means[y]), float(squares[y])
-        self._moments, self._target, self._is_partial = moments, y, bool(len(focus))
+        self._moments, self._is_partial = moments, bool(len(focus))
         self.count = moments.count
         if len(focus):
             self._slots[focus] = len(self._rows) + np.arange(len(focus))
@@ -170,7 +169,7 @@ class GramRows(Geometry):
         super().admit(columns)
         if self._data is not None and len(missing := columns[self._slots[columns] < 0]):
             focus = missing if len(self.working) < len(self.means) / 3 else EVERY
-            self._read(summarise(self._data, self._centred, focus=focus), 0, focus)
+            self._read(summarise(self._data, self._centred, focus=focus), focus)
 
     def gram(self) -> Array:
         return self._rows.take(self._slots[self.working], 0).take(self.working, 1)
@@ -186,7 +185,7 @@ class GramRows(Geometry):
             return None
         p, residual = len(self.means), np.zeros((1, len(self.means) + 1))
         residual[0, self.working], residual[0, p] = -coef, 1.0
-        header = self._moments.summary[:TOTALS].take(np.append(np.arange(p), self._target), 1)
+        header = self._moments.summary[:TOTALS].take(np.append(np.arange(p), self._moments.p), 1)
         products, _ = contrast_products(self._data, CrossProducts(header, p, 1), residual)
         return (products[0] * (self.squares > 0))[self.working]
 

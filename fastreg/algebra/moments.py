@@ -382,6 +382,8 @@ def summarise_as(
     """
     (X, y, weights, _), (n, p), k, factored = data, data.shape, data.y.shape[1], kind.is_factor
     width = p + len(focus) + k
+    if len(rows) and not 0 <= rows.min() <= rows.max() < n:  # Splitters and chunk sizes can lie.
+        raise ValueError(f"a fold has rows outside the {n} that X has")
     if not _fits_one_batch(width - k, k):
 
         def batch(targets: slice) -> Kind:

@@ -26,7 +26,7 @@ def require_dense_room(X: Design, rows: int, columns: int, content: str) -> None
         raise ValueError(
             f"this call needs {what} ({rows * columns / 2**27:.1f} GiB), which is out of "
             "proportion to X. Use fewer columns, or a call that forms no such matrix: ols, ridge "
-            "or lasso on X in memory, ridge_path or RidgeCV(cv=5) with a list of alphas, "
+            "or lasso on X in memory, RidgeCV(cv=5), ridge_path with a list of alphas, "
             "or SGDRegressor.partial_fit"
         )
     require_room(rows * columns, what)

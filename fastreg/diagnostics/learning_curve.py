@@ -10,7 +10,7 @@ from sklearn.utils import check_random_state
 from fastreg import options
 from fastreg.algebra.elastic_net import Descent
 from fastreg.algebra.factors import as_factored, cholesky
-from fastreg.algebra.folds import moments_of
+from fastreg.algebra.folds import as_splits, moments_of
 from fastreg.algebra.geometry import GramRows
 from fastreg.algebra.least_squares import Objective, solve_moments, solve_normal
 from fastreg.algebra.moments import CrossProducts, Moments, QRFactor, summarise
@@ -116,7 +116,7 @@ def _rmse(moments: Moments, fits: Array) -> Array:
 
 def _grow(data: Data, solve: Solver, factored: bool, split: Any, sizes: Array) -> Array:
     """Training and validation RMSE, 2 × sizes, from growing moments. NaN marks a size to refit."""
-    train, test = (np.asarray(rows, np.int64) for rows in split)
+    train, test = split
     errors, fits = np.full((2, len(sizes)), np.nan), {}
     kind: type[Moments] = QRFactor if factored else CrossProducts
     seen, done = None, 0
@@ -177,6 +177,7 @@ def learning_curve(
     model = _as_moment_model(estimator, X, y)
     if model is not None and sizes[-1] > model[0].shape[1] + 1:
         model = model[0], model[1], model[2] or not _is_benign(model[0])
+    splits = splits if model is None else as_splits(splits, model[0])
     errors = np.full((2, len(sizes), len(splits)), np.nan)
     with progress(verbose, len(splits), "fold") as advance:
         for k, (train, test) in enumerate(splits):

@@ -155,7 +155,7 @@ class Regressor(RegressorMixin, BaseEstimator):
         if is_lazy(predicted):
             from fastreg import distributed
 
-            return distributed.mean_r_squared(predicted, y, sample_weight, X)
+            return distributed.mean_r_squared(self.predict, X, y, sample_weight)
         if is_lazy(y) or is_lazy(sample_weight):
             return self.score(X, *(v.compute() if is_lazy(v) else v for v in (y, sample_weight)))
         if len(predicted) < 2:

@@ -250,7 +250,7 @@ class ElasticNetCV(_Descending, CrossValidated):
         alpha = least if rule == "min" else simplest
         if not grid.is_open:
             cure = "leave eps unset" if relative else "extend them, or give a count of alphas"
-            warn_if_at_edge(alpha, alphas[mix], cure, may_rise=not relative)
+            warn_if_at_edge(least, alphas[mix], cure, may_rise=not relative)
         fit = fit_elastic_net(folds.whole, names, penalties[mix], alpha, moments=folds.moments)
         return self._keep_fit(
             fit,

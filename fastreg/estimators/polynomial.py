@@ -2,6 +2,8 @@
 
 from typing import Any, Self
 
+import numpy as np
+
 from fastreg.estimators.base import LinearRegressor
 from fastreg.estimators.least_squares import SummaryMixin
 from fastreg.results.base import public
@@ -51,8 +53,12 @@ class PolynomialRegression(LinearRegressor, SummaryMixin):
         X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
         settings = {name: self.__dict__[name] for name in _SETTINGS}
         fit = polynomial(X, y, self.degree, sample_weight=sample_weight, **settings)
-        return self._keep_fit(fit, encoding, y, rank_=fit.rank, n_iter_=fit.n_iter)
+        return self._keep_fit(
+            fit, encoding, y, coef_=fit.coef.copy(), rank_=fit.rank, n_iter_=fit.n_iter
+        )
 
     def predict(self, X: Any) -> Any:
-        X = self._rows(X)
-        return self.result_.predict(X)
+        X, fit = self._rows(X), self.result_
+        if np.array_equal(self.coef_, fit.coef) and np.array_equal(self.intercept_, fit.intercept):
+            return fit.predict(X)
+        return fit._with_raw(self.coef_, self.intercept_).predict(X)

@@ -171,7 +171,7 @@ def _minimum_along(table: Array, problem: Problem, j: int, gradient: float) -> f
 @helper
 def _sweep(S: WorkingSet, table: Array, problem: Problem) -> tuple[int, float]:
     """Minimise over each coefficient in turn. Return the cost, and the longest step."""
-    cost, longest = 20 * problem.size, 0.0
+    cost, longest = 1 + 20 * problem.size, 0.0
     for j in range(problem.size):
         old, new = table[COEF, j], _minimum_along(table, problem, j, _gradient(S, table, j))
         if new != old:
@@ -380,7 +380,7 @@ def minimise(
                 row[AMPLIFICATION] = max(
                     row[AMPLIFICATION], _jump_length(table, problem.size) / step
                 )
-        stopping = sweeps >= problem.max_sweeps or spent > budget
+        stopping = sweeps >= problem.max_sweeps or (spent > budget and cost > 0)  # After a sweep.
         is_due = sweeps > 0 and sweeps % problem.check_every == 0
         # Where a check is dear, it waits for a sweep that moves little.
         if is_due and problem.check_every > 1 and sweeps % (4 * MEMORY):

@@ -1,7 +1,7 @@
 """Fitted linear models, and paths of them."""
 
-from dataclasses import field
-from typing import Any
+from dataclasses import field, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -138,6 +138,14 @@ class PolynomialFit(LeastSquaresFit):
     def term_names(self) -> list[str]:
         return self._monomials().names(column_labels(self.feature_names, self.n_features))
 
+    def _with_raw(self, coef: Any, intercept: Any) -> Self:
+        """The same terms, with other coefficients for the raw ones."""
+        centre = np.zeros(self.n_features)
+        shifted = {"shifted_coef": coef, "shifted_intercept": intercept}
+        return replace(
+            self, coef=coef, intercept=intercept, centre=centre, scale=centre + 1, **shifted
+        )
+
     def _units(self) -> tuple[Array, Array]:
         centre, scale = (np.ascontiguousarray(part, float) for part in (self.centre, self.scale))
         if centre.ndim != 1 or scale.shape != centre.shape:
@@ -156,7 +164,9 @@ class PolynomialFit(LeastSquaresFit):
     def _working(self) -> tuple[Array, Array]:
         return _as_lines(self.shifted_coef, self.shifted_intercept, len(self._monomials().factors))
 
-    def _expansion(self) -> Array:
+    def _expansion(self) -> Array | None:
+        if not self.centre.any() and (self.scale == 1).all():
+            return None
         return self._monomials().expansion(*self._units())
 
 

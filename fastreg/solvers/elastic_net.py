@@ -1,5 +1,6 @@
 """The lasso and the elastic net, at one alpha or along a path."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -195,7 +196,7 @@ def lasso(X: Any, y: Any, alpha: float = 1.0, **options: Any) -> ElasticNetFit:
     return elastic_net(X, y, alpha, l1_ratio=1.0, **options)
 
 
-def scale_grid(grid: Array, descents: list[Descent], penalty: Penalty) -> Array:
+def scale_grid(grid: Array, descents: Iterable[Descent], penalty: Penalty) -> Array:
     """Start a relative grid at the least alpha that keeps every penalised coefficient at zero."""
     if not penalty.l1_ratio:
         raise ValueError("with l1_ratio=0 no alpha zeroes the coefficients: give a list of alphas")
@@ -228,9 +229,14 @@ def elastic_net_path(
     p, k = size_of(source)
     penalty = as_penalty(p, l1_ratio, fit_intercept, names=names, **solver)
     options.require_room(len(grid) * p * k, f"a path of {len(grid):,} alphas")
-    descents = [Descent(geometry, penalty) for geometry in geometries(source, penalty)]
-    grid = scale_grid(grid, descents, penalty) if relative else grid
-    paths = [descent.path(grid) for descent in descents]
+
+    def each_target() -> Iterable[Descent]:
+        return (Descent(geometry, penalty) for geometry in geometries(source, penalty))
+
+    # A descent may hold a Gram matrix, so many targets each make theirs twice, and keep none.
+    descents = list(each_target()) if k <= 8 else None
+    grid = scale_grid(grid, descents or each_target(), penalty) if relative else grid
+    paths = [descent.path(grid) for descent in descents or each_target()]
     report_shortfall(paths)
     coefs = np.zeros((k, p, len(grid)))
     for target, path in zip(coefs, paths, strict=True):

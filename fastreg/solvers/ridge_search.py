@@ -9,7 +9,7 @@ import numpy as np
 from fastreg.algebra.columns import centre_targets, describe, predict, r_squared
 from fastreg.algebra.least_squares import Objective
 from fastreg.algebra.moments import Moments
-from fastreg.algebra.spectrum import decompose, for_scores
+from fastreg.algebra.ridge_path import path_for_scores
 from fastreg.inputs import Data, take_rows
 from fastreg.kernels.jit import Array
 from fastreg.solvers.sources import Source
@@ -49,7 +49,7 @@ def _y_squares(rows: Data | Moments) -> Array:
 
 def _errors(test: Data | Moments, coefs: Array, intercepts: Array) -> Array:
     if isinstance(test, Moments):
-        return np.array([test.squared_errors(coefs[t], intercepts[t], t) for t in range(test.k)])
+        return test.squared_errors(coefs, intercepts, slice(None))
     weights = test.weights if len(test.weights) else 1.0
     each = zip(np.ascontiguousarray(coefs), np.ascontiguousarray(intercepts), test.y.T, strict=True)
     return np.array([(np.square(predict(test.X, w, b) - y) * weights).sum(1) for w, b, y in each])
@@ -61,7 +61,7 @@ def fit_folds(folds: Folds[Source], objective: Objective, alphas: Array) -> Iter
         test = held_out if isinstance(held_out, Moments) else take_rows(folds.rows, held_out)
         if not test.weight:
             continue
-        coefs, intercepts = decompose(folds.training(k), objective, for_scores(alphas)).path(alphas)
+        coefs, intercepts = path_for_scores(folds.training(k), objective, alphas)
         yield Tested(k, test, coefs, intercepts, _errors(test, coefs, intercepts))
 
 

@@ -43,6 +43,7 @@ FITS = {
     ),
     "folds": lambda X, Y: fastreg.RidgeCV([9, 1], cv=3, alpha_per_target=True).fit(X, Y).cv_scores_,
     "polynomial": lambda X, Y: fastreg.polynomial(X[:, :2], Y).coef,
+    "lasso": lambda X, Y: fastreg.lasso(X, Y, 0.1).coef,
     "stream": streamed,
     "dask": lambda X, Y: fastreg.ols(lazy(X), lazy(Y), fit_intercept=False).coef,
     "dask, dependent": lambda X, Y: fastreg.ols(lazy(X[:, [0, 0, 1, 2, 1]]), lazy(Y)).coef,
@@ -198,3 +199,11 @@ def test_a_path_on_wide_sparse_data_with_repeated_rows():
     X, y = scipy.sparse.vstack([X, X.tocsr()[:50]]), np.append(y, y[:50] + 1)
     path = fastreg.ridge_path(X, y, alphas=[0.5])
     assert_stationary(X, y, path.coefs[:, 0], path.intercepts[0], 0.5)
+
+
+def test_folds_of_large_sparse_data_are_iterated(large_sparse):
+    (X, y), alphas, rows = large_sparse, [3.0, 30.0], np.arange(30_000)
+    X, split = X.tocsr(), (rows[:20_000], rows[20_000:])
+    model = fastreg.RidgeCV(alphas, cv=[split]).fit(X, y)
+    fits = [fastreg.Ridge(alpha).fit(X[:20_000], y[:20_000]) for alpha in alphas]
+    assert_close(model.cv_scores_[:, 0], [fit.score(X[20_000:], y[20_000:]) for fit in fits])
