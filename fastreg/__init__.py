@@ -3,62 +3,61 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from fastreg.core.records import Fit, Path
+from fastreg.diagnostics.records import BiasVariance, LearningCurve
 from fastreg.feedback import ConvergenceWarning
-from fastreg.kernels.threads import set_serial
-from fastreg.results.curves import BiasVariance, LearningCurve
-from fastreg.results.linear import (
-    ElasticNetFit,
-    Fit,
-    History,
-    LeastSquaresFit,
-    Path,
-    PolynomialFit,
-    SGDFit,
-    StagewiseFit,
-)
-from fastreg.results.local import LocalFit
-from fastreg.results.many import GroupFits, RollingFits
-from fastreg.results.summary import Intervals, Summary
-from fastreg.solvers.elastic_net import elastic_net, elastic_net_path, lasso, lasso_path
-from fastreg.solvers.groups import fit_groups
-from fastreg.solvers.least_squares import ols, ridge, ridge_path
-from fastreg.solvers.local import local_fit, lowess, lwlr
-from fastreg.solvers.polynomial import polynomial
-from fastreg.solvers.rolling import fit_rolling
-from fastreg.solvers.sgd import sgd
-from fastreg.solvers.stagewise import stagewise
-from fastreg.solvers.warmup import warmup
+from fastreg.jit.threads import set_serial
+from fastreg.models.elastic_net.api import elastic_net, elastic_net_path, lasso, lasso_path
+from fastreg.models.elastic_net.records import ElasticNetFit
+from fastreg.models.groups.api import fit_groups
+from fastreg.models.groups.records import GroupFits
+from fastreg.models.least_squares.api import ols
+from fastreg.models.least_squares.records import LeastSquaresFit
+from fastreg.models.least_squares.summary import Intervals, Summary
+from fastreg.models.local.api import local_fit, lowess, lwlr
+from fastreg.models.local.records import LocalFit
+from fastreg.models.polynomial.api import polynomial
+from fastreg.models.polynomial.records import PolynomialFit
+from fastreg.models.ridge.api import ridge, ridge_path
+from fastreg.models.rolling.api import fit_rolling
+from fastreg.models.rolling.records import RollingFits
+from fastreg.models.sgd.api import sgd
+from fastreg.models.sgd.records import History, SGDFit
+from fastreg.models.stagewise.api import stagewise
+from fastreg.models.stagewise.records import StagewiseFit
+from fastreg.warmup import warmup
 
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from fastreg.diagnostics.bias_variance import bias_variance
     from fastreg.diagnostics.learning_curve import learning_curve
-    from fastreg.estimators.elastic_net import ElasticNet, ElasticNetCV, Lasso, LassoCV
-    from fastreg.estimators.encoding import Encoding
-    from fastreg.estimators.least_squares import LinearRegression, Ridge
-    from fastreg.estimators.local import LocalRegression
-    from fastreg.estimators.polynomial import PolynomialRegression
-    from fastreg.estimators.ridge_cv import RidgeCV
-    from fastreg.estimators.sgd import SGDRegressor
-    from fastreg.estimators.stagewise import StagewiseRegressor
+    from fastreg.estimator_base.encoding import Encoding
+    from fastreg.models.elastic_net.estimators import ElasticNet, ElasticNetCV, Lasso, LassoCV
+    from fastreg.models.least_squares.estimators import LinearRegression
+    from fastreg.models.local.estimators import LocalRegression
+    from fastreg.models.polynomial.estimators import PolynomialRegression
+    from fastreg.models.ridge.cv_estimator import RidgeCV
+    from fastreg.models.ridge.estimators import Ridge
+    from fastreg.models.sgd.estimators import SGDRegressor
+    from fastreg.models.stagewise.estimators import StagewiseRegressor
 
 # These import scikit-learn, so they load on first use.
 _LAZY = {
     "bias_variance": "diagnostics.bias_variance",
     "learning_curve": "diagnostics.learning_curve",
-    "ElasticNet": "estimators.elastic_net",
-    "ElasticNetCV": "estimators.elastic_net",
-    "Encoding": "estimators.encoding",
-    "Lasso": "estimators.elastic_net",
-    "LassoCV": "estimators.elastic_net",
-    "LinearRegression": "estimators.least_squares",
-    "LocalRegression": "estimators.local",
-    "PolynomialRegression": "estimators.polynomial",
-    "Ridge": "estimators.least_squares",
-    "RidgeCV": "estimators.ridge_cv",
-    "SGDRegressor": "estimators.sgd",
-    "StagewiseRegressor": "estimators.stagewise",
+    "ElasticNet": "models.elastic_net.estimators",
+    "ElasticNetCV": "models.elastic_net.estimators",
+    "Encoding": "estimator_base.encoding",
+    "Lasso": "models.elastic_net.estimators",
+    "LassoCV": "models.elastic_net.estimators",
+    "LinearRegression": "models.least_squares.estimators",
+    "LocalRegression": "models.local.estimators",
+    "PolynomialRegression": "models.polynomial.estimators",
+    "Ridge": "models.ridge.estimators",
+    "RidgeCV": "models.ridge.cv_estimator",
+    "SGDRegressor": "models.sgd.estimators",
+    "StagewiseRegressor": "models.stagewise.estimators",
 }
 
 __all__ = [

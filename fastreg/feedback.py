@@ -5,6 +5,11 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from fastreg.jit.decorators import Array
 
 
 class ConvergenceWarning(UserWarning):
@@ -44,3 +49,15 @@ def _bar(total: int, unit: str) -> Iterator[Advance]:
 def progress(verbose: object, total: int, unit: str) -> contextlib.AbstractContextManager[Advance]:
     """Yields a function that advances a progress bar, which shows only if `verbose`."""
     return _bar(total, unit) if verbose else _SILENT
+
+
+def warn_if_at_edge(alpha: Any, alphas: Array, cure: str, may_rise: bool = True) -> None:
+    """Warn if the chosen alpha, or any of them, is at an end of a grid that the user set."""
+    low, high = alphas.min(), alphas.max()
+    for edge, side in ((low, "smallest"), (high * may_rise, "largest")):
+        if low < high and edge and np.count_nonzero(alpha == edge):
+            warn(
+                f"the best alpha, {edge:.3g}, is the {side} of the alphas, at the edge of the "
+                f"grid, so a better one may lie beyond: {cure}",
+                UserWarning,
+            )

@@ -10,12 +10,14 @@ import matplotlib.pyplot as plt
 import numpy as np
 from scipy.special import ndtri
 
-from fastreg.algebra.moments import summarise
-from fastreg.inputs import as_data, as_targets, require_one_target
-from fastreg.kernels.jit import Array
-from fastreg.results.curves import BiasVariance, LearningCurve
-from fastreg.results.linear import History, LeastSquaresFit, StagewiseFit
-from fastreg.results.local import LocalFit
+from fastreg.core.moments import summarise
+from fastreg.data.arrays import as_data, as_targets, require_one_target
+from fastreg.diagnostics.records import BiasVariance, LearningCurve
+from fastreg.jit.decorators import Array
+from fastreg.models.least_squares.records import LeastSquaresFit
+from fastreg.models.local.records import LocalFit
+from fastreg.models.sgd.records import History
+from fastreg.models.stagewise.records import StagewiseFit
 
 Axes = Any
 _MOST_NAMED = 10  # Lines of a path that get a colour and a name.

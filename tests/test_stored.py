@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 
 import fastreg
-from tests.estimators.test_protocol import NAMES
+from tests.estimator_base.test_protocol import NAMES
 from tests.helpers import assert_close
 
 FOLDER = Path(__file__).parent / "stored"

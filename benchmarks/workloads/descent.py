@@ -5,11 +5,11 @@ from functools import partial
 import numpy as np
 
 import fastreg
-from fastreg.inputs import as_design
-from fastreg.kernels.jit import serial
-from fastreg.kernels.predict import row_dot
-from fastreg.kernels.rows import fetch, locate
-from fastreg.kernels.simd import address_of, prefetch
+from fastreg.core.kernels.predict import row_dot
+from fastreg.data.arrays import as_design
+from fastreg.jit.decorators import serial
+from fastreg.jit.simd import address_of, prefetch
+from fastreg.models.sgd.kernels.one_row import fetch, locate
 
 from .. import baselines, datasets
 from .case import Case, add, sklearn_model

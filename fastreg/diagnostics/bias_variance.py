@@ -10,16 +10,17 @@ from sklearn.base import clone
 # _safe_indexing is public in scikit-learn's reference, despite its name.
 from sklearn.utils import _safe_indexing, indexable
 
-from fastreg import options
-from fastreg.estimators.base import Regressor
-from fastreg.estimators.elastic_net import ElasticNet, Lasso
-from fastreg.estimators.least_squares import LinearRegression, Ridge
-from fastreg.estimators.polynomial import PolynomialRegression
+from fastreg.data import options
+from fastreg.data.arrays import as_frame, as_targets, is_lazy, require_finite, require_one_target
+from fastreg.data.labels import require_same_rows
+from fastreg.diagnostics.records import BiasVariance
+from fastreg.estimator_base.regressor import Regressor
 from fastreg.feedback import Advance, progress
-from fastreg.inputs import as_frame, as_targets, is_lazy, require_finite, require_one_target
-from fastreg.kernels.jit import Array
-from fastreg.labels import require_same_rows
-from fastreg.results.curves import BiasVariance
+from fastreg.jit.decorators import Array
+from fastreg.models.elastic_net.estimators import ElasticNet, Lasso
+from fastreg.models.least_squares.estimators import LinearRegression
+from fastreg.models.polynomial.estimators import PolynomialRegression
+from fastreg.models.ridge.estimators import Ridge
 
 # These take a bootstrap sample as weights, which spares copying it.
 _WEIGHT_IS_REPEAT = LinearRegression, Ridge, Lasso, ElasticNet, PolynomialRegression

@@ -7,26 +7,28 @@ import numpy as np
 from sklearn import model_selection
 from sklearn.utils import check_random_state
 
-from fastreg import options
-from fastreg.algebra.elastic_net import Descent
-from fastreg.algebra.factors import as_factored, cholesky
-from fastreg.algebra.folds import as_splits, moments_of
-from fastreg.algebra.geometry import GramRows
-from fastreg.algebra.least_squares import Objective, solve_moments, solve_normal
-from fastreg.algebra.moments import CrossProducts, Moments, QRFactor, summarise
-from fastreg.estimators.base import Regressor
-from fastreg.estimators.elastic_net import ElasticNet, Lasso
-from fastreg.estimators.least_squares import LinearRegression, Ridge
-from fastreg.estimators.polynomial import PolynomialRegression
+from fastreg.core.cholesky import as_factored, cholesky
+from fastreg.core.folds import as_splits, moments_of
+from fastreg.core.kernels.doubled import HIGH
+from fastreg.core.moments import CrossProducts, Moments, QRFactor, summarise
+from fastreg.data import options
+from fastreg.data.arrays import Data, as_data, as_frame, is_sparse
+from fastreg.data.labels import require_same_rows
+from fastreg.diagnostics.records import LearningCurve
+from fastreg.estimator_base.regressor import Regressor
 from fastreg.feedback import progress
-from fastreg.inputs import Data, as_data, as_frame, is_sparse
-from fastreg.kernels.doubled import HIGH
-from fastreg.kernels.jit import Array
-from fastreg.labels import require_same_rows
-from fastreg.results.curves import LearningCurve
-from fastreg.solvers.elastic_net import as_penalty
-from fastreg.solvers.least_squares import as_objective
-from fastreg.solvers.polynomial import as_monomials, raw_terms, shifted_problem
+from fastreg.jit.decorators import Array
+from fastreg.models.elastic_net.api import as_penalty
+from fastreg.models.elastic_net.estimators import ElasticNet, Lasso
+from fastreg.models.elastic_net.path import Descent
+from fastreg.models.elastic_net.working_set import GramRows
+from fastreg.models.least_squares.api import as_objective
+from fastreg.models.least_squares.estimators import LinearRegression
+from fastreg.models.least_squares.objective import Objective
+from fastreg.models.least_squares.routes import solve_moments, solve_normal
+from fastreg.models.polynomial.api import as_monomials, raw_terms, shifted_problem
+from fastreg.models.polynomial.estimators import PolynomialRegression
+from fastreg.models.ridge.estimators import Ridge
 
 Solver = Callable[[Moments], Array | None]
 """Gives targets × (columns + 1) from centred moments, or None where only a refit will do."""

@@ -1,1 +1,0 @@
-"""Numerical methods on checked data: they plan and call kernels, and call LAPACK."""

@@ -1,0 +1,1 @@
+"""What every model stands on: moments, their factors, folds, predictions and Dask."""

@@ -1,0 +1,39 @@
+"""Passes over the data that sum functions of each row's scores."""
+
+from typing import Any
+
+import numpy as np
+
+from fastreg.core.kernels.scores import ROWS, Contrasts, add_scores
+from fastreg.core.moments import Moments
+from fastreg.data.arrays import Data
+from fastreg.feedback import Advance
+from fastreg.jit import threads
+from fastreg.jit.decorators import Array
+
+
+def sum_over_rows(
+    data: Data, model: Any, shape: tuple[int, ...], row_work: float, advance: Advance = bool
+) -> Array:
+    """The sums that a model from `kernels.scores` or `kernels.leverage` asks for."""
+    n, sums = len(data.y), None
+    most_parts = min(n // ROWS, max(2, 2**20 // (shape[0] * shape[1])))
+    for span in threads.spans(n, row_work):
+        work = row_work * (span.stop - span.start)
+        parts = np.zeros((threads.task_count(work, most_parts), *shape))
+        add_scores.sized(work)(data.X, data[1:3], model, (span.start, span.stop), parts)
+        added = parts.sum(axis=0) if len(parts) > 1 else parts[0]
+        sums = added if sums is None else sums + added
+        advance(span.stop - span.start)
+    return np.asarray(sums)
+
+
+def contrast_products(data: Data, moments: Moments, contrasts: Array) -> tuple[Array, Array]:
+    """For each row c of `contrasts`, and z = [X y]·c centred: Xᵀ·z and z·z, both weighted.
+
+    The moments give these too, but lose what is small beside the columns. They must be square.
+    """
+    count, p = len(contrasts), moments.p
+    model, row_work = Contrasts(moments.summary, contrasts), (p + 8) * (2 * count + 8)
+    sums = sum_over_rows(data, model, (count, p + 1), row_work)
+    return sums[:, :p].copy(), sums[:, p]

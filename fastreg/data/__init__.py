@@ -1,0 +1,1 @@
+"""What users pass in: arrays, frames, labels, keys and options."""

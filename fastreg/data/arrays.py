@@ -1,0 +1,337 @@
+"""From what users pass to the few array types that kernels take.
+
+Finding NaN would cost a pass over X, so that check is left to the kernels, whose sums show it.
+The caller then asks `Data.refuse_values` to say where it is.
+"""
+
+import numbers
+import sys
+from collections.abc import Iterable
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from fastreg.data.designs import UNWEIGHTED, Compressed, Design, Terms, shape_of
+from fastreg.data.labels import Names, require_names, require_same_rows
+from fastreg.data.numerals import refuse_numbers_as_text
+from fastreg.jit.decorators import Array
+
+_FLOAT64, _FLOAT32 = np.dtype(np.float64), np.dtype(np.float32)
+
+
+class Data(NamedTuple):
+    """Checked training data. `y` is float64, rows × targets; no weights is an empty array."""
+
+    X: Design
+    y: Array
+    weights: Array
+    names: Names
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        X = self.X
+        return X.shape if type(X) is np.ndarray else shape_of(X)
+
+    @property
+    def weight(self) -> float:
+        return float(self.weights.sum()) if len(self.weights) else len(self.y)
+
+    def target(self, index: int) -> "Data":
+        return self._replace(y=self.y[:, index : index + 1])
+
+    def require_finite(self) -> None:
+        require_finite("X", self.X, self.names)
+        require_finite("y", self.y)
+
+    def refuse_values(self) -> NoReturn:
+        """Say why sums over this data came out of range."""
+        self.require_finite()
+        raise ValueError(
+            "X or y has values too large or too small to square in float64: rescale any column "
+            "whose spread is outside 1e-140 to 1e140"
+        )
+
+
+def is_lazy(values: Any) -> bool:
+    """Whether this is a Dask collection. xarray has `__dask_graph__` even when in memory."""
+    return type(values) is not np.ndarray and hasattr(type(values), "to_delayed")
+
+
+def is_sparse(values: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and sparse.issparse(values)
+
+
+def as_frame(values: Any) -> Any:
+    """A narwhals view of a data frame, or None for anything else."""
+    if not hasattr(type(values), "columns"):
+        return None
+    import narwhals
+
+    frame = narwhals.from_native(values, eager_only=True, pass_through=True)
+    return frame if isinstance(frame, narwhals.DataFrame) else None
+
+
+def select_columns(frame: Any, names: Iterable[Any]) -> Any:
+    """A native frame of these columns of a narwhals frame, which would read integers as places."""
+    places = {name: j for j, name in enumerate(frame.columns)}
+    return frame[:, [places[name] for name in names]].to_native()
+
+
+def text_columns(frame: Any) -> list[Any]:
+    """The columns of a narwhals frame that hold categories or strings. Dates are refused."""
+    import narwhals
+
+    native = frame.to_native()
+    if frame.implementation.is_pandas() and all(t.kind in "biuf" for t in set(native.dtypes)):
+        return []  # A narwhals schema costs more per column than converting the data does.
+    found = []
+    for name, kind in frame.schema.items():
+        if kind.is_temporal():
+            raise TypeError(f"column {name!r} holds dates or times: convert them to numbers")
+        if kind in (narwhals.String, narwhals.Categorical, narwhals.Enum):
+            found.append(name)
+    return found
+
+
+def _position(index: tuple[int, ...], names: Names = None) -> str:
+    if len(index) < 2:
+        return f"row {index[0] if index else 0}"
+    return f"row {index[0]}, column {index[1]}" + (f" ({names[index[1]]!r})" if names else "")
+
+
+def _from_objects(name: str, array: Array, names: Names) -> Array:
+    try:
+        return array.astype(np.float64)
+    except (TypeError, ValueError, OverflowError):
+        for index, value in np.ndenumerate(array):
+            if isinstance(value, numbers.Complex) and not isinstance(value, numbers.Real):
+                raise ValueError(f"Complex data not supported: {name} holds {value!r}") from None
+            try:
+                float(np.nan if value is None else value)
+            except (TypeError, ValueError, OverflowError) as error:
+                place = _position(index, names)
+                if repr(value) in ("<NA>", "NaT"):
+                    raise ValueError(f"{name} has a missing value (NaN) at {place}") from None
+                kind = TypeError if isinstance(error, TypeError) else ValueError
+                raise kind(f"{name} has {value!r} at {place}: {error}") from None
+        raise
+
+
+def as_numbers(name: str, values: Any, names: Names = None) -> Array:
+    """Anything array-like as float64, or float32 if it already is, with no needless copy."""
+    if values is None:
+        raise ValueError(f"fastreg requires {name} to be passed, but the target {name} is None")
+    if is_lazy(values):
+        raise TypeError(f"this model needs {name} in memory: call {name}.compute() first")
+    if hasattr(type(values), "collect"):
+        raise TypeError(f"{name} is a lazy frame: call {name}.collect() first")
+    if is_sparse(values):
+        raise TypeError(f"{name} must be dense here, and is sparse: call {name}.toarray() first")
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        place = _position(tuple(np.argwhere(values.mask)[0]))
+        raise ValueError(f"{name} has a masked value at {place}")
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{name} is not rectangular: {error}") from None
+    if array.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} holds complex numbers")
+    if array.dtype.kind == "O":
+        return _from_objects(name, array, names)
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold numbers, not strings or dates (dtype {array.dtype})")
+    return array if array.dtype == _FLOAT32 else array.astype(np.float64, copy=False)
+
+
+def _require_valid_indices(name: str, matrix: Any) -> None:
+    """SciPy builds a CSR or CSC matrix without this check, and its own would change the matrix."""
+    major, minor = matrix.shape if matrix.format == "csr" else matrix.shape[::-1]
+    starts, indices = matrix.indptr, matrix.indices
+    is_valid = (
+        starts.shape == (major + 1,)
+        and indices.shape == matrix.data.shape == (indices.size,)
+        and indices.dtype.kind == starts.dtype.kind == "i"
+        and starts[0] == 0
+        and starts[-1] <= len(indices)
+        and not np.count_nonzero(starts[1:] < starts[:-1])
+        # Read as unsigned, a negative index is too large.
+        and indices[: starts[-1]].view(f"u{indices.itemsize}").max(initial=0) < max(minor, 1)
+    )
+    if not is_valid:
+        raise ValueError(f"sparse {name} has indices or an indptr that do not fit {matrix.shape}")
+
+
+def _compress(name: str, matrix: Any, layout: str) -> Compressed:
+    if matrix.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} holds complex numbers")
+    if matrix.ndim != 2 or max(matrix.shape) >= 2**32:
+        raise ValueError(f"sparse {name} must be 2-D with sides under 2³², not {matrix.shape}")
+    # The type changes first, so that summing duplicates cannot overflow a small integer.
+    if matrix.format not in ("csr", "csc"):
+        matrix = matrix.astype(np.float64, copy=False).asformat(layout)
+    _require_valid_indices(name, matrix)
+    matrix = matrix.astype(np.float64, copy=False).asformat(layout)
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    indices = np.ascontiguousarray(matrix.indices)
+    indices = indices.view(np.uint32) if indices.itemsize == 4 else indices.astype(np.uint32)
+    values, starts = np.ascontiguousarray(matrix.data), matrix.indptr.astype(np.int64)
+    return Compressed(values, indices, starts, int(matrix.shape[0]), int(matrix.shape[1]))
+
+
+def as_scipy(X: Compressed, layout: str) -> Any:
+    import scipy.sparse
+
+    arrays = X.values, X.indices.view(np.int32) if max(X[3:]) < 2**31 else X.indices, X.starts
+    if X.starts[-1] < 2**31:
+        arrays = *arrays[:2], X.starts.astype(np.int32)
+    return getattr(scipy.sparse, f"{layout}_array")(arrays, shape=X[3:])
+
+
+def as_design(
+    X: Any, sparse: str | None = "csr", name: str = "X", expected: Names = None
+) -> tuple[Design, Names]:
+    """X and its column names. A flat list is one column; a frame is put in `expected` order.
+
+    `sparse` is the layout that a sparse matrix should take, or None to refuse one.
+    """
+    names = None
+    if type(X) is not np.ndarray or (X.dtype is not _FLOAT64 and X.dtype is not _FLOAT32):
+        if sparse and is_sparse(X):
+            X = _compress(name, X, sparse)
+        else:
+            if not is_lazy(X) and (frame := as_frame(X)) is not None:
+                if text := text_columns(frame):
+                    for column in text:
+                        refuse_numbers_as_text(frame.get_column(column))
+                    raise ValueError(
+                        f"column {text[0]!r} of {name} holds categories or strings: encode it, "
+                        "or use an estimator, which does"
+                    )
+                names = tuple(frame.columns)
+                if expected is not None and names != expected:
+                    require_names(name, frame.columns, expected)
+                    X, names = select_columns(frame, expected), expected
+            X = as_numbers(name, X, names)
+    if type(X) is np.ndarray and X.ndim != 2:
+        if X.ndim != 1:
+            raise ValueError(f"{name} must have 1 or 2 dimensions, not {X.ndim}")
+        X = X[:, None]
+    n, p = shape = shape_of(X)
+    if not n:
+        raise ValueError(f"{name} has no rows: 0 sample(s) (shape={shape})")
+    if not p:
+        raise ValueError(
+            f"{name} has 0 feature(s) (shape={shape}) while a minimum of 1 is required."
+        )
+    return X, names
+
+
+def as_query(
+    X: Any, width: int, expected: Names, sparse: str | None = "csr", name: str = "X"
+) -> Design:
+    """New rows for a model fitted on `width` columns."""
+    X, _ = as_design(X, sparse, name, expected)
+    if shape_of(X)[1] != width:
+        raise ValueError(f"{name} has {shape_of(X)[1]} features, but the fit has {width}")
+    return X
+
+
+def as_targets(y: Any, n: int, name: str = "y") -> Array:
+    if type(y) is not np.ndarray or y.dtype is not _FLOAT64:
+        y = as_numbers(name, y).astype(np.float64, copy=False)
+    if y.ndim == 1:
+        y = y[:, None]
+    elif y.ndim != 2 or not y.shape[1]:
+        raise ValueError(f"{name} must be a vector or have a column per target, not {y.shape}")
+    if len(y) != n:
+        raise ValueError(f"X has {n} rows but {name} has {len(y)}: inconsistent numbers of samples")
+    return y
+
+
+def target_names(y: Any) -> Names:
+    """The column names of a frame of several targets."""
+    return tuple(y.columns) if hasattr(type(y), "columns") and len(y.columns) > 1 else None
+
+
+def match_targets(y: Any, expected: Names, name: str = "y") -> Any:
+    """y, with its columns in the order of the fit's if both have names."""
+    if expected is None or (found := target_names(y)) in (None, expected):
+        return y
+    require_names(name, found or (), expected, "target")
+    return y[list(expected)] if is_lazy(y) else select_columns(as_frame(y), expected)
+
+
+def as_weights(sample_weight: Any, n: int, allow_zero: bool = False) -> Array:
+    if sample_weight is None:
+        return UNWEIGHTED
+    weights = as_numbers("sample_weight", sample_weight)
+    if weights.ndim == 0:
+        weights = np.full(n, weights)
+    if weights.shape not in ((n,), (n, 1)):
+        raise ValueError(f"X has {n} rows but sample_weight has shape {weights.shape}")
+    weights = np.ascontiguousarray(weights.reshape(n), np.float64)
+    least, most = weights.item(weights.argmin()), weights.item(weights.argmax())
+    if not 0.0 <= least <= most < np.inf:
+        require_finite("sample_weight", weights)
+        raise ValueError(f"sample_weight is negative at row {np.argmax(weights < 0)}")
+    if most == 0.0 and not allow_zero:
+        raise ValueError("sample_weight is zero for every row: at least one must be positive")
+    return weights
+
+
+def as_data(
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    sparse: str | None = "csr",
+    allow_zero: bool = False,
+    expected: Names = None,
+) -> Data:
+    if type(y) is not np.ndarray or sample_weight is not None:
+        require_same_rows(X=X, y=y, sample_weight=sample_weight)
+    X, names = as_design(X, sparse, "X", expected)
+    n = shape_of(X)[0]
+    return Data(X, as_targets(y, n), as_weights(sample_weight, n, allow_zero), expected or names)
+
+
+def require_one_target(y: Array, model: str) -> None:
+    if y.shape[1] != 1:
+        raise ValueError(f"{model} fits one target, but y has {y.shape[1]} columns")
+
+
+def require_finite(name: str, values: Design, names: Names = None, layout: str = "csr") -> None:
+    """Refuse the first NaN or infinity, with its position."""
+    if type(values) is Terms:
+        values = values.base
+    stored = values.values if type(values) is Compressed else values
+    if stored.size <= 2**20 and np.count_nonzero(np.isfinite(stored)) == stored.size:
+        return
+    step = max(1, 2**20 * len(stored) // max(1, stored.size))
+    for start in range(0, len(stored), step):
+        finite = np.isfinite(stored[start : start + step])
+        if finite.all():
+            continue
+        first, *rest = (int(i) for i in np.argwhere(~finite)[0])
+        index = (start + first, *rest)
+        cause = "NaN" if np.isnan(stored[index]) else "infinity"
+        if type(values) is Compressed:
+            major = int(np.searchsorted(values.starts, index[0], "right")) - 1
+            index = (major, int(values.indices[index[0]]))[:: 1 if layout == "csr" else -1]
+        raise ValueError(f"{name} contains {cause} at {_position(index, names)}")
+
+
+def take_rows(data: Data, rows: Array) -> Data:
+    """A copy of some rows of dense or CSR data."""
+    X = data.X
+    X = _compress("X", as_scipy(X, "csr")[rows], "csr") if type(X) is Compressed else X[rows]
+    return Data(
+        X, data.y[rows], data.weights[rows] if len(data.weights) else UNWEIGHTED, data.names
+    )
+
+
+def by_rows(data: Data) -> Data:
+    """The same data, with a CSC design turned into CSR."""
+    return data._replace(X=_compress("X", as_scipy(data.X, "csc"), "csr"))

@@ -1,0 +1,81 @@
+"""From a `cv` argument to folds."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn import get_config
+from sklearn.model_selection import KFold, check_cv
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+
+from fastreg.core.folds import Folds, Split, as_splits, is_partition, partition_folds
+from fastreg.core.moments import QRFactor
+from fastreg.data.arrays import Data
+from fastreg.data.labels import require_same_rows
+from fastreg.estimator_base.regressor import LinearRegressor
+from fastreg.jit.decorators import Array
+
+
+class CrossValidated(LinearRegressor):
+    """An estimator that routes the metadata of `fit` to its splitter, as scikit-learn's do."""
+
+    cv: Any
+    __metadata_request__fit: ClassVar = {"groups": False}  # The splitter asks, if it needs them.
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Where `fit` sends each piece of metadata, for scikit-learn's meta-estimators."""
+        # An iterable of splits would be used up by `check_cv`, and asks for nothing.
+        splitter = self.cv if hasattr(self.cv, "split") else KFold()
+        mapping = MethodMapping().add(caller="fit", callee="split")
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        return router.add(splitter=splitter, method_mapping=mapping)
+
+    def _routed(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, params: dict[str, Any]
+    ) -> Any:
+        """The metadata for each consumer, or None if scikit-learn's routing is off."""
+        require_same_rows(X=X, y=y, groups=groups, **params)
+        if get_config()["enable_metadata_routing"]:
+            given = {"sample_weight": sample_weight, "groups": groups, **params}
+            return process_routing(self, "fit", **{k: v for k, v in given.items() if v is not None})
+        if params:
+            raise ValueError(
+                f"passing {sorted(params)} to {type(self).__name__}.fit is only supported if "
+                "enable_metadata_routing=True"
+            )
+        return None
+
+
+def split_metadata(routed: Any, groups: Any) -> dict[str, Any]:
+    """What the splitter gets, given the result of `_routed`."""
+    return routed.splitter.split if routed else {} if groups is None else {"groups": groups}
+
+
+def split_rows(cv: Any, X: Any, data: Data, metadata: dict[str, Any]) -> list[Split]:
+    y = data.y[:, 0] if data.y.shape[1] == 1 else data.y
+    return as_splits(check_cv(cv).split(X, y, **metadata), data)
+
+
+def lazy_folds(
+    cv: Any, X: Any, y: Any, sample_weight: Any, metadata: dict[str, Any], centred: bool
+) -> Folds[QRFactor]:
+    """The folds of a k-fold splitter over Dask collections."""
+    from fastreg.core import distributed
+
+    splitter = check_cv(cv)
+
+    def labels_of(n: int) -> Array:
+        splits = list(splitter.split(np.empty((n, 0)), None, **metadata))
+        if not is_partition(splits, n):
+            raise ValueError("with Dask, cv must test each row once and train on all the others")
+        labels = np.empty(n, np.min_scalar_type(len(splits)))
+        for fold, (_, test) in enumerate(splits):
+            labels[test] = fold
+        return labels
+
+    rule: int | Callable[[int], Array] = labels_of
+    if type(splitter) is KFold and not splitter.shuffle:
+        rule = splitter.n_splits  # This needs no list of the rows.
+    labels = distributed.fold_labels(X, rule, any_order=type(splitter) is KFold)
+    parts = distributed.summarise_folds(X, y, sample_weight, labels, groups=metadata.get("groups"))
+    return partition_folds(parts, centred)

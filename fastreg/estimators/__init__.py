@@ -1,1 +1,0 @@
-"""scikit-learn estimators. They hold no numerics: `fit` calls a solver and keeps its record."""

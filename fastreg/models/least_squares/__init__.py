@@ -1,0 +1,1 @@
+"""Least squares, the solver that ridge shares, and inference."""

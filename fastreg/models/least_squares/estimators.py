@@ -1,0 +1,154 @@
+"""LinearRegression, and what it shares with ridge and polynomials."""
+
+import dataclasses
+import math
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from fastreg.core.cholesky import as_factored
+from fastreg.core.moments import CrossProducts, Moments, QRFactor, summarise_as
+from fastreg.core.sources import Source, as_source
+from fastreg.data import options
+from fastreg.data.arrays import as_data
+from fastreg.data.labels import Names
+from fastreg.estimator_base.encoding import Encoding
+from fastreg.estimator_base.regressor import LinearRegressor, Regressor, is_column
+from fastreg.jit.decorators import Array
+from fastreg.models.least_squares.api import as_objective, ols_record, solve_source
+from fastreg.models.least_squares.summary import Summary
+from fastreg.public import public
+
+_MOST_KEPT_COLUMNS = 512  # Past this, the moments of a `fit` would bloat the stored model.
+_RESUMABLE_INFLATION = 1e6
+
+
+class SummaryMixin(Regressor):
+    def summary(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        cov_type: str = "classical",
+        level: float = 0.95,
+    ) -> Summary:
+        """Standard errors, tests and intervals, given the data that was fitted.
+
+        `cov_type` is "classical", or "HC0" to "HC3" for errors of unequal variance.
+        """
+        X = self._rows(X, y=y, sample_weight=sample_weight)
+        found: Summary = self.result_.summary(X, y, sample_weight, cov_type=cov_type, level=level)
+        return dataclasses.replace(found, encoding=self.encoding_) if self.encoding_ else found
+
+
+class Streaming(LinearRegressor):
+    """`moments_` holds, as plain values, what `partial_fit` needs of the rows so far."""
+
+    moments_: dict[str, Any] | None
+
+    def _fit_source(self, source: Source, names: Names, encoding: Encoding | None, y: Any) -> Self:
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
+        return self._fit_source(*as_source(X, y, sample_weight, self.fit_intercept), encoding, y)
+
+    def _stored(self, moments: Moments | None) -> dict[str, Any] | None:
+        if moments is None or (moments.p > _MOST_KEPT_COLUMNS and not moments.is_factor):
+            return None
+        return {
+            "summary": moments.summary,
+            "p": moments.p,
+            "k": moments.k,
+            "factored": moments.is_factor,
+            "centred": self.fit_intercept,
+        }
+
+    def _seen(self, most_inflation: float) -> QRFactor | None:
+        if self.moments_ is None:
+            return None
+        *targets, p = self.result_.coef.shape
+        stored, k = self.moments_, math.prod(targets)
+        try:
+            if (stored["p"], stored["k"]) != (p, k):
+                raise ValueError(f"it is not of {p} columns and {k} targets")
+            if stored["factored"]:
+                return QRFactor.checked(stored["summary"], p, k)
+            products = CrossProducts.checked(stored["summary"], p, k)
+        except (KeyError, TypeError, ValueError) as error:
+            raise ValueError(f"moments_ does not belong to this fit: {error}") from None
+        return self._factored(products, most_inflation)
+
+    def _factored(self, moments: CrossProducts, most_inflation: float) -> QRFactor | None:
+        return as_factored(moments, most_inflation)
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add rows. Any chunking gives the fit to all the rows so far, in constant memory."""
+        centred = options.flag("fit_intercept", self.fit_intercept)
+        if "result_" not in self.__dict__:
+            X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
+            data = as_data(X, y, sample_weight)
+            return self._fit_source(summarise_as(QRFactor, data, centred), data.names, encoding, y)
+        seen, names = self._seen(_RESUMABLE_INFLATION), self.result_.feature_names
+        if seen is None or self.moments_ is None or self.moments_.get("centred") != centred:
+            raise ValueError(
+                "partial_fit cannot continue this fit exactly: its X was wide or ill-conditioned, "
+                "or fit_intercept has changed. Give every chunk to partial_fit of a new estimator"
+            )
+        X, y = self._rows(X, y=y, sample_weight=sample_weight), self._targets(y)
+        data = as_data(X, y, sample_weight, allow_zero=True, expected=names)
+        if data.shape[1] != seen.p:
+            raise ValueError(f"X has {data.shape[1]} features, but earlier calls had {seen.p}")
+        if data.y.shape[1] != seen.k:
+            raise ValueError(f"y has {data.y.shape[1]} targets, but earlier calls had {seen.k}")
+        return self._fit_source(
+            summarise_as(QRFactor, data, centred, onto=seen), names, self.encoding_, y
+        )
+
+
+@public
+class LinearRegression(Streaming, SummaryMixin):
+    """Least squares, as `fastreg.ols`. `copy_X`, `tol` and `n_jobs` have no effect."""
+
+    def __init__(
+        self,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        tol: float = 1e-6,
+        n_jobs: int | None = None,
+        positive: bool = False,
+    ) -> None:
+        self.fit_intercept = fit_intercept
+        self.copy_X = copy_X
+        self.tol = tol
+        self.n_jobs = n_jobs
+        self.positive = positive
+
+    def _is_penalised(self) -> bool:
+        return False
+
+    def _fit_source(self, source: Source, names: Names, encoding: Encoding | None, y: Any) -> Self:
+        objective = as_objective(self.fit_intercept, False, self.positive)
+        solution = solve_source(source, objective)
+        fit = ols_record(solution, names, objective)
+        shaped = (
+            {"coef_": fit.coef[None], "intercept_": np.array([fit.intercept])}
+            if is_column(y)
+            else {}
+        )
+        return self._keep_fit(
+            fit, encoding, y, rank_=fit.rank, moments_=self._stored(solution.moments), **shaped
+        )
+
+    @property
+    def singular_(self) -> Array:
+        """The singular values of the centred X, worked out on request."""
+        check_is_fitted(self, "result_")
+        if (seen := self._seen(1e300)) is None:
+            raise AttributeError(
+                f"singular_ needs tall X, with at most {_MOST_KEPT_COLUMNS} columns"
+            )
+        return np.linalg.svdvals(seen.triangle[: seen.p, : seen.p])

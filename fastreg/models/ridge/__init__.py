@@ -1,0 +1,1 @@
+"""Ridge regression, its paths and its cross-validation."""

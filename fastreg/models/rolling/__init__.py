@@ -1,0 +1,1 @@
+"""One regression for each window of rows."""

@@ -1,0 +1,16 @@
+"""The fits to every window of rows."""
+
+from dataclasses import field
+
+from fastreg.data.labels import Names
+from fastreg.jit.decorators import Array
+from fastreg.public import record
+
+
+@record
+class RollingFits:
+    """Row i of `coef` and `intercept` is the fit to the window that ends at row i, or NaN."""
+
+    coef: Array
+    intercept: Array
+    feature_names: Names = field(repr=False)

@@ -1,0 +1,153 @@
+"""Forward stagewise regression."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastreg.core.columns import scales
+from fastreg.core.kernels.doubled import HIGH
+from fastreg.core.moments import summarise
+from fastreg.data import options
+from fastreg.data.arrays import as_data, require_one_target
+from fastreg.feedback import warn_unconverged
+from fastreg.jit import threads
+from fastreg.jit.decorators import Array
+from fastreg.jit.simd import LANES
+from fastreg.models.elastic_net.working_set import DenseColumns, GramRows, grown
+from fastreg.models.least_squares.objective import Objective
+from fastreg.models.least_squares.routes import solve, solve_normal
+from fastreg.models.stagewise.kernels import COST, FULL, GRADIENT, STALLED, UNIT, take_steps
+from fastreg.models.stagewise.records import StagewiseFit
+
+MOST_STEPS = 5_000_000
+"""Where a run that was given no `n_steps` gives up."""
+_FINEST = 1e-5  # The last automatic step, in standard deviations of the residual.
+_MOST_EXCESS = 1e-3  # Of the RSS over that of least squares, relative to the RSS.
+_ROUNDING = 1e-14  # An RSS below this share of the squares of y is lost in their rounding.
+
+
+class _Walk:
+    """The gradient, and the rows of the Gram matrix that steps have needed."""
+
+    def __init__(self, geometry: GramRows | DenseColumns, units: Array) -> None:
+        p, live = len(units), geometry.squares > 0
+        self._geometry, self._slots = geometry, np.full(p, -1)
+        self._table = np.zeros((3, -(-p // LANES) * LANES))
+        self._table[COST] = np.inf
+        self._table[GRADIENT, :p], self._table[UNIT, :p] = geometry.cross, units
+        self._table[COST, :p] = np.where(live, geometry.squares * units**2 / 2, np.inf)
+        self._gram, self._cached = np.zeros((0, self._table.shape[1])), 0
+
+    def _fetch(self, column: int) -> None:
+        """Cache a column's row, and those of the likeliest next ones, for the same pass over X."""
+        p = len(self._slots)
+        pull = np.abs(self._table[GRADIENT, :p]) * self._table[UNIT, :p]
+        pull[self._slots >= 0], pull[column] = -1.0, np.inf
+        wanted = np.argsort(-pull)[: min(self._geometry.rows_per_pass, p - self._cached)]
+        first, self._cached = self._cached, self._cached + len(wanted)
+        self._gram = grown(self._gram, (self._cached, p))
+        self._gram[first : self._cached, :p] = self._geometry.gram_rows(wanted)
+        self._slots[wanted] = np.arange(first, self._cached)
+
+    def run(self, step: float, most: int, uphill: bool) -> Array:
+        """Take up to `most` steps; unless `uphill`, stop when none lowers the RSS."""
+        runs, left, reason = [np.empty(0, np.int32)], most, FULL
+        longest = max(1, min(2**20, int(threads.CALL_WORK / 8 / self._table.shape[1])))
+        while left and reason != STALLED:
+            moves = np.empty(min(left, longest), np.int32)
+            taken, reason = take_steps(self._table, self._gram, self._slots, step, uphill, moves)
+            runs.append(moves[:taken].copy())
+            left -= taken
+            if reason >= 0:
+                self._fetch(reason)
+        return np.concatenate(runs)
+
+    def unexplained(self, coef: Array) -> float:
+        """The RSS of the coefficients that the steps so far add up to, or else its rounding."""
+        products = self._geometry.cross + self._table[GRADIENT, : len(coef)]
+        y_square = self._geometry.y_square
+        return max(y_square - float((coef * products).sum()), _ROUNDING * y_square)
+
+    def excess(self, coef: Array, exact: Array) -> float:
+        """How far their RSS is above that of the `exact` least-squares coefficients."""
+        return float(((exact - coef) * self._table[GRADIENT, : len(coef)]).sum())
+
+
+def stagewise(
+    X: Any,
+    y: Any,
+    step: float | str = "auto",
+    *,
+    n_steps: int | None = None,
+    standardize: bool = True,
+    fit_intercept: bool = True,
+    sample_weight: Any = None,
+) -> StagewiseFit:
+    """Repeatedly move one coefficient by ±step, choosing the move that leaves the least RSS.
+
+    A given `n_steps` is taken in full, uphill if need be. Otherwise the run ends when no move
+    helps; an "auto" step, which starts at 1% of the spread of y, is then halved and the run goes
+    on, until the step is 1e-5 of the spread of the residual; it warns if collinear columns stop it
+    short of least squares. With `standardize`, steps are on unit-variance columns, and the
+    coefficients are reported in the units of X. Ties go to the first column, minus first.
+    """
+    automatic = isinstance(step, str)
+    if automatic:
+        options.choice("step", step, ("auto",))
+    size = 0.0 if automatic else options.number("step", step, above=True)
+    most = (
+        MOST_STEPS
+        if n_steps is None
+        else options.integer("n_steps", n_steps, 0, options.MAX_ELEMENTS)
+    )
+    centred, standardize = (
+        options.flag("fit_intercept", fit_intercept),
+        options.flag("standardize", standardize),
+    )
+    data = as_data(X, y, sample_weight, sparse=None)
+    require_one_target(data.y, "stagewise")
+    n, p = data.shape
+    moments = summarise(data, centred) if p <= min(n, 512) else None
+    geometry = GramRows(moments) if moments else DenseColumns(data, centred)
+
+    scale = scales(geometry.squares, geometry.weight)
+    units = 1 / scale if standardize else np.ones(p)
+    reach = (scale * units)[geometry.squares > 0] if geometry.squares.any() else np.ones(1)
+    halving, longest = automatic and n_steps is None, float(reach.max())
+    if automatic:
+        spread = math.sqrt(geometry.y_square / geometry.weight) or 1.0
+        size = 0.01 * spread / (float(reach.min()) if halving else longest)
+
+    walk, coef, stages = _Walk(geometry, units), np.zeros(p), []
+    while True:
+        moves = walk.run(size, most, n_steps is not None)
+        coef += np.bincount(np.abs(moves) - 1, np.sign(moves), p) * size * units
+        stages.append(moves)
+        most, rss = most - len(moves), walk.unexplained(coef)
+        if not (
+            halving and most and 0 < _FINEST * math.sqrt(rss / geometry.weight) < size * longest
+        ):
+            break
+        size /= 2
+    is_inexact = n_steps is None and rss > _ROUNDING * geometry.y_square
+    if is_inexact and not most:
+        warn_unconverged(
+            f"stagewise was still improving after {MOST_STEPS:,} steps: give n_steps or a larger "
+            f"step{'' if standardize else ', or standardize'}"
+        )
+    elif is_inexact and automatic:
+        objective = Objective(centred)
+        exact = (moments and solve_normal(moments, objective)) or solve(data, objective)
+        allowed = max(_MOST_EXCESS * rss, _ROUNDING * geometry.y_square)
+        if walk.excess(coef, exact.pairs[0, HIGH, :p]) > allowed:
+            warn_unconverged(
+                "stagewise stalled short of least squares, on nearly collinear columns: "
+                "use ols or ridge"
+            )
+    ends = np.cumsum([len(moves) for moves in stages])
+    intercept = geometry.y_mean - float((coef * geometry.means).sum())
+    steps = size * 2.0 ** np.arange(len(stages))[::-1]
+    return StagewiseFit(
+        coef, intercept, data.names, int(ends[-1]), np.concatenate(stages), steps, ends, units
+    )

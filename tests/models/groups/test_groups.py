@@ -1,0 +1,170 @@
+import dataclasses
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+
+import fastreg
+from benchmarks import baselines
+from tests.helpers import assert_close, flat, problem
+
+KEYS = {
+    "dense integers": lambda codes: codes - 3,
+    "sparse integers": lambda codes: codes * 10**15,
+    "floats": lambda codes: codes / 2,
+    "strings": lambda codes: [f"g{code}" for code in codes],
+    "categories": lambda codes: pd.Series(codes.astype(str), dtype="category"),
+    "dates": lambda codes: codes.astype("datetime64[D]"),
+    "tuples": lambda codes: [(code // 2, str(code % 2)) for code in codes.tolist()],
+    "frame": lambda codes: pd.DataFrame({"a": codes // 2, "b": (codes % 2).astype(str)}),
+}
+
+
+@pytest.mark.parametrize("kind", KEYS)
+def test_groups_match_statsmodels(kind, rng):
+    X, y, weights = problem(900, 3)
+    codes = rng.choice(4, 900, p=[0.03, 0.6, 0.3, 0.07])
+    fits = fastreg.fit_groups(X, y, KEYS[kind](codes), sample_weight=weights + 1)
+    predicted = fits.predict(X, KEYS[kind](codes))
+    for g in range(4):
+        own = codes == g
+        expected = sm.WLS(y[own], sm.add_constant(X[own], prepend=False), weights[own] + 1).fit()
+        assert_close(np.append(fits.coef[g], fits.intercept[g]), expected.params)
+        assert_close(
+            np.append(fits.standard_errors[g], fits.intercept_standard_errors[g]), expected.bse
+        )
+        assert_close(predicted[own], expected.fittedvalues)
+    assert list(fits.status) == ["ok"] * 4
+
+
+@pytest.mark.parametrize(
+    ("penalty", "model"),
+    [("l2", fastreg.ridge), ("l1", fastreg.lasso), ("elasticnet", fastreg.elastic_net)],
+)
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_penalised_groups(penalty, model, fit_intercept):
+    X, y, _ = problem(30_100, 30)
+    codes = np.minimum(np.arange(30_100) // 20, 5)  # The last group is too large for the kernel.
+    fits = fastreg.fit_groups(
+        X, y, codes, penalty=penalty, alpha=0.3, fit_intercept=fit_intercept, tol=1e-12
+    )
+    for g in range(6):
+        tight = {} if penalty == "l2" else {"tol": 1e-12}
+        expected = model(X[codes == g], y[codes == g], 0.3, fit_intercept=fit_intercept, **tight)
+        assert_close(np.append(fits.coef[g], fits.intercept[g]), flat(expected), 1e-6)
+
+
+def test_a_bad_group_spoils_no_other():
+    X, y, _ = problem(102, 3)
+    codes, weights = np.arange(102) // 20, np.ones(102)
+    X[codes == 1, 1], X[codes == 2, 0], weights[codes == 3] = X[codes == 1, 0], 4.0, 0.0
+    fits = fastreg.fit_groups(X, y, codes, sample_weight=weights)
+    assert list(fits.status) == ["ok", "singular", "singular", "no_weight", "ok", "too_few_rows"]
+    for g in (0, 1, 2, 4, 5):
+        assert_close(fits.coef[g], baselines.least_squares(X[codes == g], y[codes == g])[:-1])
+    assert np.isnan(fits.coef[3]).all()
+    with pytest.raises(ValueError, match="holds 9"):
+        fits.predict(X[:1], [9])
+    with pytest.raises(ValueError, match="missing key at row 1"):
+        fastreg.fit_groups(X[:2], y[:2], ["a", None])
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("scale", [1.0, 300.0, 1e9])
+def test_small_and_singular_groups_equal_their_own_fits(fit_intercept, scale, rng):
+    codes = rng.permutation(np.arange(300).repeat(rng.integers(1, 10, 300)))
+    X, y, weights = problem(len(codes), 4)
+    X[codes % 3 == 0, 1], X[codes % 5 == 0, 2] = X[codes % 3 == 0, 0], 0.1
+    X[:, 3] *= scale
+    fits = fastreg.fit_groups(X, y, codes, sample_weight=weights + 1, fit_intercept=fit_intercept)
+    for g in range(300):
+        own = {"X": X[codes == g], "y": y[codes == g], "sample_weight": weights[codes == g] + 1}
+        alone = fastreg.ols(**own, fit_intercept=fit_intercept)
+        assert_close(np.append(fits.coef[g], fits.intercept[g]), flat(alone), 1e-8)
+        assert (fits.status[g] == "ok") == (alone.rank == 4)
+        errors = np.append(fits.intercept_standard_errors[g], fits.standard_errors[g])
+        expected = np.full(5, np.nan)
+        if len(own["y"]) > alone.rank + fit_intercept:
+            expected[not fit_intercept :] = alone.summary(**own).standard_errors
+        np.testing.assert_allclose(errors, expected, 1e-7)
+
+
+@pytest.mark.parametrize("keys", [[4, 5, 6], [-7, 0, 1, 9, 2**62], [-(2**63), 2**63 - 1]])
+def test_predictions_by_integer_key(keys, rng):
+    (X, y, _), chosen = problem(90, 9), rng.permutation(90) % len(keys)
+    groups = np.array(keys)[chosen]
+    fits = fastreg.fit_groups(X, y, groups)
+    expected = (X * fits.coef[chosen]).sum(axis=1) + fits.intercept[chosen]
+    for given in (groups, groups.tolist(), groups.repeat(2)[::2]):
+        assert_close(fits.predict(np.asfortranarray(X), given), expected)
+    for unknown in (-9, 3, 8):
+        with pytest.raises(ValueError, match=f"holds {unknown}, which"):
+            fits.predict(X[:2], np.array([keys[0], unknown]))
+    with pytest.raises(ValueError, match="NaN at row 0, column 0"):
+        fits.predict(X * np.nan, groups)
+
+
+@pytest.mark.parametrize("size", [30, 60_000])  # The larger is too large for the kernel.
+@pytest.mark.parametrize("constant", [0.0, 4.0])
+def test_a_constant_column_blanks_only_what_it_hides(size, constant):
+    X, y, _ = problem(size, 20)
+    expected = sm.OLS(y, sm.add_constant(X[:, 1:])).fit().bse
+    X[:, 0] = constant
+    fits = fastreg.fit_groups(X, y, np.zeros(size, int))
+    assert list(fits.status) == ["singular"]
+    np.testing.assert_allclose(fits.standard_errors[0], [np.nan, *expected[1:]])
+    np.testing.assert_allclose(fits.intercept_standard_errors, np.nan if constant else expected[0])
+
+
+def test_key_columns_are_matched_by_name():
+    X, y, _ = problem(80, 2)
+    keys = pd.DataFrame({"s": np.arange(80) // 40, "t": np.arange(80) % 2})
+    fits = fastreg.fit_groups(X, y, keys)
+    expected = fits.predict(X, keys.to_numpy())
+    for given in keys[["t", "s"]], pd.MultiIndex.from_frame(keys[["t", "s"]]), keys.values.tolist():
+        assert_close(fits.predict(X, given), expected)
+    with pytest.raises(ValueError, match=r"Missing: \['t'\]"):
+        fits.predict(X, keys.rename(columns={"t": "u"}))
+
+
+@pytest.mark.parametrize("large", [2**53, 2**63, 2**70])
+def test_large_keys_stay_apart(large):
+    X, y, _ = problem(30, 2)
+    keys, expected = [large, large + 1, 1] * 10, fastreg.fit_groups(X, y, [1, 2, 0] * 10)
+    pairs = [[key, 0.5] for key in keys]
+    for groups in keys, [*keys[:-1], 1.0], pairs, pd.DataFrame({"id": keys, "size": 0.5}):
+        fits = fastreg.fit_groups(X, y, groups)
+        assert_close(fits.coef, expected.coef)
+        assert_close(fits.predict(X, groups), expected.predict(X, [1, 2, 0] * 10))
+
+
+def test_a_time_is_not_rounded_to_a_key():
+    X, y, _ = problem(20, 2)
+    days = (np.arange(20) % 2).astype("datetime64[D]")
+    fits = fastreg.fit_groups(X, y, days)
+    assert_close(fits.predict(X, days.astype("datetime64[s]")), fits.predict(X, days))
+    with pytest.raises(ValueError, match="never saw"):
+        fits.predict(X, days + np.timedelta64(5, "h"))
+
+
+def test_keys_labelled_in_another_order_are_refused():
+    X, y, _ = map(pd.DataFrame, problem(20, 2))
+    keys = pd.Series(np.arange(20) % 2)
+    with pytest.raises(ValueError, match="different orders"):
+        fastreg.fit_groups(X.to_numpy(), y, keys[::-1])
+    with pytest.raises(ValueError, match="different orders"):
+        fastreg.fit_groups(X, y, keys).predict(X, keys[::-1])
+
+
+def test_group_fits_changed_by_hand_are_right_or_refused():
+    (X, y, _), groups = problem(90, 12), np.arange(90) % 3
+    fits = fastreg.fit_groups(X, y, groups)
+    turned = {name: getattr(fits, name)[::-1] for name in ("keys", "coef", "intercept")}
+    for change in turned, {"coef": np.asfortranarray(fits.coef)}, {"keys": [0, 1, 2]}:
+        changed = dataclasses.replace(fits, **change)
+        assert_close(changed.predict(X, groups), fits.predict(X, groups))
+    empty = {name: values[:0] for name, values in turned.items()}
+    for change in empty, {"coef": fits.coef[:1]}, {"intercept": 0.0}, {"keys": np.arange(9)}:
+        with pytest.raises(ValueError, match="for each key"):
+            dataclasses.replace(fits, **change).predict(X, groups)
