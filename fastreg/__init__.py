@@ -1,6 +1,7 @@
 """Fast, accurate linear regression, compiled by Numba."""
 
 import importlib
+import inspect
 from typing import TYPE_CHECKING, Any
 
 from fastreg.core.records import Fit, Path
@@ -111,13 +112,28 @@ __all__ = [
 ]
 
 
+def _export(value: Any) -> Any:
+    if inspect.isfunction(value):
+        value.__module__ = __name__  # So that it pickles under this name.
+    globals()[value.__name__] = value
+    return value
+
+
+for _name in set(__all__) - set(_LAZY):
+    _export(globals()[_name])
+
+
+def _public(name: str) -> Any:
+    """Pickled classes call this, so it must keep its name."""
+    return globals().get(name) or __getattr__(name)
+
+
 def __getattr__(name: str) -> Any:
     if name == "plot":
         return importlib.import_module("fastreg.plot")
     if name not in _LAZY:
         raise AttributeError(f"module 'fastreg' has no attribute {name!r}")
-    globals()[name] = value = getattr(importlib.import_module(f"fastreg.{_LAZY[name]}"), name)
-    return value
+    return _export(getattr(importlib.import_module(f"fastreg.{_LAZY[name]}"), name))
 
 
 def __dir__() -> list[str]:

@@ -10,7 +10,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from scipy.special import ndtri
 
-from fastreg.core.moments import summarise
+from fastreg.core.moments import cross_products_of
 from fastreg.data.arrays import as_data, as_targets, require_one_target
 from fastreg.diagnostics.records import BiasVariance, LearningCurve
 from fastreg.jit.decorators import Array
@@ -237,7 +237,9 @@ def descent(models: Any, X: Any, y: Any, *, ax: Axes = None) -> Axes:
     points = np.tile(trails[0][-1], (grid[0].size, 1))
     points[:, plane] = np.reshape(grid, (2, -1)).T
     errors = (
-        summarise(data, True).squared_errors(points[:, :-1], points[:, -1]).reshape(grid[0].shape)
+        cross_products_of(data, True)
+        .squared_errors(points[:, :-1], points[:, -1])
+        .reshape(grid[0].shape)
     )
     ax.contour(*grid, np.sqrt(errors - errors.min()), 15, colors="0.8", linewidths=0.7)
     lines = [ax.plot(*trail[:, plane].T, ".-", markersize=4, linewidth=1)[0] for trail in trails]

@@ -1,6 +1,9 @@
-"""What all result records share."""
+"""What makes a name public: it pickles as ``fastreg.Name``, wherever its code lives."""
 
+import abc
+import copyreg
 import dataclasses
+import sys
 from typing import Any, TypeVar, dataclass_transform
 
 import numpy as np
@@ -8,27 +11,40 @@ import numpy as np
 Class = TypeVar("Class", bound=type)
 
 
-def public(cls: Class) -> Class:
-    """Pickle the class as ``fastreg.Name``, so that moving it never breaks a stored model."""
-    cls.__module__ = "fastreg"
-    return cls
+class Public(abc.ABCMeta):
+    """The metaclass of records and estimators.
+
+    Setting their `__module__` would pickle them as well, but hide their source from `inspect`.
+    """
 
 
-def _describe(self: Any) -> str:
-    with np.printoptions(threshold=12, edgeitems=2, precision=5):
-        shown = (field.name for field in dataclasses.fields(self) if field.repr)
-        return f"{type(self).__name__}({', '.join(f'{n}={getattr(self, n)!r}' for n in shown)})"
+def _reduce_class(cls: type) -> Any:
+    package = sys.modules["fastreg"]
+    if cls.__name__ in package.__all__ and getattr(package, cls.__name__) is cls:
+        return package._public, (cls.__name__,)
+    return cls.__qualname__  # A user's subclass goes by its own name.
 
 
-def _stored_fields(self: Any) -> dict[str, Any]:
-    return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+copyreg.pickle(Public, _reduce_class)
+
+
+class Record(metaclass=Public):
+    """A result. It pickles its fields, and nothing that it has cached."""
+
+    def _fields(self: Any) -> tuple[dataclasses.Field[Any], ...]:
+        return dataclasses.fields(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in self._fields()}
+
+    def __repr__(self) -> str:
+        with np.printoptions(threshold=12, edgeitems=2, precision=5):
+            shown = (f"{f.name}={getattr(self, f.name)!r}" for f in self._fields() if f.repr)
+            return f"{type(self).__name__}({', '.join(shown)})"
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(dataclasses.field,))
 def record(cls: Class) -> Class:
-    """A frozen, public dataclass that pickles its fields and nothing that it has cached."""
-    for name, method in (("__repr__", _describe), ("__getstate__", _stored_fields)):
-        if name not in vars(cls):
-            setattr(cls, name, method)
+    """Make a subclass of `Record` a frozen dataclass."""
     dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
-    return public(cls)
+    return cls

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.core.moments import QRFactor, summarise_as
+from fastreg.core.moments import QRFactor, moments_of
 from fastreg.data import options
 from fastreg.data.arrays import as_data, is_sparse
 from fastreg.jit import threads
@@ -41,7 +41,7 @@ def _least_squares(X: Any, y: Any) -> None:
         leave_one_out(rows, Objective(True), np.ones(count), False)
     if is_sparse(X):
         solve_iterative(data, True, 1.0, None)
-    moments = summarise_as(QRFactor, data, True)
+    moments = moments_of(QRFactor, data, True)
     solve_moments(moments.merged(moments), Objective(True))
     moments.cross_products().symmetric()
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from fastreg.core.kernels.cholesky import Gram, factor_panels
 from fastreg.core.kernels.moments import MATRIX
-from fastreg.core.kernels.normal import EPS, ONE_PASS, factorise_summary
+from fastreg.core.kernels.normal import EPS, ONE_PASS, factorise_packed
 from fastreg.core.kernels.products import PANEL
-from fastreg.core.kernels.triangular import estimate_inflation, project_rows
+from fastreg.core.kernels.triangular import estimate_condition, project_rows
 from fastreg.core.moments import CrossProducts, QRFactor, rounding_squares
 from fastreg.jit import threads
 from fastreg.jit.decorators import Array
@@ -25,11 +25,11 @@ def _factor_by_panels(gram: Gram) -> tuple[Array, float, int]:
         rank += found
     squares = gram.lower.diagonal()[: len(factor)] + gram.ridge
     norms = np.sqrt(np.where(factor.diagonal() < np.inf, squares, 0.0))
-    return factor, estimate_inflation(factor, norms), rank
+    return factor, estimate_condition(factor, norms), rank
 
 
 def factor_matrix(matrix: Array) -> tuple[Array, float, int]:
-    """The Cholesky factor of a lower triangle, its inflation, and how many columns it leaves in."""
+    """The Cholesky factor of a lower triangle, its condition, and how many columns it leaves in."""
     zeros = np.zeros(len(matrix))
     return _factor_by_panels(Gram(matrix, zeros, zeros, 0.0))
 
@@ -39,9 +39,9 @@ def cholesky(moments: CrossProducts, ridge: Array, least: float = 0.0) -> tuple[
     p = moments.p
     if p <= FEW_COLUMNS and not least:
         factor = np.zeros((p, p))
-        return factor, *factorise_summary(moments.summary, ridge, factor)
+        return factor, *factorise_packed(moments.packed, ridge, factor)
     noise = rounding_squares(moments.means[:p], moments.weight)
-    return _factor_by_panels(Gram(moments.summary[MATRIX:], ridge, noise, least))
+    return _factor_by_panels(Gram(moments.packed[MATRIX:], ridge, noise, least))
 
 
 def from_factor(moments: CrossProducts, factor: Array) -> QRFactor:
@@ -49,9 +49,9 @@ def from_factor(moments: CrossProducts, factor: Array) -> QRFactor:
     p, targets = moments.p, moments.products[moments.p :, : moments.p].copy()
     project_rows(factor, targets)
     left = np.sqrt((moments.squares[p:] - np.square(targets).sum(axis=1)).clip(0.0))
-    result = QRFactor(moments.summary.copy(), p, moments.k)
+    result = QRFactor(moments.packed.copy(), p, moments.k)
     if result.is_square:
-        result.summary[MATRIX:] = 0.0
+        result.packed[MATRIX:] = 0.0
         result.triangle[p:, p:] = np.diag(left)
     else:
         result.triangle[:p], result.triangle[p:, p] = 0.0, left
@@ -63,19 +63,19 @@ def from_factor(moments: CrossProducts, factor: Array) -> QRFactor:
 
 
 def as_factored(
-    moments: CrossProducts, most_inflation: float = ONE_PASS, ridge: Array | None = None
+    moments: CrossProducts, most_condition: float = ONE_PASS, ridge: Array | None = None
 ) -> QRFactor | None:
     """The factor that QR would give, from cross-products, if they are accurate enough for it.
 
     Given the `ridge` that it will be solved with, they need be accurate enough only for that.
     """
-    factor, inflation, _ = cholesky(moments, np.zeros(moments.p))
+    factor, condition, _ = cholesky(moments, np.zeros(moments.p))
     if (
-        inflation > most_inflation
+        condition > most_condition
         and ridge is not None
-        and cholesky(moments, ridge)[1] <= most_inflation
+        and cholesky(moments, ridge)[1] <= most_condition
     ):
         # As much as the products' own rounding lets a singular matrix factor.
-        factor, inflation, _ = cholesky(moments, 64 * EPS * moments.squares[: moments.p])
-        return from_factor(moments, factor) if inflation < math.inf else None
-    return None if inflation > most_inflation else from_factor(moments, factor)
+        factor, condition, _ = cholesky(moments, 64 * EPS * moments.squares[: moments.p])
+        return from_factor(moments, factor) if condition < math.inf else None
+    return None if condition > most_condition else from_factor(moments, factor)

@@ -9,7 +9,7 @@ from fastreg.core.kernels import columns as kernels
 from fastreg.core.kernels.moments import TOTALS
 from fastreg.core.kernels.predict import predict_rows
 from fastreg.core.kernels.scatter import describe_rows
-from fastreg.core.moments import summarise, varying
+from fastreg.core.moments import cross_products_of, varying
 from fastreg.data.arrays import Data, as_design, as_scipy, require_finite
 from fastreg.data.designs import Compressed, Design, Terms, shape_of
 from fastreg.data.labels import Names
@@ -112,10 +112,10 @@ def scatter_tasks(X: Compressed) -> tuple[int, float]:
 def _describe_once(data: Data, centred: bool, layout: str = "csr") -> Columns:
     X, (n, p) = data.X, data.shape
     if type(X) is Terms or (type(X) is not Compressed and p <= 16):  # Moments need no vector of n.
-        moments = summarise(data, centred)
+        moments = cross_products_of(data, centred)
         squares = moments.squares[:p] * moments.live
         return Columns(
-            moments.summary[:TOTALS, :p], squares, moments.weight, moments.products[p, :p]
+            moments.packed[:TOTALS, :p], squares, moments.weight, moments.products[p, :p]
         )
     y = np.ascontiguousarray(centre_targets(data.target(0), centred)[1][:, 0])
     weights = data.weights if len(data.weights) else np.ones(n)

@@ -1,4 +1,4 @@
-"""Dask arrays and frames: summarise each chunk where it lives, and merge in a tree."""
+"""Dask arrays and frames: cross_products_of each chunk where it lives, and merge in a tree."""
 
 import functools
 import itertools
@@ -11,7 +11,7 @@ import numpy as np
 
 from fastreg.core.cholesky import as_factored
 from fastreg.core.columns import r_squared
-from fastreg.core.moments import QRFactor, merge, summarise, summarise_as
+from fastreg.core.moments import QRFactor, cross_products_of, merge, moments_of
 from fastreg.data.arrays import Data, as_data, is_lazy
 from fastreg.data.designs import EVERY
 from fastreg.data.labels import Names
@@ -140,7 +140,7 @@ def _with_errors(data: Data, predicted: Array) -> Data:
     return Data(np.zeros((n, 1)), np.hstack([data.y, errors]), data.weights, None)
 
 
-def _summarise_chunk(
+def _chunk_moments(
     index: int, X: Any, y: Any, weights: Any, labels: Array | None, predict: Predict | None
 ) -> dict[int, QRFactor]:
     if not X.shape[0] and not np.size(y):
@@ -152,8 +152,8 @@ def _summarise_chunk(
         data = data if predict is None else _with_errors(data, predict(X))
         for fold in [0] if labels is None else np.unique(labels).tolist():
             rows = EVERY if labels is None else np.flatnonzero(labels == fold)
-            factored = as_factored(summarise(data, True, rows=rows))
-            found[fold] = factored or summarise_as(QRFactor, data, True, rows=rows)
+            factored = as_factored(cross_products_of(data, True, rows=rows))
+            found[fold] = factored or moments_of(QRFactor, data, True, rows=rows)
     except ValueError as error:
         raise ValueError(f"in chunk {index}: {error}") from None
     return found
@@ -164,7 +164,7 @@ def _merge_chunks(*chunks: dict[int, QRFactor]) -> dict[int, QRFactor]:
     return {fold: merge(chunk[fold] for chunk in chunks if fold in chunk) for fold in folds}
 
 
-def summarise_folds(
+def moments_by_fold(
     X: Any,
     y: Any,
     sample_weight: Any,
@@ -189,7 +189,7 @@ def summarise_folds(
         labelled = {"X": pieces, **labelled}
     columns = cut["y"], cut["sample_weight"], labels or [None] * count
     chunks = zip(range(count), pieces, *columns, strict=True)
-    level = [dask.delayed(_summarise_chunk)(*chunk, predict) for chunk in chunks]
+    level = [dask.delayed(_chunk_moments)(*chunk, predict) for chunk in chunks]
     while len(level) > 1:
         level = [
             dask.delayed(_merge_chunks)(*level[i : i + _FAN_IN])
@@ -208,7 +208,7 @@ def _consecutive_labels(start: int, stop: int, ends: Array) -> Array:
 
 
 def fold_labels(X: Any, folds: int | Callable[[int], Array], any_order: bool = False) -> list[Any]:
-    """Labels for `summarise_folds`: of so many consecutive folds, or from a function of n.
+    """Labels for `moments_by_fold`: of so many consecutive folds, or from a function of n.
 
     With `any_order`, the function's folds are as good whichever row comes where.
     """
@@ -246,7 +246,7 @@ def map_rows(predict: Predict, X: Any, width: int, shape: tuple[int, ...]) -> An
 
 def mean_r_squared(predict: Predict, X: Any, y: Any, sample_weight: Any) -> float:
     """Of the predictions for each chunk of X, in one pass."""
-    (moments,) = summarise_folds(X, y, sample_weight, predict=predict)
+    (moments,) = moments_by_fold(X, y, sample_weight, predict=predict)
     tss, spreads = moments.squares[1:].reshape(2, -1)
     biases = moments.means[1 + len(tss) :]
     return float(r_squared(spreads + moments.weight * biases**2, tss).mean())

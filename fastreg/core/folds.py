@@ -5,7 +5,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from fastreg.core.moments import Kind, Moments, QRFactor, merge, summarise_as
+from fastreg.core.moments import Kind, Moments, QRFactor, merge, moments_of
 from fastreg.core.sources import Source
 from fastreg.data.arrays import Data
 from fastreg.data.designs import row_range
@@ -42,17 +42,17 @@ def training_data(data: Data, train: Array) -> Data:
     return data._replace(weights=counts * data.weights if len(data.weights) else counts)
 
 
-def moments_of(kind: type[Kind], data: Data, rows: Array) -> Kind:
+def moments_of_rows(kind: type[Kind], data: Data, rows: Array) -> Kind:
     """The centred moments of some rows."""
     if rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all():
         span = slice(int(rows[0]), int(rows[-1]) + 1)
         part = Data(row_range(data.X, span), data.y[span], data.weights[span], data.names)
         try:
-            return summarise_as(kind, part, True)
+            return moments_of(kind, part, True)
         except ValueError:
             data.require_finite()  # To count the row from the start of the whole.
             raise
-    return summarise_as(kind, data, True, rows=rows)
+    return moments_of(kind, data, True, rows=rows)
 
 
 def is_partition(splits: list[Split], n: int) -> bool:
@@ -88,11 +88,11 @@ def fold_moments(
 
     K-fold splits cost one pass in all.
     """
-    tests = [moments_of(kind, data, test) for _, test in splits]
+    tests = [moments_of_rows(kind, data, test) for _, test in splits]
     if is_partition(splits, len(data.y)):
         return list(zip(leave_each_out(tests), tests, strict=True)), merge(tests)
-    trains = [moments_of(kind, data, train) for train, _ in splits]
-    return list(zip(trains, tests, strict=True)), summarise_as(kind, data, True)
+    trains = [moments_of_rows(kind, data, train) for train, _ in splits]
+    return list(zip(trains, tests, strict=True)), moments_of(kind, data, True)
 
 
 def suits_moments(data: Data, n_splits: int) -> bool:

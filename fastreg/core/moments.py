@@ -10,7 +10,7 @@ from typing import ClassVar, Self, TypeVar
 import numpy as np
 
 from fastreg.core.kernels import moments as kernels
-from fastreg.core.kernels.moments import COUNT, MATRIX, OFFSET, ORIGIN, TOTALS, WEIGHT, SummaryPlan
+from fastreg.core.kernels.moments import COUNT, MATRIX, OFFSET, ORIGIN, TOTALS, WEIGHT, MomentsPlan
 from fastreg.core.kernels.normal import STORAGE_NOISE
 from fastreg.core.kernels.scatter import add_outer_products, describe_rows
 from fastreg.core.room import require_dense_room
@@ -35,55 +35,55 @@ def _table_shape(p: int, k: int) -> tuple[int, int]:
 
 @dataclass(slots=True)
 class Moments(abc.ABC):
-    """A summary array (see `kernels.moments`) of p columns and k targets.
+    """Packed moments array (see `kernels.moments`) of p columns and k targets.
 
     Its matrix holds either `CrossProducts` or their `QRFactor`. Each type has its own name for the
     matrix, so code that expects one fails on the other. Without an intercept nothing is centred,
     and the means read as zero.
 
-    Targets' products with each other are never needed. So with many targets the summary is not
+    Targets' products with each other are never needed. So with many targets the array is not
     square: the rows after X's are a `table`, and kernels see its targets a batch at a time.
     """
 
-    summary: Array
+    packed: Array
     p: int
     k: int
     is_factor: ClassVar[bool]  # For the kernels, which take bare arrays.
 
     @classmethod
-    def checked(cls, summary: Array, p: int, k: int) -> Self:
+    def checked(cls, packed: Array, p: int, k: int) -> Self:
         """Moments from values that a user could have changed."""
-        summary, shapes = np.ascontiguousarray(summary, np.float64), [kernels.summary_shape(p + k)]
+        packed, shapes = np.ascontiguousarray(packed, np.float64), [kernels.packed_shape(p + k)]
         if not _fits_one_batch(p, k):
             shapes.append(_table_shape(p, k))
-        if summary.shape not in shapes:
+        if packed.shape not in shapes:
             raise ValueError(
-                f"the moments of {p} columns and {k} targets need a summary of shape "
-                f"{shapes[-1]}, not {summary.shape}"
+                f"the moments of {p} columns and {k} targets need a packed of shape "
+                f"{shapes[-1]}, not {packed.shape}"
             )
-        return cls(summary, p, k)
+        return cls(packed, p, k)
 
     @property
     def is_square(self) -> bool:
-        """Whether kernels may read the targets from `summary`. They may always read X."""
-        return self.summary.shape[1] >= self.p + self.k
+        """Whether kernels may read the targets from `packed`. They may always read X."""
+        return self.packed.shape[1] >= self.p + self.k
 
     @property
     def weight(self) -> float:
-        return float(self.summary[TOTALS, WEIGHT])
+        return float(self.packed[TOTALS, WEIGHT])
 
     @property
     def count(self) -> int:
         """The rows of positive weight."""
-        return int(self.summary[TOTALS, COUNT])
+        return int(self.packed[TOTALS, COUNT])
 
     @property
     def header(self) -> Array:
         """The header rows, with every target's mean."""
         if self.is_square:
-            return self.summary[:MATRIX]
+            return self.packed[:MATRIX]
         header = np.zeros((MATRIX, self.p + self.k))
-        header[:, : self.p + 1] = self.summary[:MATRIX, : self.p + 1]
+        header[:, : self.p + 1] = self.packed[:MATRIX, : self.p + 1]
         header[:TOTALS, self.p :] = self.table[:, _ORIGIN:].T
         return header
 
@@ -95,7 +95,7 @@ class Moments(abc.ABC):
     @property
     def _matrix(self) -> Array:
         width = self.p + self.k
-        return self.summary[MATRIX : MATRIX + width, :width]
+        return self.packed[MATRIX : MATRIX + width, :width]
 
     @property
     def table(self) -> Array:
@@ -105,23 +105,23 @@ class Moments(abc.ABC):
             return self._matrix[p:]
         table = np.empty((k, p + 3))
         table[:, :p], table[:, _OWN] = self._matrix[p:, :p], self._own(self._matrix[p:, p:])
-        table[:, _ORIGIN:] = self.summary[:TOTALS, p : p + k].T
+        table[:, _ORIGIN:] = self.packed[:TOTALS, p : p + k].T
         return table
 
     def with_table(self, table: Array) -> Self:
         """The same X, with these targets."""
         p, k = self.p, len(table)
         is_square = _fits_one_batch(p, k)
-        summary = np.zeros(kernels.summary_shape(p + k) if is_square else _table_shape(p, k))
-        summary[: MATRIX + p, :p] = self.summary[: MATRIX + p, :p]
-        summary[TOTALS, :2] = self.summary[TOTALS, :2]
-        rows = summary[MATRIX + p : MATRIX + p + k]
+        packed = np.zeros(kernels.packed_shape(p + k) if is_square else _table_shape(p, k))
+        packed[: MATRIX + p, :p] = self.packed[: MATRIX + p, :p]
+        packed[TOTALS, :2] = self.packed[TOTALS, :2]
+        rows = packed[MATRIX + p : MATRIX + p + k]
         if is_square:
-            rows[:, :p], summary[:TOTALS, p : p + k] = table[:, :p], table[:, _ORIGIN:].T
+            rows[:, :p], packed[:TOTALS, p : p + k] = table[:, :p], table[:, _ORIGIN:].T
             np.fill_diagonal(rows[:, p:], table[:, _OWN])
         else:
             rows[:] = table
-        return type(self)(summary, p, k)
+        return type(self)(packed, p, k)
 
     def select(self, targets: slice | Array) -> Self:
         return self.with_table(self.table[targets])
@@ -155,8 +155,8 @@ class Moments(abc.ABC):
         """Which columns of X vary."""
         return varying(self.squares, self.means, self.weight)[: self.p]
 
-    def like(self, summary: Array) -> Self:
-        return type(self)(summary, self.p, self.k)
+    def like(self, packed: Array) -> Self:
+        return type(self)(packed, self.p, self.k)
 
     def merged(self, other: Self) -> Self:
         if type(other) is not type(self):
@@ -165,17 +165,17 @@ class Moments(abc.ABC):
             raise ValueError("moments of different numbers of columns or targets cannot be merged")
         if not _fits_one_batch(self.p, self.k):
             return _by_batches(self.p, self.k, lambda t: self.select(t).merged(other.select(t)))
-        summary = self.summary.copy()
-        kernels.merge_all(summary, other.summary[None], self.p + self.k, self.is_factor)
-        return self.like(summary)
+        packed = self.packed.copy()
+        kernels.merge_all(packed, other.packed[None], self.p + self.k, self.is_factor)
+        return self.like(packed)
 
     def squared_errors(self, coefs: Array, intercepts: Array, target: int | slice = 0) -> Array:
         """The weighted sum of squared errors of each row of `coefs`. The moments are centred.
 
         For a slice of targets, the arguments and the result have an axis of those first.
         """
-        table, summary = self.table[target, None], self.summary[:, : self.p]
-        at_means = coefs @ (summary[ORIGIN] + summary[OFFSET])
+        table, packed = self.table[target, None], self.packed[:, : self.p]
+        at_means = coefs @ (packed[ORIGIN] + packed[OFFSET])
         biases = at_means + intercepts - table[..., _ORIGIN] - table[..., _OFFSET]
         return self._residual_squares(coefs, table) + self.weight * biases**2
 
@@ -183,8 +183,8 @@ class Moments(abc.ABC):
         """The same rows, as a model without an intercept sees them."""
         if not _fits_one_batch(self.p, self.k):
             return _by_batches(self.p, self.k, lambda t: self.select(t).uncentred())
-        spread, mean = self.like(self.summary.copy()), self.like(np.zeros_like(self.summary))
-        spread.summary[:TOTALS] = 0.0
+        spread, mean = self.like(self.packed.copy()), self.like(np.zeros_like(self.packed))
+        spread.packed[:TOTALS] = 0.0
         mean._set_to_row(np.sqrt(self.weight) * self.means)
         return spread.merged(mean)
 
@@ -208,7 +208,7 @@ class CrossProducts(Moments):
     def gram(self) -> Array:
         """The full matrix of X's cross-products."""
         matrix = np.empty((self.p, self.p))
-        kernels.mirror(self.summary, matrix)
+        kernels.mirror(self.packed, matrix)
         return matrix
 
     def symmetric(self) -> Array:
@@ -216,7 +216,7 @@ class CrossProducts(Moments):
         if not self.is_square:
             raise ValueError("so many targets have no full matrix: take one `target` first")
         matrix = np.empty(self.products.shape)
-        kernels.mirror(self.summary, matrix)
+        kernels.mirror(self.packed, matrix)
         return matrix
 
     def cross_products(self) -> Self:
@@ -257,9 +257,9 @@ class QRFactor(Moments):
     def cross_products(self) -> CrossProducts:
         if not _fits_one_batch(self.p, self.k):
             return _by_batches(self.p, self.k, lambda t: self.select(t).cross_products())
-        summary = np.zeros(self.summary.shape)
-        kernels.unfactor(self.summary, summary, self.p + self.k)
-        return CrossProducts(summary, self.p, self.k)
+        packed = np.zeros(self.packed.shape)
+        kernels.unfactor(self.packed, packed, self.p + self.k)
+        return CrossProducts(packed, self.p, self.k)
 
     @staticmethod
     def _own(among_targets: Array) -> Array:
@@ -276,7 +276,7 @@ class QRFactor(Moments):
 Kind = TypeVar("Kind", bound=Moments)
 
 
-def _by_batches(p: int, k: int, moments_of: Callable[[slice], Kind]) -> Kind:
+def _by_batches(p: int, k: int, batch_of: Callable[[slice], Kind]) -> Kind:
     """The moments of k targets, from those of a few at a time.
 
     The batches overlap so as to have one size. Then each rounds X alike, and QR gives the same Q.
@@ -284,7 +284,7 @@ def _by_batches(p: int, k: int, moments_of: Callable[[slice], Kind]) -> Kind:
     size = math.ceil(k / math.ceil(k / max(FEW_TARGETS, p)))
     table = np.empty((k, p + 3))
     for start in [*range(0, k - size, size), k - size]:
-        batch = moments_of(slice(start, start + size))
+        batch = batch_of(slice(start, start + size))
         table[start : start + size] = batch.table
     return batch.with_table(table)
 
@@ -313,7 +313,7 @@ def add_sparse_products(X: Compressed, weights: Array, lower: Array) -> None:
         add_outer_products(row_range(X, span), weights[span], lower)
 
 
-def _summarise_sparse(data: Data, centred: bool) -> CrossProducts | None:
+def _sparse_cross_products(data: Data, centred: bool) -> CrossProducts | None:
     """From products of the stored entries, unless they are too many or centring would cancel."""
     (n, p), k, (X, _, weights, _) = data.shape, data.y.shape[1], data
     if _product_work(X) + 3e6 > n * p * (p / 2 + 8):
@@ -321,28 +321,28 @@ def _summarise_sparse(data: Data, centred: bool) -> CrossProducts | None:
     weight, count = (weights.sum(), np.count_nonzero(weights)) if len(weights) else (n, n)
     if not count:
         return None
-    moments = CrossProducts(np.zeros(kernels.summary_shape(p + k)), p, k)
-    summary, lower, sums = moments.summary, moments.products, np.zeros((k, 1, p, 3))
-    summary[TOTALS, [WEIGHT, COUNT]] = weight, count
-    summary[ORIGIN, p : p + k] = data.y[weights.argmax() if len(weights) else 0] * centred
+    moments = CrossProducts(np.zeros(kernels.packed_shape(p + k)), p, k)
+    packed, lower, sums = moments.packed, moments.products, np.zeros((k, 1, p, 3))
+    packed[TOTALS, [WEIGHT, COUNT]] = weight, count
+    packed[ORIGIN, p : p + k] = data.y[weights.argmax() if len(weights) else 0] * centred
     with np.errstate(invalid="ignore", over="ignore"):
-        y = np.ascontiguousarray(data.y.T) - summary[ORIGIN, p : p + k, None]
+        y = np.ascontiguousarray(data.y.T) - packed[ORIGIN, p : p + k, None]
         weighted = y * weights if len(weights) else y
-        add_sparse_products(X, weights, summary[MATRIX:])
+        add_sparse_products(X, weights, packed[MATRIX:])
         for target, own in zip(y, sums, strict=True):
             describe_rows.serial(X, weights, target, own)
         lower[p:, :p], lower[p:, p:] = sums[:, 0, :, 1], np.einsum("ji,ki", weighted, y)
         totals = np.append(sums[0, 0, :, 0], weighted.sum(axis=1)) * centred
-        summary[OFFSET, : p + k] = totals / weight
+        packed[OFFSET, : p + k] = totals / weight
         if not (totals * totals / weight <= 0.99 * lower.diagonal()).all():
             return None
         lower -= np.outer(totals, totals / weight)
-    return moments if kernels.is_in_range(summary, p + k, False) else None
+    return moments if kernels.is_in_range(packed, p + k, False) else None
 
 
-def _summarise_large(data: Data, plan: SummaryPlan, width: int, row_work: float) -> Array:
-    """A summary, by calls short enough to interrupt, each cut into tasks."""
-    (n, p), (rows, focus, _, factored, _), summary = data.shape, plan, None
+def _accumulate_large(data: Data, plan: MomentsPlan, width: int, row_work: float) -> Array:
+    """Packed moments, by calls short enough to interrupt, each cut into tasks."""
+    (n, p), (rows, focus, _, factored, _), packed = data.shape, plan, None
     count = len(rows) or n
     # The partial sums take at most 4 MB, or 4% of the data.
     most_parts = max(2**19, count * p // 25) // (width + 8) ** 2
@@ -356,18 +356,18 @@ def _summarise_large(data: Data, plan: SummaryPlan, width: int, row_work: float)
         X, y, weights = data[:3]
         if length < n and not len(rows):
             X, y, weights = row_range(X, span), y[span], weights[span]
-        summaries = np.zeros((parts, *kernels.summary_shape(width)))
+        partials = np.zeros((parts, *kernels.packed_shape(width)))
         own = plan._replace(rows=rows[span], strips=max(1, min(strips, 16 // parts)))
-        kernels.summarise_rows.sized(work)(X, y, weights, own, summaries)
-        if summary is None:
-            summary, summaries = summaries[0].copy() if parts > 1 else summaries[0], summaries[1:]
-        if len(summaries):
-            kernels.merge_all(summary, summaries, width, factored)
-    assert summary is not None
-    return summary
+        kernels.accumulate_rows.sized(work)(X, y, weights, own, partials)
+        if packed is None:
+            packed, partials = partials[0].copy() if parts > 1 else partials[0], partials[1:]
+        if len(partials):
+            kernels.merge_all(packed, partials, width, factored)
+    assert packed is not None
+    return packed
 
 
-def summarise_as(
+def moments_of(
     kind: type[Kind],
     data: Data,
     centred: bool,
@@ -389,7 +389,7 @@ def summarise_as(
         def batch(targets: slice) -> Kind:
             some, seen = data._replace(y=y[:, targets]), onto and onto.select(targets)
             try:
-                return summarise_as(kind, some, centred, rows=rows, focus=focus, onto=seen)
+                return moments_of(kind, some, centred, rows=rows, focus=focus, onto=seen)
             except ValueError:
                 data.require_finite()  # To count the column from the first target.
                 raise
@@ -397,30 +397,30 @@ def summarise_as(
         return _by_batches(width - k, k, batch)
     require_dense_room(X, p, p, "cross-products")
     is_plain = type(X) is Compressed and not (factored or len(rows) or len(focus) or onto)
-    if is_plain and (sparse := _summarise_sparse(data, centred)):
-        return kind(sparse.summary, p, k)
+    if is_plain and (sparse := _sparse_cross_products(data, centred)):
+        return kind(sparse.packed, p, k)
     row_work = width * ((len(focus) + k if len(focus) else width * (2 if factored else 0.5)) + 8)
-    plan, work = SummaryPlan(rows, focus, centred, factored, 1), (len(rows) or n) * row_work
+    plan, work = MomentsPlan(rows, focus, centred, factored, 1), (len(rows) or n) * row_work
     if work < threads.PARALLEL_WORK:
-        summary = onto.summary.copy() if onto else np.zeros(kernels.summary_shape(width))
-        kernels.summarise_rows.sized(work)(X, y, weights, plan, summary[None])
+        packed = onto.packed.copy() if onto else np.zeros(kernels.packed_shape(width))
+        kernels.accumulate_rows.sized(work)(X, y, weights, plan, packed[None])
     else:
-        summary = _summarise_large(data, plan, width, row_work)
+        packed = _accumulate_large(data, plan, width, row_work)
         if onto:
-            summary = onto.merged(onto.like(summary)).summary
-    if not kernels.is_in_range(summary, width, factored):
+            packed = onto.merged(onto.like(packed)).packed
+    if not kernels.is_in_range(packed, width, factored):
         data.refuse_values()
-    return kind(summary, width - k, k)
+    return kind(packed, width - k, k)
 
 
-def summarise(
+def cross_products_of(
     data: Data, centred: bool, *, rows: Array = EVERY, focus: Array = EVERY
 ) -> CrossProducts:
-    return summarise_as(CrossProducts, data, centred, rows=rows, focus=focus)
+    return moments_of(CrossProducts, data, centred, rows=rows, focus=focus)
 
 
 def products_of(X: Array) -> Array:
     """The lower triangle of XᵀX, with finite junk above it. The values are not checked."""
-    (n, p), plan = X.shape, SummaryPlan(EVERY, EVERY, False, False, 1)
+    (n, p), plan = X.shape, MomentsPlan(EVERY, EVERY, False, False, 1)
     data = Data(X, np.zeros((n, 1)), UNWEIGHTED, None)
-    return _summarise_large(data, plan, p + 1, p * (p / 2 + 8))[MATRIX : MATRIX + p, :p]
+    return _accumulate_large(data, plan, p + 1, p * (p / 2 + 8))[MATRIX : MATRIX + p, :p]

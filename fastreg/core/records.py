@@ -10,7 +10,7 @@ from fastreg.data.arrays import as_query, is_lazy
 from fastreg.data.designs import Design
 from fastreg.data.labels import Names
 from fastreg.jit.decorators import Array
-from fastreg.public import record
+from fastreg.public import Record, record
 
 PerTarget = Any
 """A number for one target, and an array for several."""
@@ -47,7 +47,7 @@ def as_lines(coef: Any, intercept: Any, width: int) -> tuple[Array, Array]:
 
 
 @record
-class Fit:
+class Fit(Record):
     """A linear model. For several targets, `coef` has a row for each."""
 
     coef: Array
@@ -85,7 +85,7 @@ class Fit:
 
 
 @record
-class Path:
+class Path(Record):
     """Fits at falling `alphas`: `coefs` is features × alphas, after any axis of targets.
 
     A ridge path is exact, and has no `dual_gaps` or `n_iter`.

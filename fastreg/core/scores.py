@@ -34,6 +34,6 @@ def contrast_products(data: Data, moments: Moments, contrasts: Array) -> tuple[A
     The moments give these too, but lose what is small beside the columns. They must be square.
     """
     count, p = len(contrasts), moments.p
-    model, row_work = Contrasts(moments.summary, contrasts), (p + 8) * (2 * count + 8)
+    model, row_work = Contrasts(moments.packed, contrasts), (p + 8) * (2 * count + 8)
     sums = sum_over_rows(data, model, (count, p + 1), row_work)
     return sums[:, :p].copy(), sums[:, p]

@@ -18,7 +18,7 @@ def as_source(
         return data, data.names
     from fastreg.core import distributed
 
-    (moments,) = distributed.summarise_folds(X, y, sample_weight)
+    (moments,) = distributed.moments_by_fold(X, y, sample_weight)
     return moments if centred else moments.uncentred(), distributed.names_of(X)
 
 

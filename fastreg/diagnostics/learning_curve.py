@@ -8,9 +8,9 @@ from sklearn import model_selection
 from sklearn.utils import check_random_state
 
 from fastreg.core.cholesky import as_factored, cholesky
-from fastreg.core.folds import as_splits, moments_of
+from fastreg.core.folds import as_splits, moments_of_rows
 from fastreg.core.kernels.doubled import HIGH
-from fastreg.core.moments import CrossProducts, Moments, QRFactor, summarise
+from fastreg.core.moments import CrossProducts, Moments, QRFactor, cross_products_of
 from fastreg.data import options
 from fastreg.data.arrays import Data, as_data, as_frame, is_sparse
 from fastreg.data.labels import require_same_rows
@@ -103,7 +103,7 @@ def _as_moment_model(model: Any, X: Any, y: Any) -> tuple[Data, Solver, bool] | 
 
 def _is_benign(data: Data) -> bool:
     """Whether cross-products keep enough digits, of the coefficients and of the error."""
-    factored = as_factored(summarise(data, True))
+    factored = as_factored(cross_products_of(data, True))
     if factored is None:
         return False
     return bool((factored.residual_norms**2 > 1e-5 * factored.squares[factored.p :]).all())
@@ -126,14 +126,16 @@ def _grow(data: Data, solve: Solver, factored: bool, split: Any, sizes: Array) -
         if size <= data.shape[1] + 1:
             continue
         if size > done:
-            added = moments_of(kind, data, train[done:size])
+            added = moments_of_rows(kind, data, train[done:size])
             seen, done = added if seen is None else seen.merged(added), size
         assert seen is not None
         if (fit := solve(seen)) is not None:
             fits[index] = fit
             errors[0, index] = _rmse(seen, fit[None])[0]
     if fits:
-        errors[1, list(fits)] = _rmse(moments_of(kind, data, test), np.array(list(fits.values())))
+        errors[1, list(fits)] = _rmse(
+            moments_of_rows(kind, data, test), np.array(list(fits.values()))
+        )
     return errors
 
 

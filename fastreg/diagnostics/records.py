@@ -3,11 +3,11 @@
 from typing import Any
 
 from fastreg.jit.decorators import Array
-from fastreg.public import record
+from fastreg.public import Record, record
 
 
 @record
-class LearningCurve:
+class LearningCurve(Record):
     """The errors are sizes × folds."""
 
     train_sizes: Array
@@ -16,7 +16,7 @@ class LearningCurve:
 
 
 @record
-class BiasVariance:
+class BiasVariance(Record):
     """Numbers, or arrays along `param_range`. `error` is the mean squared error on unseen rows.
 
     Where `noise` is NaN it could not be told from bias, and `bias_squared` includes it. The parts

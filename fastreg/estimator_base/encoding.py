@@ -11,7 +11,7 @@ from fastreg.data.labels import as_labelled, by_label, require_names
 from fastreg.data.numerals import refuse_numbers_as_text
 from fastreg.data.options import require_room
 from fastreg.jit.decorators import Array
-from fastreg.public import record
+from fastreg.public import Record, record
 
 
 def _labels(frame: Any, name: Any) -> list[str]:
@@ -25,7 +25,7 @@ def _labels(frame: Any, name: Any) -> list[str]:
 
 
 @record
-class Encoding:
+class Encoding(Record):
     """`levels` lists each text column's levels. `references` have no indicator for their first."""
 
     columns: tuple[Any, ...]

@@ -27,6 +27,7 @@ from fastreg.data.arrays import (
 from fastreg.data.labels import Names, by_label, require_same_rows
 from fastreg.estimator_base.encoding import Encoding
 from fastreg.jit.decorators import Array
+from fastreg.public import Public
 
 FORMAT = 2
 """The version of pickled estimators. Format 1 has no mark."""
@@ -55,7 +56,7 @@ def warn_if_column(y: Any) -> None:
         feedback.warn(message, exceptions.DataConversionWarning)
 
 
-class Regressor(RegressorMixin, BaseEstimator):
+class Regressor(RegressorMixin, BaseEstimator, metaclass=Public):
     """A fit changes the estimator only once it has succeeded, in `_keep`.
 
     `result_` is the function's record, and `encoding_` the frame's `Encoding` or None.

@@ -77,5 +77,5 @@ def lazy_folds(
     if type(splitter) is KFold and not splitter.shuffle:
         rule = splitter.n_splits  # This needs no list of the rows.
     labels = distributed.fold_labels(X, rule, any_order=type(splitter) is KFold)
-    parts = distributed.summarise_folds(X, y, sample_weight, labels, groups=metadata.get("groups"))
+    parts = distributed.moments_by_fold(X, y, sample_weight, labels, groups=metadata.get("groups"))
     return partition_folds(parts, centred)

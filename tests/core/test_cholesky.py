@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fastreg.core.cholesky import cholesky, factor_matrix
-from fastreg.core.moments import summarise
+from fastreg.core.moments import cross_products_of
 from fastreg.data.arrays import as_data
 from fastreg.jit import threads
 from tests.helpers import assert_close
@@ -21,7 +21,7 @@ def test_a_dependent_column_fails_or_is_left_out(rng):
     X = rng.integers(-3, 4, (200, 60)).astype(float)
     X[:, 30] = X[:, 2] - X[:, 29]
     assert factor_matrix(X.T @ X)[1] > 1e13
-    factor = cholesky(summarise(as_data(X, X[:, 0], None), False), np.zeros(60), 1e-13)[0]
+    factor = cholesky(cross_products_of(as_data(X, X[:, 0], None), False), np.zeros(60), 1e-13)[0]
     assert np.argwhere(np.isinf(factor)).tolist() == [[30, 30]]
     factor[30, 30] = 0.0
     assert_close(factor @ factor.T, X.T @ X, 1e-13)

@@ -137,42 +137,42 @@ def exact_gradients(
 
 
 @helper
-def centre_gradient(gradient: Array, summary: Array, centred: Array) -> None:
+def centre_gradient(gradient: Array, packed: Array, centred: Array) -> None:
     """Round one target's gradient to that of the centred columns. The last entry stays the sum."""
     p = gradient.shape[1] - 1
     minus_sum = -gradient[HIGH, p], -gradient[LOW, p]
     for j in range(p):
-        mean = two_sum(summary[ORIGIN, j], summary[OFFSET, j])
+        mean = two_sum(packed[ORIGIN, j], packed[OFFSET, j])
         high, low = add((gradient[HIGH, j], gradient[LOW, j]), multiply(mean, minus_sum))
         centred[j] = high + low
     centred[p] = gradient[HIGH, p]
 
 
 @helper
-def take_step(solution: Array, step: Array, summary: Array, mean_residual: float) -> None:
+def take_step(solution: Array, step: Array, packed: Array, mean_residual: float) -> None:
     """Add a step to the slopes, and move the intercept to match."""
     p = solution.shape[1] - 1
     add_into(solution, p, (mean_residual, 0.0))
     for j in range(p):
         add_into(solution, j, (step[j], 0.0))
-        mean = two_sum(summary[ORIGIN, j], summary[OFFSET, j])
+        mean = two_sum(packed[ORIGIN, j], packed[OFFSET, j])
         add_into(solution, p, multiply(mean, (-step[j], 0.0)))
 
 
 @serial
-def gather_gradients(parts: Array, summary: Array, centred: Array) -> None:
+def gather_gradients(parts: Array, packed: Array, centred: Array) -> None:
     """Add up the parts from `exact_gradients`, then centre and round them."""
     for t in range(parts.shape[1]):
         for k in range(1, len(parts)):
             for j in range(parts.shape[3]):
                 add_into(parts[0, t], j, (parts[k, t, HIGH, j], parts[k, t, LOW, j]))
-        centre_gradient(parts[0, t], summary, centred[t])
+        centre_gradient(parts[0, t], packed, centred[t])
 
 
 @serial
-def take_steps(solution: Array, steps: Array, summary: Array, mean_residuals: Array) -> None:
+def take_steps(solution: Array, steps: Array, packed: Array, mean_residuals: Array) -> None:
     for t in range(len(solution)):
-        take_step(solution[t], steps[t], summary, mean_residuals[t])
+        take_step(solution[t], steps[t], packed, mean_residuals[t])
 
 
 @serial

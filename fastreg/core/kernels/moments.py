@@ -1,6 +1,6 @@
 """One pass over the rows of [X y]: total weight, means and centred cross-products.
 
-A *summary* is one array. Its first rows are the header named below. The rest, from row `MATRIX`,
+*Packed* moments are one array. Its first rows are the header named below. The rest, from row `MATRIX`,
 is lower triangular: the cross-products or, where digits matter more than time, their factor from
 QR. A mean is kept as a data row plus an offset, so that timestamps lose nothing and a constant
 column centres to exactly zero.
@@ -42,8 +42,8 @@ ORIGIN, OFFSET, TOTALS, MATRIX = range(4)
 WEIGHT, COUNT = range(2)  # Within the TOTALS row. COUNT is of rows with positive weight.
 
 
-class SummaryPlan(NamedTuple):
-    """What to summarise, and how.
+class MomentsPlan(NamedTuple):
+    """What to cross_products_of, and how.
 
     A `focus` repeats those columns between X and y, and limits the cross-products to the diagonal
     and the rows from there on. Tasks that share rows take alternate panels of the matrix: `strips`.
@@ -56,20 +56,20 @@ class SummaryPlan(NamedTuple):
     strips: int
 
 
-def summary_shape(width: int) -> tuple[int, int]:
+def packed_shape(width: int) -> tuple[int, int]:
     side = tiled_width(width)
     return MATRIX + side, side
 
 
 @helper
-def _centre(summary: Array, block: Array, width: int, count: int, weighted: bool) -> None:
-    """Centre a block on its own mean, and move the summary's mean.
+def _centre(packed: Array, block: Array, width: int, count: int, weighted: bool) -> None:
+    """Centre a block on its own mean, and move the moments' mean.
 
     The spare slot after the observations takes the row that accounts for the distance between the
     two means (Chan, Golub and LeVeque, 1979). Rows `width` and up hold the weights and their roots.
     """
     weights, roots, length = block[width], block[width + 1], padded(count)
-    held, added = summary[TOTALS, WEIGHT], dot(roots, roots, length) if weighted else count
+    held, added = packed[TOTALS, WEIGHT], dot(roots, roots, length) if weighted else count
     if added == 0.0:
         held, added = 0.0, math.inf  # The block only has to show any NaN that it holds.
     elif held == 0.0:
@@ -77,12 +77,12 @@ def _centre(summary: Array, block: Array, width: int, count: int, weighted: bool
         for i in range(count if weighted else 0):
             heaviest = i if weights[i] > weights[heaviest] else heaviest
         for j in range(width):
-            summary[ORIGIN, j] = block[j, heaviest]
+            packed[ORIGIN, j] = block[j, heaviest]
     pull = added / (held + added) if added < math.inf else 0.0
     bridge, inverse = math.sqrt(held * pull), 1.0 / added
     paired = length & -(2 * LANES)
     for j in range(width):
-        origin = summary[ORIGIN, j]
+        origin = packed[ORIGIN, j]
         even = odd = splat(0.0)
         for i in range(0, paired, 2 * LANES):
             even = fma(load(block, (j, i)) - origin, load(weights, i), even)
@@ -92,9 +92,9 @@ def _centre(summary: Array, block: Array, width: int, count: int, weighted: bool
         mean = total(even + odd) * inverse
         for i in range(0, length, LANES):
             store(block, (j, i), (load(block, (j, i)) - origin - mean) * load(roots, i))
-        gap = mean - summary[OFFSET, j]
+        gap = mean - packed[OFFSET, j]
         block[j, count] = bridge * gap
-        summary[OFFSET, j] += pull * gap
+        packed[OFFSET, j] += pull * gap
 
 
 @helper
@@ -110,7 +110,7 @@ def load_weights(weights: Array, rows: Array, start: int, count: int, target: Ar
 
 @helper
 def _load(
-    X: Design, y: Array, weights: Array, plan: SummaryPlan, span: tuple[int, int], block: Array
+    X: Design, y: Array, weights: Array, plan: MomentsPlan, span: tuple[int, int], block: Array
 ) -> int:
     """Fill a block with X, the focus, y, the weights and their roots. Return the data's width."""
     start, count = span
@@ -151,9 +151,9 @@ def _add_cross(
 
 @helper
 def add_rows(
-    data: Any, plan: SummaryPlan, task: tuple[int, int, int], space: Any, factored: bool | None
+    data: Any, plan: MomentsPlan, task: tuple[int, int, int], space: Any, factored: bool | None
 ) -> None:
-    """Add some of the plan's rows to a summary. The task is (start, stop, strip).
+    """Add some of the plan's rows to packed moments. The task is (start, stop, strip).
 
     `space` is a block, the header and the matrix. A caller that never factors passes None for
     the plan's `factored`, and so never compiles QR.
@@ -186,117 +186,117 @@ def add_rows(
 
 
 @allocating
-def _summarise_task(
+def _accumulate_task(
     X: Design,
     y: Array,
     weights: Array,
-    plan: SummaryPlan,
+    plan: MomentsPlan,
     task: tuple[int, int, int],
-    summary: Array,
+    packed: Array,
 ) -> None:
     start, stop, strip = task
-    block = new_block(summary.shape[1], min(BLOCK, stop - start) + 8)
+    block = new_block(packed.shape[1], min(BLOCK, stop - start) + 8)
     # Every strip tracks the means, and the first keeps them.
-    header = summary if strip == 0 else np.zeros((MATRIX, summary.shape[1]))
-    add_rows((X, y, weights), plan, task, (block, header, summary[MATRIX:]), plan.factored)
+    header = packed if strip == 0 else np.zeros((MATRIX, packed.shape[1]))
+    add_rows((X, y, weights), plan, task, (block, header, packed[MATRIX:]), plan.factored)
 
 
 @kernel
-def summarise_rows(
-    X: Design, y: Borrowed, weights: Borrowed, plan: SummaryPlan, summaries: Array
+def accumulate_rows(
+    X: Design, y: Borrowed, weights: Borrowed, plan: MomentsPlan, partials: Array
 ) -> None:
-    """Add an equal share of the rows to each summary. With several strips, they must be zero."""
+    """Add an equal share of the rows to each of `partials`. With several strips, they must be zero."""
     n = len(plan.rows) or len(y)
-    for task in prange(len(summaries) * plan.strips):
+    for task in prange(len(partials) * plan.strips):
         part, strip = divmod(signed(task), plan.strips)
-        start, stop = share(n, part, len(summaries))
-        _summarise_task(X, y, weights, plan, (start, stop, strip), summaries[part])
+        start, stop = share(n, part, len(partials))
+        _accumulate_task(X, y, weights, plan, (start, stop, strip), partials[part])
 
 
 @allocating
-def summarise_small(data: Any, centred: bool, summary: Array) -> bool:
-    """Fill a zeroed summary from all of (X, y, weights). Return whether it is `in_range`."""
+def accumulate_small(data: Any, centred: bool, packed: Array) -> bool:
+    """Fill zeroed packed moments from all of (X, y, weights). Return whether they are `in_range`."""
     (X, y, _), every = data, np.empty(0, np.int64)
-    block = new_block(summary.shape[1], min(BLOCK, len(y)) + 8)
-    plan = SummaryPlan(every, every, centred, False, 1)
-    add_rows(data, plan, (0, len(y), 0), (block, summary, summary[MATRIX:]), None)
-    return in_range(summary, width_of(X) + y.shape[1], False)
+    block = new_block(packed.shape[1], min(BLOCK, len(y)) + 8)
+    plan = MomentsPlan(every, every, centred, False, 1)
+    add_rows(data, plan, (0, len(y), 0), (block, packed, packed[MATRIX:]), None)
+    return in_range(packed, width_of(X) + y.shape[1], False)
 
 
 @helper
-def merge(summary: Array, other: Array, width: int, factored: bool, block: Array) -> None:
-    """Add `other` to `summary`. The block is scratch, for `width` + 1 (padded) if factored."""
-    held, added = summary[TOTALS, WEIGHT], other[TOTALS, WEIGHT]
+def merge(packed: Array, other: Array, width: int, factored: bool, block: Array) -> None:
+    """Add `other` to `packed`. The block is scratch, for `width` + 1 (padded) if factored."""
+    held, added = packed[TOTALS, WEIGHT], other[TOTALS, WEIGHT]
     if held == 0.0:
-        copy(summary[ORIGIN], other[ORIGIN], width)
+        copy(packed[ORIGIN], other[ORIGIN], width)
     pull = added / (held + added) if added > 0.0 else 0.0
     bridge, slot = math.sqrt(held * pull), width if factored else 0
     for j in range(width):
-        gap = (other[ORIGIN, j] - summary[ORIGIN, j]) + (other[OFFSET, j] - summary[OFFSET, j])
-        summary[OFFSET, j] += pull * gap
+        gap = (other[ORIGIN, j] - packed[ORIGIN, j]) + (other[OFFSET, j] - packed[OFFSET, j])
+        packed[OFFSET, j] += pull * gap
         block[j, slot] = bridge * gap
-    summary[TOTALS, WEIGHT] += added
-    summary[TOTALS, COUNT] += other[TOTALS, COUNT]
+    packed[TOTALS, WEIGHT] += added
+    packed[TOTALS, COUNT] += other[TOTALS, COUNT]
     if factored:
         for j in range(width):
             copy(block[j], other[MATRIX + j], width)
             fill(block[j, width + 1 :], 0.0, padded(width + 1) - width - 1)
-        absorb(summary[MATRIX:], block, width, padded(width + 1))
+        absorb(packed[MATRIX:], block, width, padded(width + 1))
     else:
         for j in range(width):
             for k in range(j + 1):
-                summary[MATRIX + j, k] += other[MATRIX + j, k] + block[j, 0] * block[k, 0]
+                packed[MATRIX + j, k] += other[MATRIX + j, k] + block[j, 0] * block[k, 0]
 
 
 @serial
-def merge_all(summary: Array, others: Array, width: int, factored: bool) -> None:
+def merge_all(packed: Array, others: Array, width: int, factored: bool) -> None:
     block = np.empty((width, padded(width + 1) if factored else 1))
     for k in range(len(others)):
-        merge(summary, others[k], width, factored, block)
+        merge(packed, others[k], width, factored, block)
 
 
 @helper
-def in_range(summary: Array, width: int, factored: bool) -> bool:
+def in_range(packed: Array, width: int, factored: bool) -> bool:
     """Whether every column was finite, with squares that neither overflowed nor vanished."""
     for j in range(width):
-        row = summary[MATRIX + j]
+        row = packed[MATRIX + j]
         square = dot(row, row, j + 1) if factored else row[j]
-        if not square < 1e300 or (square < 1e-280 and (square or summary[OFFSET, j]) != 0.0):
+        if not square < 1e300 or (square < 1e-280 and (square or packed[OFFSET, j]) != 0.0):
             return False
     return True
 
 
 @serial
-def is_in_range(summary: Array, width: int, factored: bool) -> bool:
-    return in_range(summary, width, factored)
+def is_in_range(packed: Array, width: int, factored: bool) -> bool:
+    return in_range(packed, width, factored)
 
 
 @serial
-def mirror(summary: Array, cross: Array) -> None:
-    """Copy a summary's cross-products into a full, symmetric matrix."""
+def mirror(packed: Array, cross: Array) -> None:
+    """Copy packed cross-products into a full, symmetric matrix."""
     for corner in range(0, len(cross), 16):
         for j in range(min(corner + 16, len(cross))):
             for i in range(max(corner, j), min(corner + 16, len(cross))):
-                cross[i, j] = cross[j, i] = summary[MATRIX + i, j]
+                cross[i, j] = cross[j, i] = packed[MATRIX + i, j]
 
 
 @helper
-def multiply_out(factored: Array, summary: Array, width: int) -> None:
-    """Write the summary of cross-products that a factored one stands for."""
+def multiply_out(factored: Array, packed: Array, width: int) -> None:
+    """Write the packed cross-products that a packed factor stands for."""
     for row in range(MATRIX):
-        copy(summary[row], factored[row], factored.shape[1])
+        copy(packed[row], factored[row], factored.shape[1])
     for j in range(width):
         for k in range(j + 1):
-            summary[MATRIX + j, k] = dot(factored[MATRIX + j], factored[MATRIX + k], k + 1)
+            packed[MATRIX + j, k] = dot(factored[MATRIX + j], factored[MATRIX + k], k + 1)
 
 
 @serial
-def unfactor(factored: Array, summary: Array, width: int) -> None:
-    multiply_out(factored, summary, width)
+def unfactor(factored: Array, packed: Array, width: int) -> None:
+    multiply_out(factored, packed, width)
 
 
 @inline
-def clear(summary: Array) -> None:
-    for row in range(len(summary)):
-        for j in range(0, summary.shape[1], 4):
-            summary[row, j] = summary[row, j + 1] = summary[row, j + 2] = summary[row, j + 3] = 0.0
+def clear(packed: Array) -> None:
+    for row in range(len(packed)):
+        for j in range(0, packed.shape[1], 4):
+            packed[row, j] = packed[row, j + 1] = packed[row, j + 2] = packed[row, j + 3] = 0.0

@@ -12,11 +12,11 @@ from fastreg.core.kernels.moments import (
     ORIGIN,
     TOTALS,
     WEIGHT,
+    accumulate_small,
     multiply_out,
-    summarise_small,
 )
 from fastreg.core.kernels.storage import width_of
-from fastreg.core.kernels.triangular import inflation, solve_both
+from fastreg.core.kernels.triangular import condition_estimate, solve_both
 from fastreg.data.designs import Design
 from fastreg.jit.decorators import Array, Borrowed, allocating, helper, inline, serial
 from fastreg.jit.simd import copy, dot, fill
@@ -24,80 +24,80 @@ from fastreg.jit.simd import copy, dot, fill
 EPS = 2.0**-52
 STORAGE_NOISE = 2 * EPS  # A spread this small, relative to the mean, is rounding and not data.
 
-# Limits on `inflation`. The error of a solve is about EPS times it.
+# Limits on the `condition_estimate`. The error of a solve is about EPS times it.
 ONE_PASS = 2e3
 ONE_REFINEMENT = 1e5
 REFINABLE = 1e11
 
 
 @inline
-def storage_noise(summary: Array, j: int) -> float:
+def storage_noise(packed: Array, j: int) -> float:
     """The sum of squares that rounding alone could give column j."""
-    mean = summary[ORIGIN, j] + summary[OFFSET, j]
-    return (STORAGE_NOISE * mean) ** 2 * summary[TOTALS, WEIGHT]
+    mean = packed[ORIGIN, j] + packed[OFFSET, j]
+    return (STORAGE_NOISE * mean) ** 2 * packed[TOTALS, WEIGHT]
 
 
 @helper
-def factor_summary(summary: Array, ridge: Array, factor: Array, noise: Array) -> int:
+def factor_packed(packed: Array, ridge: Array, factor: Array, noise: Array) -> int:
     """Factor the cross-products plus diag(ridge). Return the varying columns, or -1 on failure."""
     for j in range(len(ridge)):
-        noise[j] = storage_noise(summary, j)
-    return factor_rows(Gram(summary[MATRIX:], ridge, noise, 0.0), factor, 0, len(ridge))
+        noise[j] = storage_noise(packed, j)
+    return factor_rows(Gram(packed[MATRIX:], ridge, noise, 0.0), factor, 0, len(ridge))
 
 
 @helper
-def factorise(summary: Array, ridge: Array, factor: Array, scratch: Array) -> tuple[float, int]:
-    """The inflation and the result of `factor_summary`. `scratch` has two rows."""
-    rank, norms = factor_summary(summary, ridge, factor, scratch[0]), scratch[0]
+def factorise(packed: Array, ridge: Array, factor: Array, scratch: Array) -> tuple[float, int]:
+    """The condition and the result of `factor_packed`. `scratch` has two rows."""
+    rank, norms = factor_packed(packed, ridge, factor, scratch[0]), scratch[0]
     if rank < 0:
         return math.inf, 0
     for j in range(len(ridge)):
-        norms[j] = math.sqrt(summary[MATRIX + j, j] + ridge[j]) if factor[j, j] < math.inf else 0.0
-    return inflation(factor, norms, scratch[1], len(ridge)), rank
+        norms[j] = math.sqrt(packed[MATRIX + j, j] + ridge[j]) if factor[j, j] < math.inf else 0.0
+    return condition_estimate(factor, norms, scratch[1], len(ridge)), rank
 
 
 @serial
-def factorise_summary(summary: Array, ridge: Array, factor: Array) -> tuple[float, int]:
-    return factorise(summary, ridge, factor, np.empty((2, len(ridge))))
+def factorise_packed(packed: Array, ridge: Array, factor: Array) -> tuple[float, int]:
+    return factorise(packed, ridge, factor, np.empty((2, len(ridge))))
 
 
 @helper
-def _solve_targets(summary: Array, factor: Array, solution: Array, step: Array) -> None:
-    """Fill a zeroed solution, targets × 2 × (columns + 1), from a factored summary."""
+def _solve_targets(packed: Array, factor: Array, solution: Array, step: Array) -> None:
+    """Fill a zeroed solution, targets × 2 × (columns + 1), from factored packed moments."""
     p = solution.shape[2] - 1
     for t in range(len(solution)):
-        copy(step, summary[MATRIX + p + t], p)
+        copy(step, packed[MATRIX + p + t], p)
         solve_both(factor, step, p)
-        solution[t, 0, p], solution[t, 1, p] = summary[ORIGIN, p + t], summary[OFFSET, p + t]
-        take_step(solution[t], step, summary, 0.0)
+        solution[t, 0, p], solution[t, 1, p] = packed[ORIGIN, p + t], packed[OFFSET, p + t]
+        take_step(solution[t], step, packed, 0.0)
 
 
 @serial
-def solve_summary(summary: Array, factor: Array, solution: Array) -> None:
-    _solve_targets(summary, factor, solution, np.empty(len(factor)))
+def solve_packed(packed: Array, factor: Array, solution: Array) -> None:
+    _solve_targets(packed, factor, solution, np.empty(len(factor)))
 
 
 @allocating
 def _solve_small(
-    summary: Array, alpha: float, most: float, solution: Array
+    packed: Array, alpha: float, most: float, solution: Array
 ) -> tuple[int, Array, Array]:
-    """Fill a zeroed solution. Return the rank (-1 past `most` inflation), factor and scratch."""
+    """Fill a zeroed solution. Return the rank (-1 past `most` condition), factor and scratch."""
     p = solution.shape[2] - 1
     factor = np.zeros((p + 3, p + 1))
     ridge, scratch = factor[-1][:p], factor[-3:-1]
     fill(ridge, alpha, p)
-    growth, rank = factorise(summary, ridge, factor, scratch)
+    growth, rank = factorise(packed, ridge, factor, scratch)
     if growth <= most:
-        _solve_targets(summary, factor, solution, scratch[0])
+        _solve_targets(packed, factor, solution, scratch[0])
     return rank if growth <= most else -1, factor, scratch[0]
 
 
 @serial
 def solve_factored(factored: Array, alpha: float, solution: Array) -> int:
-    """Solve a small factored summary in one call. The result is as from `fit_small`."""
-    summary = np.empty(factored.shape)
-    multiply_out(factored, summary, solution.shape[2] - 1 + len(solution))
-    return _solve_small(summary, alpha, ONE_PASS, solution)[0]
+    """Solve small factored packed moments in one call. The result is as from `fit_small`."""
+    packed = np.empty(factored.shape)
+    multiply_out(factored, packed, solution.shape[2] - 1 + len(solution))
+    return _solve_small(packed, alpha, ONE_PASS, solution)[0]
 
 
 @serial
@@ -107,29 +107,29 @@ def fit_small(
     weights: Borrowed,
     alpha: float,
     centred: bool,
-    summary: Array,
+    packed: Array,
     solution: Array,
 ) -> int:
     """A whole refined fit in one call. Return the rank, or -1 if it needs a more careful route."""
     p, k, data = width_of(X), y.shape[1], (X, y, weights)
-    if not summarise_small(data, centred, summary):
+    if not accumulate_small(data, centred, packed):
         return -1
-    rank, factor, step = _solve_small(summary, alpha, ONE_REFINEMENT, solution)
+    rank, factor, step = _solve_small(packed, alpha, ONE_REFINEMENT, solution)
     if rank < 0:
         return -1
     gradients = np.zeros(solution.shape)
     add_gradients(data, (0, len(y)), solution, gradients)
     for t in range(k):
-        centre_gradient(gradients[t], summary, step)
+        centre_gradient(gradients[t], packed, step)
         for j in range(p):
             step[j] -= alpha * solution[t, 0, j]
         solve_both(factor, step, p)
-        take_step(solution[t], step, summary, step[p] / summary[TOTALS, WEIGHT] if centred else 0.0)
+        take_step(solution[t], step, packed, step[p] / packed[TOTALS, WEIGHT] if centred else 0.0)
     return rank
 
 
 @inline
-def intercept_of(summary: Array, coef: Array, p: int, target: int) -> float:
+def intercept_of(packed: Array, coef: Array, p: int, target: int) -> float:
     """The intercept that goes with a target's coefficients."""
-    near: float = summary[ORIGIN, p + target] - dot(summary[ORIGIN], coef, p)
-    return near + (summary[OFFSET, p + target] - dot(summary[OFFSET], coef, p))
+    near: float = packed[ORIGIN, p + target] - dot(packed[ORIGIN], coef, p)
+    return near + (packed[OFFSET, p + target] - dot(packed[OFFSET], coef, p))

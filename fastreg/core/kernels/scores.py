@@ -36,14 +36,14 @@ ROWS = 64  # Few enough that a block's scores stay in cache.
 class Contrasts(NamedTuple):
     """Sums each score times each column of X, and then times itself: scores × (columns + 1)."""
 
-    header: Array  # Of a summary, for its means.
+    header: Array  # Of packed moments, for its means.
     matrix: Array  # Scores × (columns + targets).
 
 
 class Sandwich(NamedTuple):
     """Sums the residuals' squares, and the filling of a robust covariance.
 
-    The sums are an uncentred summary of the filling, with the intercept's score last. Four more
+    The sums are uncentred packed moments of the filling, with the intercept's score last. Four more
     rows follow it, from `BY_RESIDUAL` to `TALLIES`.
     """
 

@@ -17,6 +17,8 @@ from fastreg.data.designs import Compressed, Design, Terms
 from fastreg.jit.decorators import BORROWED, Array, allocating, by_storage, helper, inline
 from fastreg.jit.simd import LANES, address_of, copy_transposed, fill, load, store, whole
 
+Rows = tuple[Design, Array, Array]
+"""X, y and the weights, as kernels hand them to their helpers."""
 Responses = Annotated[tuple[Array, Array], BORROWED]
 """y, as rows × targets, and the weights."""
 BLOCK = 248

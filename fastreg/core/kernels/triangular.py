@@ -141,7 +141,7 @@ def complete_row(factor: Array, i: int) -> float:
 
 
 @helper
-def inflation(factor: Array, norms: Array, scratch: Array, size: int) -> float:
+def condition_estimate(factor: Array, norms: Array, scratch: Array, size: int) -> float:
     """Estimate 1/λmin of the Gram matrix of columns divided by `norms`, by inverse iteration.
 
     Rounding errors in that matrix grow by this much in a solve. A column of infinite pivot is out.
@@ -166,8 +166,8 @@ def inflation(factor: Array, norms: Array, scratch: Array, size: int) -> float:
 
 
 @serial
-def estimate_inflation(factor: Array, norms: Array) -> float:
-    return inflation(factor, norms, np.empty(len(norms)), len(norms))
+def estimate_condition(factor: Array, norms: Array) -> float:
+    return condition_estimate(factor, norms, np.empty(len(norms)), len(norms))
 
 
 @serial

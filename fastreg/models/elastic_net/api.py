@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastreg.core.kernels.doubled import HIGH
-from fastreg.core.kernels.moments import summary_shape
+from fastreg.core.kernels.moments import packed_shape
 from fastreg.core.moments import Moments
 from fastreg.core.records import Path, per_target
 from fastreg.core.sources import Source, as_source, size_of
@@ -22,7 +22,7 @@ from fastreg.models.elastic_net.kernels.small import fit_small_elastic_net
 from fastreg.models.elastic_net.path import Descent, Solved
 from fastreg.models.elastic_net.penalty import Penalty
 from fastreg.models.elastic_net.records import ElasticNetFit
-from fastreg.models.elastic_net.routes import geometries
+from fastreg.models.elastic_net.routes import working_sets
 from fastreg.models.least_squares.api import solve_source
 from fastreg.models.least_squares.objective import Objective
 
@@ -122,9 +122,9 @@ def _fit_small(data: Data, penalty: Penalty, alpha: float) -> ElasticNetFit | No
         return None
     if X.size * (X.shape[1] / 2 + 8) > threads.PARALLEL_WORK or X.shape[1] > 64:
         return None
-    summary, fit = np.zeros(summary_shape(X.shape[1] + 1)), np.empty(X.shape[1] + 1)
+    packed, fit = np.zeros(packed_shape(X.shape[1] + 1)), np.empty(X.shape[1] + 1)
     converged, gap, sweeps = fit_small_elastic_net(
-        X, y, weights, penalty.centred, penalty.rules(alpha), summary, fit
+        X, y, weights, penalty.centred, penalty.rules(alpha), packed, fit
     )
     return ElasticNetFit(fit[:-1], fit.item(-1), names, gap, sweeps) if converged else None
 
@@ -153,8 +153,8 @@ def fit_elastic_net(
         fields = exact[:, :-1].copy(), exact[:, -1].copy(), np.zeros(k), np.ones(k, int)
     else:
         alphas = np.array([alpha])
-        pairs = zip(geometries(source, penalty, alpha, moments), starts, strict=True)
-        paths = [Descent(geometry, penalty, start).path(alphas) for geometry, start in pairs]
+        pairs = zip(working_sets(source, penalty, alpha, moments), starts, strict=True)
+        paths = [Descent(working_set, penalty, start).path(alphas) for working_set, start in pairs]
         report_shortfall(paths)
         each = [(path.dense(p), path.intercepts, path.gaps, path.sweeps) for path in paths]
         fields = each[0] if k == 1 else tuple(map(np.concatenate, zip(*each, strict=True)))
@@ -235,7 +235,7 @@ def elastic_net_path(
     options.require_room(len(grid) * p * k, f"a path of {len(grid):,} alphas")
 
     def each_target() -> Iterable[Descent]:
-        return (Descent(geometry, penalty) for geometry in geometries(source, penalty))
+        return (Descent(working_set, penalty) for working_set in working_sets(source, penalty))
 
     # A descent may hold a Gram matrix, so many targets each make theirs twice, and keep none.
     descents = list(each_target()) if k <= 8 else None

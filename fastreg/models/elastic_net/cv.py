@@ -19,7 +19,7 @@ from fastreg.jit.decorators import Array
 from fastreg.models.elastic_net.api import report_shortfall, scale_grid
 from fastreg.models.elastic_net.path import Descent, Headroom, Solved
 from fastreg.models.elastic_net.penalty import Penalty
-from fastreg.models.elastic_net.routes import geometries
+from fastreg.models.elastic_net.routes import working_sets
 
 _LEAST_ALPHA = 1e-30  # Of the largest, past which no grid extends.
 
@@ -95,16 +95,16 @@ def validate_elastic_net(
         size_of(splits.whole)[0],
     )
     for own, penalty in zip(alphas, penalties if grid.is_relative else [], strict=False):
-        whole = geometries(splits.moments or splits.whole, penalty)
-        own[:] = scale_grid(own, [Descent(geometry, penalty) for geometry in whole], penalty)
+        whole = working_sets(splits.moments or splits.whole, penalty)
+        own[:] = scale_grid(own, [Descent(working_set, penalty) for working_set in whole], penalty)
     jobs = list(itertools.product(range(len(penalties)), range(count)))
     may_extend = grid.is_open and alphas.shape[1] > 1
     legs: list[_Leg] = []
 
     def run(job: int) -> _Leg:
         i, k = jobs[job]
-        (geometry,) = geometries(splits.training(k), penalties[i])
-        descent = Descent(geometry, penalties[i], legs[job].path.dense(p)[0] if legs else None)
+        (working_set,) = working_sets(splits.training(k), penalties[i])
+        descent = Descent(working_set, penalties[i], legs[job].path.dense(p)[0] if legs else None)
         path = descent.path(alphas[i, errors.shape[1] :])
         return _Leg(
             _path_errors(splits.whole, splits.tests[k], path),

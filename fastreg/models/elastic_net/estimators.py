@@ -23,7 +23,6 @@ from fastreg.models.elastic_net.cv import (
     validate_elastic_net,
 )
 from fastreg.models.elastic_net.penalty import Penalty
-from fastreg.public import public
 
 
 class _Descending(LinearRegressor):
@@ -69,7 +68,6 @@ class _Descending(LinearRegressor):
         return csr_matrix(self.coef_)
 
 
-@public
 class ElasticNet(_Descending):
     """As `fastreg.elastic_net`.
 
@@ -126,7 +124,6 @@ class ElasticNet(_Descending):
         )
 
 
-@public
 class Lasso(ElasticNet):
     """As `fastreg.lasso`. `precompute`, `copy_X`, `selection` and `random_state` have no effect."""
 
@@ -165,7 +162,6 @@ class Lasso(ElasticNet):
         )
 
 
-@public
 class ElasticNetCV(_Descending, CrossValidated):
     """The elastic net at the alpha, and the `l1_ratio` of those given, that cross-validate best.
 
@@ -267,7 +263,6 @@ class ElasticNetCV(_Descending, CrossValidated):
         )
 
 
-@public
 class LassoCV(ElasticNetCV):
     """The lasso at the alpha that cross-validates best. See `ElasticNetCV`."""
 

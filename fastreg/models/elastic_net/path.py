@@ -38,7 +38,7 @@ from fastreg.models.elastic_net.kernels.tables import (
     Problem,
 )
 from fastreg.models.elastic_net.penalty import Penalty
-from fastreg.models.elastic_net.working_set import Geometry, grown
+from fastreg.models.elastic_net.working_set import WorkingSet, grown
 
 _BATCH = 8  # Alphas certified in one pass.
 # The least amplification to assume over columns: where digits are dear, and where sweeps are short.
@@ -89,32 +89,38 @@ class Headroom(NamedTuple):
 class Descent:
     """The state of one target's descent, which carries over from each alpha to the next."""
 
-    def __init__(self, geometry: Geometry, penalty: Penalty, start: Array | None = None) -> None:
-        self._geometry, self._penalty = geometry, penalty
-        p = len(geometry.squares)
+    def __init__(
+        self, working_set: WorkingSet, penalty: Penalty, start: Array | None = None
+    ) -> None:
+        self._working_set, self._penalty = working_set, penalty
+        p = len(working_set.squares)
         rules = self._rules = np.zeros((UPPER + 1, p))
-        rules[CROSS], rules[SQUARE], rules[MEAN] = geometry.cross, geometry.squares, geometry.means
-        rules[STORED_NORM] = geometry.stored_norms()
+        rules[CROSS], rules[SQUARE], rules[MEAN] = (
+            working_set.cross,
+            working_set.squares,
+            working_set.means,
+        )
+        rules[STORED_NORM] = working_set.stored_norms()
         rules[L1 : L2 + 1] = 1.0 if penalty.factors is None else penalty.factors
         if penalty.standardize:
-            scale = scales(geometry.squares, geometry.weight)
+            scale = scales(working_set.squares, working_set.weight)
             rules[L1] *= scale
             rules[L2] *= scale**2
         if not penalty.l1_ratio:
             rules[L1] = 0.0
         rules[LOWER], rules[UPPER] = penalty.bounds or (-np.inf, np.inf)
         if start is not None:
-            rules[COEF] = start * (geometry.squares > 0)
+            rules[COEF] = start * (working_set.squares > 0)
         self._table = np.zeros((TABLE_ROWS, 0))
         self._members, self._ledger = np.zeros((2, 0), np.int64), np.zeros(3)
         self._factor = np.empty((0, 0))
-        self._set: Any = None
+        self._swept: Any = None
         self._column_work, self._last_sweeps, self._amplification = 0.0, 0, 0.0
         self._is_unproven, self._pair_amplification = False, 0.0
         self._last_alphas = math.nan, math.nan
-        self._gradient = geometry.cross
+        self._gradient = working_set.cross
 
-        first = geometry.at_hand()
+        first = working_set.at_hand()
         if len(first) < p:
             # Screening only suits a column that is at zero and held there by its penalty.
             excluded = (rules[LOWER] > 0) | (rules[UPPER] < 0) | (rules[COEF] != 0)
@@ -123,37 +129,41 @@ class Descent:
             rules[COEF] = rules[COEF].clip(rules[LOWER], rules[UPPER])
         self._admit(first)
         if len(first) < p and self._table[COEF].any():
-            self._gradient = geometry.gradients(self._table[COEF:CROSS, : len(first)].copy())[0]
+            self._gradient = working_set.gradients(self._table[COEF:CROSS, : len(first)].copy())[0]
 
     def _admit(self, columns: Array) -> None:
-        first = len(self._geometry.working)
-        self._geometry.admit(columns)
+        first = len(self._working_set.members)
+        self._working_set.admit(columns)
         size = first + len(columns)
         self._table = grown(self._table, (TABLE_ROWS, size))
         self._table[: UPPER + 1, first:size] = self._rules.take(columns, 1)
-        self._set = None
+        self._swept = None
 
-    def _working_set(self) -> Any:
+    def _storage(self) -> Any:
         """The storage to sweep: the columns, until they have cost as much as their Gram matrix."""
-        geometry, size, p = self._geometry, len(self._geometry.working), len(self._geometry.means)
-        if self._set is None:
-            self._gram_cost = geometry.gram_cost()
-            self._is_cheap = geometry.working_entries() <= _MOST_CHEAP_ENTRIES or size <= p / 20
+        working_set, size, p = (
+            self._working_set,
+            len(self._working_set.members),
+            len(self._working_set.means),
+        )
+        if self._swept is None:
+            self._gram_cost = working_set.gram_cost()
+            self._is_cheap = working_set.working_entries() <= _MOST_CHEAP_ENTRIES or size <= p / 20
         use_gram = self._gram_cost <= self._column_work
-        if self._set is None or use_gram != (type(self._set) is GramSet):
+        if self._swept is None or use_gram != (type(self._swept) is GramSet):
             if use_gram:
                 self._members = grown(self._members, (2, size))
                 self._factor = grown(self._factor, (size, size), p, np.empty)
                 gradient = self._table[CROSS].copy()
-                self._set = GramSet(
-                    geometry.gram(), gradient, self._factor, self._members, self._ledger
+                self._swept = GramSet(
+                    working_set.gram(), gradient, self._factor, self._members, self._ledger
                 )
             else:
-                self._set = geometry.columns()
-        return self._set
+                self._swept = working_set.columns()
+        return self._swept
 
     def _problem(self, alpha: float, tolerance: float, on_gram: bool) -> Problem:
-        geometry, penalty, (older, last) = self._geometry, self._penalty, self._last_alphas
+        working_set, penalty, (older, last) = self._working_set, self._penalty, self._last_alphas
         momentum = (alpha - last) / (last - older) if older > last > alpha else 0.0
         most_sweeps, amplification = penalty.max_iter, GRAM_AMPLIFICATION
         if not on_gram and self._is_cheap:
@@ -163,10 +173,10 @@ class Descent:
         if not on_gram and self._gram_cost < np.inf:
             most_sweeps = max(1, min(200, most_sweeps // 2))
         return Problem(
-            len(geometry.working),
-            geometry.weight * penalty.l1_ratio,
-            geometry.weight * (1 - penalty.l1_ratio),
-            geometry.y_square,
+            len(working_set.members),
+            working_set.weight * penalty.l1_ratio,
+            working_set.weight * (1 - penalty.l1_ratio),
+            working_set.y_square,
             tolerance,
             penalty.rules(alpha).allowed_error,
             max(amplification, self._pair_amplification),
@@ -178,19 +188,17 @@ class Descent:
 
     def _descend(self, alphas: Array, tolerance: float) -> Array:
         """Solve on the working set at each alpha in turn, and return the log of `descend`."""
-        log, done = np.zeros((len(alphas), LOGGED + len(self._geometry.working))), 0
+        log, done = np.zeros((len(alphas), LOGGED + len(self._working_set.members))), 0
         while done < len(alphas):
             threads.stop_if_cancelled()
-            before, working_set = self._set, self._working_set()
-            on_gram, budget = type(working_set) is GramSet, threads.CALL_WORK / 4
+            before, storage = self._swept, self._storage()
+            on_gram, budget = type(storage) is GramSet, threads.CALL_WORK / 4
             problem = self._problem(alphas.item(done), tolerance, on_gram)
             if not on_gram:
                 budget = min(budget, self._gram_cost - self._column_work)
             # Over columns, each alpha has its own momentum, and may tip the choice of storage.
-            leg = Leg(
-                alphas[done : None if on_gram else done + 1], budget, working_set is not before
-            )
-            begun, spent = descend(working_set, self._table, problem, leg, log[done:])
+            leg = Leg(alphas[done : None if on_gram else done + 1], budget, storage is not before)
+            begun, spent = descend(storage, self._table, problem, leg, log[done:])
             done, self._column_work = done + begun - 1, self._column_work + spent * (not on_gram)
             row = log[done, :LOGGED].tolist()
             sweeps = row[SWEEPS]
@@ -206,22 +214,22 @@ class Descent:
 
     def _refine(self, alpha: float, tolerance: float, row: Array) -> None:
         """Win back the digits that the Gram matrix lost from a row of the log, if X is at hand."""
-        size = len(self._geometry.working)
-        self._table[COEF, :size], working_set = row[LOGGED:], self._working_set()
+        size = len(self._working_set.members)
+        self._table[COEF, :size], storage = row[LOGGED:], self._storage()
         problem, leg = self._problem(alpha, tolerance, True), Leg(np.array([alpha]), np.inf, False)
         for _ in range(_MOST_REFINEMENTS):
-            if (gradient := self._geometry.gradient_from_rows(row[LOGGED:])) is None:
+            if (gradient := self._working_set.gradient_from_rows(row[LOGGED:])) is None:
                 return
-            working_set.gradient[:size], working_set.ledger[CREDIT] = gradient, 1e30
+            storage.gradient[:size], storage.ledger[CREDIT] = gradient, 1e30
             before = row[LOGGED:].copy()
-            descend(working_set, self._table, problem, leg, row[None])
+            descend(storage, self._table, problem, leg, row[None])
             change = np.square(row[LOGGED:] - before) * self._table[SQUARE, :size]
             if change.max() <= (problem.allowed_error / 10) ** 2 * row[LOSS]:
                 return
 
     def _scores(self, gradients: Array, outside: bool = True) -> Array:
         """The l1 strength at which each column would enter, overwriting rows of gradients."""
-        rules, working = self._rules, self._geometry.working
+        rules, working = self._rules, self._working_set.members
         if self._penalty.bounds:
             gradients *= np.where(gradients > 0, rules[UPPER] > 0, rules[LOWER] < 0)
         np.abs(gradients, out=gradients)
@@ -237,26 +245,26 @@ class Descent:
 
     def largest_alpha(self) -> float:
         """The least alpha at which the penalty holds every coefficient that it can at zero."""
-        geometry, size = self._geometry, len(self._geometry.working)
-        gradient = geometry.cross[None].copy()
+        working_set, size = self._working_set, len(self._working_set.members)
+        gradient = working_set.cross[None].copy()
         if (self._table[L1, :size] == 0).any() or self._table[COEF].any():
-            self._descend(np.array([1e100]), 1e-9 * geometry.y_square)
-            gradient = geometry.gradients(self._table[COEF:CROSS, :size].copy())
+            self._descend(np.array([1e100]), 1e-9 * working_set.y_square)
+            gradient = working_set.gradients(self._table[COEF:CROSS, :size].copy())
             self._gradient = gradient[0].copy()
-        largest = self._scores(gradient, outside=False).max() / geometry.weight
+        largest = self._scores(gradient, outside=False).max() / working_set.weight
         return float(largest / self._penalty.l1_ratio)
 
     def headroom(self) -> Headroom:
         """Of the latest fit."""
-        geometry, rules, size = self._geometry, self._rules, len(self._geometry.working)
-        coef, live = np.zeros(len(geometry.squares)), geometry.squares > 0
-        coef[geometry.working] = self._table[COEF, :size]
-        gradient = geometry.gradients(self._table[COEF:CROSS, :size].copy())[0]
+        working_set, rules, size = self._working_set, self._rules, len(self._working_set.members)
+        coef, live = np.zeros(len(working_set.squares)), working_set.squares > 0
+        coef[working_set.members] = self._table[COEF, :size]
+        gradient = working_set.gradients(self._table[COEF:CROSS, :size].copy())[0]
         gradient *= live & (coef != np.where(gradient > 0, rules[UPPER], rules[LOWER]))
-        single = (gradient[live] ** 2 / geometry.squares[live]).max(initial=0.0)
-        joint = 0.0 if self._penalty.bounds else geometry.joint_gain(gradient)
+        single = (gradient[live] ** 2 / working_set.squares[live]).max(initial=0.0)
+        joint = 0.0 if self._penalty.bounds else working_set.joint_gain(gradient)
         return Headroom(
-            single, joint, len(coef), geometry.count, geometry.weight, geometry.y_square
+            single, joint, len(coef), working_set.count, working_set.weight, working_set.y_square
         )
 
     def _entering_steps(self, scores: Array, l1: Array) -> Array:
@@ -269,7 +277,7 @@ class Descent:
         return ((scores[:, outside] - 1) * reach).max(axis=1) * np.maximum(l1, 1e-150)
 
     def _grow(self, scores: Array, threshold: float, most: int) -> None:
-        chosen, most = np.flatnonzero(scores > threshold), most * self._geometry.growth
+        chosen, most = np.flatnonzero(scores > threshold), most * self._working_set.growth
         if len(chosen) > most:
             chosen = np.sort(chosen[np.argpartition(-scores[chosen], most)[:most]])
         if len(chosen):
@@ -279,24 +287,24 @@ class Descent:
         """Solve at each alpha in turn, which is fastest from the largest down."""
         solved = self._follow(alphas)
         # The error between two near copies can hide under steps too short to notice.
-        if self._is_unproven and (distance := self._geometry.closest_pair()) < np.inf:
-            self._pair_amplification, self._set = 2 / distance**2, None
+        if self._is_unproven and (distance := self._working_set.closest_pair()) < np.inf:
+            self._pair_amplification, self._swept = 2 / distance**2, None
             self._table[COEF, : len(solved.columns)] = solved.coefs[0]
             again = self._follow(alphas)
             return again._replace(sweeps=solved.sweeps + again.sweeps)
         return solved
 
     def _follow(self, alphas: Array) -> Solved:
-        geometry, penalty = self._geometry, self._penalty
-        p, count = len(geometry.squares), len(alphas)
-        allowed = penalty.rules(1.0).allowed_gap * geometry.y_square
-        l1 = alphas * (geometry.weight * penalty.l1_ratio)
+        working_set, penalty = self._working_set, self._penalty
+        p, count = len(working_set.squares), len(alphas)
+        allowed = penalty.rules(1.0).allowed_gap * working_set.y_square
+        l1 = alphas * (working_set.weight * penalty.l1_ratio)
         coefs = np.zeros((count, self._table.shape[1]))
         gaps, sweeps, is_exact = np.empty(count), np.zeros(count, np.int64), np.empty(count, bool)
         # A set that was chosen for this alpha gets its chance before it grows.
-        done, retrying = 0, count == 1 and len(geometry.at_hand()) > 0
+        done, retrying = 0, count == 1 and len(working_set.at_hand()) > 0
         while done < count:
-            screening = len(geometry.working) < p
+            screening = len(working_set.members) < p
             batch = range(done, min(done + _BATCH, count) if screening else count)
             if screening and not retrying:
                 support = int(np.count_nonzero(self._table[COEF]))
@@ -304,20 +312,20 @@ class Descent:
                 self._grow(
                     scores, l1[batch[-1]], max(_LEAST_GROWTH // len(batch), 32, support // 2)
                 )
-            size = len(geometry.working)
+            size = len(working_set.members)
             coefs = grown(coefs, (count, size))
             # Some of the tolerance is left for the columns outside.
             log = self._descend(alphas[done : batch.stop], 0.9 * allowed if size < p else allowed)
             for i in np.flatnonzero(log[:, BLUR] > 1).tolist():
                 self._refine(alphas.item(done + i), allowed, log[i])
-                self._table[COEF, :size], self._set = log[-1, LOGGED:], None
+                self._table[COEF, :size], self._swept = log[-1, LOGGED:], None
             coefs[done : batch.stop, :size] = log[:, LOGGED:]
             scale, *terms = log[:, SCALE:LOGGED].T
             sweeps[done : batch.stop] += log[:, SWEEPS].astype(np.int64)
             is_exact[done : batch.stop] = log[:, EXCESS] <= 1
             settled = len(batch)
             if size < p:
-                gradients = geometry.gradients(coefs[done : batch.stop, :size].copy())
+                gradients = working_set.gradients(coefs[done : batch.stop, :size].copy())
                 self._gradient = gradients[-1].copy()
                 scores = self._scores(gradients) / np.maximum(l1[done : batch.stop, None], 1e-150)
                 worst = scores.max(axis=1)
@@ -331,19 +339,19 @@ class Descent:
                 retrying = failed.any()
             if retrying:
                 settled = int(failed.argmax())
-                self._table[COEF, :size], self._set = coefs[done + settled, :size], None
+                self._table[COEF, :size], self._swept = coefs[done + settled, :size], None
                 support = int(np.count_nonzero(self._table[COEF]))
                 # The more of the set that has proved useful, the safer it is to grow fast.
                 most = max(_LEAST_GROWTH, size // 4, support * 2 // 3)
-                if count == 1 and geometry.growth == 1:
+                if count == 1 and working_set.growth == 1:
                     most = max(64, 6 * support**3 // size**2)
                 self._grow(scores[settled:].max(axis=0), 0.99 if count > 1 else 0.95, most)
             done += settled
-        working = geometry.working
+        working = working_set.members
         coefs = coefs[:, : len(working)]
-        means = (geometry.means + geometry.shifts)[working]
-        intercepts = geometry.y_mean - (coefs * means).sum(axis=1)
+        means = (working_set.means + working_set.shifts)[working]
+        intercepts = working_set.y_mean - (coefs * means).sum(axis=1)
         converged = is_exact & (gaps <= allowed)
         return Solved(
-            working, coefs, intercepts, gaps.clip(0.0) / geometry.weight, sweeps, converged
+            working, coefs, intercepts, gaps.clip(0.0) / working_set.weight, sweeps, converged
         )

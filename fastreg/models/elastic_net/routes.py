@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastreg.core.columns import scales
-from fastreg.core.moments import Moments, summarise
+from fastreg.core.moments import Moments, cross_products_of
 from fastreg.data.arrays import Data
 from fastreg.data.designs import Compressed, Terms
 from fastreg.jit.decorators import Array
@@ -15,9 +15,9 @@ from fastreg.models.elastic_net.penalty import Penalty
 from fastreg.models.elastic_net.working_set import (
     WHOLE_GRAM,
     DenseColumns,
-    Geometry,
     GramRows,
     SparseColumns,
+    WorkingSet,
 )
 
 _SCOUT_FRACTION = 16
@@ -26,13 +26,13 @@ _SCREENING_BEATS_GRAM = 400  # From this many columns, for one alpha on tall dat
 _GRAM_BEATS_SWEEPS = 400  # Up to this many columns, it costs less than a copy and a few sweeps.
 
 
-def geometries(
+def working_sets(
     source: Data | Moments,
     penalty: Penalty,
     alpha: float | None = None,
     moments: Moments | None = None,
-) -> Iterator[Geometry]:
-    """A geometry for each target. A lone `alpha` lets tall data skip most of its Gram matrix.
+) -> Iterator[WorkingSet]:
+    """A working_set for each target. A lone `alpha` lets tall data skip most of its Gram matrix.
 
     `moments` are those of the data, if they are already at hand.
     """
@@ -50,7 +50,9 @@ def geometries(
     if is_tall and single is not None and p >= 96 and n >= 20_000:
         focus = _scout(data, penalty, single)
         if len(focus) < p / 3:
-            return iter([GramRows(summarise(data, centred, focus=focus), data, centred, focus)])
+            return iter(
+                [GramRows(cross_products_of(data, centred, focus=focus), data, centred, focus)]
+            )
     elif not is_tall or (single is not None and p >= _SCREENING_BEATS_GRAM):
         is_whole = alpha is not None and 200 < p < 2 * n and n * p <= _MOST_CACHED and not is_tall
         each = (DenseColumns(data.target(t), centred, is_whole) for t in range(k))
@@ -61,14 +63,14 @@ def geometries(
             only.is_whole = _fills_up(only, penalty, single)
             if not only.is_whole or p > _GRAM_BEATS_SWEEPS:
                 return iter([only])
-    return geometries(data, penalty, moments=summarise(data, centred))
+    return working_sets(data, penalty, moments=cross_products_of(data, centred))
 
 
-def _fills_up(geometry: Geometry, penalty: Penalty, alpha: float) -> bool:
+def _fills_up(working_set: WorkingSet, penalty: Penalty, alpha: float) -> bool:
     """Whether so many columns pull against the penalty that the working set would take most."""
-    scale = scales(geometry.squares, geometry.weight) if penalty.standardize else 1.0
-    held = alpha * penalty.l1_ratio * geometry.weight * scale
-    return bool((np.abs(geometry.cross) > held).mean() > 0.85)
+    scale = scales(working_set.squares, working_set.weight) if penalty.standardize else 1.0
+    held = alpha * penalty.l1_ratio * working_set.weight * scale
+    return bool((np.abs(working_set.cross) > held).mean() > 0.85)
 
 
 def _scout(data: Data, penalty: Penalty, alpha: float) -> Array:
@@ -78,13 +80,13 @@ def _scout(data: Data, penalty: Penalty, alpha: float) -> Array:
     rows = (np.arange(0, n - 8, 8 * _SCOUT_FRACTION)[:, None] + np.arange(8)).ravel()
     if len(weights) and not weights[rows].any():
         return np.arange(p)
-    moments = summarise(data, penalty.centred, rows=rows)
+    moments = cross_products_of(data, penalty.centred, rows=rows)
     sample = GramRows(moments)
     coef = (
         Descent(sample, penalty._replace(tol=1e-4, max_iter=100)).path(np.array([alpha])).dense(p)
     )
     rss = (
-        sample.y_square - (coef * (sample.cross + sample.gradients(coef[:, sample.working]))).sum()
+        sample.y_square - (coef * (sample.cross + sample.gradients(coef[:, sample.members]))).sum()
     )
     noise = math.sqrt(max(rss, 0.0) / moments.count)
     spread = 1.0 if penalty.standardize else math.sqrt(np.median(sample.squares) / sample.weight)

@@ -20,7 +20,7 @@ from fastreg.core.kernels import columns as kernels
 from fastreg.core.kernels.moments import TOTALS
 from fastreg.core.kernels.storage import aligned
 from fastreg.core.kernels.triangular import project_rows
-from fastreg.core.moments import CrossProducts, Moments, summarise, varying
+from fastreg.core.moments import CrossProducts, Moments, cross_products_of, varying
 from fastreg.core.scores import contrast_products
 from fastreg.data.arrays import Data, as_scipy
 from fastreg.data.designs import EVERY
@@ -52,7 +52,7 @@ def _gram_cost(size: int, row_cost: float) -> float:
     return size * row_cost + size**3 / 6 + 200 * size**2 if size <= _MOST_OPTIONAL_GRAM else np.inf
 
 
-class Geometry(abc.ABC):
+class WorkingSet(abc.ABC):
     """One target, and a working set of columns that only grows. Sums are weighted and centred."""
 
     means: Array
@@ -63,7 +63,7 @@ class Geometry(abc.ABC):
     y_mean: float
     y_square: float
     growth = 1  # How eagerly the working set should grow.
-    working: Array = EVERY
+    members: Array = EVERY
     shifts: Array | float = 0.0  # Already taken from the columns, before `means`.
 
     def at_hand(self) -> Array:
@@ -75,7 +75,7 @@ class Geometry(abc.ABC):
         return np.sqrt(self.squares)
 
     def admit(self, columns: Array) -> None:
-        self.working = np.concatenate([self.working, columns])
+        self.members = np.concatenate([self.members, columns])
 
     @abc.abstractmethod
     def gram(self) -> Array:
@@ -87,7 +87,7 @@ class Geometry(abc.ABC):
 
     def working_entries(self) -> float:
         """How many numbers a sweep over the working columns reads."""
-        return self.count * len(self.working)
+        return self.count * len(self.members)
 
     def closest_pair(self) -> float:
         """About the least distance between two unit working columns that are not copies.
@@ -106,14 +106,14 @@ class Geometry(abc.ABC):
 
     def gradient_from_rows(self, coef: Array) -> Array | None:
         """The working columns' gradient, free of a Gram matrix's rounding, if X is at hand."""
-        return self.gradients(coef[None])[0, self.working]
+        return self.gradients(coef[None])[0, self.members]
 
     def joint_gain(self, gradient: Array) -> float:
         """How far least squares would lower the RSS from this gradient, or 0 if that is dear."""
         return 0.0
 
 
-class GramRows(Geometry):
+class GramRows(WorkingSet):
     """Tall data, through those rows of its Gram matrix that the working set needs.
 
     Each batch of rows costs a pass over X, so past a point it takes them all.
@@ -164,26 +164,26 @@ class GramRows(Geometry):
     def admit(self, columns: Array) -> None:
         super().admit(columns)
         if self._data is not None and len(missing := columns[self._slots[columns] < 0]):
-            focus = missing if len(self.working) < len(self.means) / 3 else EVERY
-            self._read(summarise(self._data, self._centred, focus=focus), focus)
+            focus = missing if len(self.members) < len(self.means) / 3 else EVERY
+            self._read(cross_products_of(self._data, self._centred, focus=focus), focus)
 
     def gram(self) -> Array:
-        return self._rows.take(self._slots[self.working], 0).take(self.working, 1)
+        return self._rows.take(self._slots[self.members], 0).take(self.members, 1)
 
     def gram_rows(self, columns: Array) -> Array:
         return self._rows[self._slots[columns], : len(self.means)]
 
     def gradients(self, coefs: Array) -> Array:
-        return self.cross - np.einsum("aj,jk", coefs, self.gram_rows(self.working))
+        return self.cross - np.einsum("aj,jk", coefs, self.gram_rows(self.members))
 
     def gradient_from_rows(self, coef: Array) -> Array | None:
         if self._data is None:
             return None
         p, residual = len(self.means), np.zeros((1, len(self.means) + 1))
-        residual[0, self.working], residual[0, p] = -coef, 1.0
-        header = self._moments.summary[:TOTALS].take(np.append(np.arange(p), self._moments.p), 1)
+        residual[0, self.members], residual[0, p] = -coef, 1.0
+        header = self._moments.packed[:TOTALS].take(np.append(np.arange(p), self._moments.p), 1)
         products, _ = contrast_products(self._data, CrossProducts(header, p, 1), residual)
-        return (products[0] * (self.squares > 0))[self.working]
+        return (products[0] * (self.squares > 0))[self.members]
 
     def joint_gain(self, gradient: Array) -> float:
         factor, _, rank = cholesky(self._moments.cross_products(), 1e-10 * self.squares)
@@ -194,7 +194,7 @@ class GramRows(Geometry):
         return float(np.square(projected).sum())
 
 
-class _Residuals(Geometry):
+class _Residuals(WorkingSet):
     """Data whose gradients come from a pass over X."""
 
     def __init__(self, data: Data, columns: Columns, centred: bool) -> None:
@@ -208,7 +208,7 @@ class _Residuals(Geometry):
         self._gram, self._in_gram = np.empty((0, 0)), 0
 
     def gram(self) -> Array:
-        size = len(self.working)
+        size = len(self.members)
         if self._in_gram < size:
             self._gram = grown(self._gram, (size, size), len(self.means), np.empty)
             self._extend_gram(self._in_gram, size)
@@ -232,7 +232,7 @@ class _Residuals(Geometry):
 
     def closest_pair(self) -> float:
         # A few random projections keep distances (Johnson and Lindenstrauss), and show no others.
-        norms = np.sqrt(self.squares[self.working])
+        norms = np.sqrt(self.squares[self.members])
         vectors = np.random.default_rng(0).standard_normal((len(self._y), _PROJECTIONS))
         points = self._project(vectors)[norms > 0] / (norms[norms > 0, None] * _PROJECTIONS**0.5)
         points *= np.sign(points[:, :1])
@@ -266,9 +266,9 @@ class DenseColumns(_Residuals):
         return np.arange(len(self.means)) if self.is_whole else EVERY
 
     def admit(self, columns: Array) -> None:
-        first, n = len(self.working), len(self._y)
+        first, n = len(self.members), len(self._y)
         super().admit(columns)
-        size = len(self.working)
+        size = len(self.members)
         self._copies = grown(self._copies, (size + 4, n), len(self.means), np.empty)
         self._copies[first:size, n:] = self._copies[size : size + 4] = 0.0  # Padding for tiles.
         centres = np.ascontiguousarray(self._centres[:, columns])
@@ -277,12 +277,12 @@ class DenseColumns(_Residuals):
         self._copies[first + np.flatnonzero(self.squares[columns] == 0)] = 0.0
 
     def gram_rows(self, columns: Array) -> Array:
-        first = len(self.working)
+        first = len(self.members)
         self.admit(columns)
-        return self._correlate(self._copies[first : len(self.working), : len(self._y)])
+        return self._correlate(self._copies[first : len(self.members), : len(self._y)])
 
     def gram_cost(self) -> float:
-        size, (n, p) = len(self.working), self._X.shape
+        size, (n, p) = len(self.members), self._X.shape
         if self.is_whole:
             # About sixty sweeps, or for tall data, which needs few, little over the matrix's cost.
             return (90.0 if n < 4 * p else max(30.0, size / 16)) * n * size
@@ -291,7 +291,7 @@ class DenseColumns(_Residuals):
         return _gram_cost(size, n * size / 8)
 
     def _project(self, vectors: Array) -> Array:
-        columns = self._copies[: len(self.working), : len(vectors)]
+        columns = self._copies[: len(self.members), : len(vectors)]
         return correlate(columns.T, vectors.T).T
 
     def columns(self) -> DenseSet:
@@ -331,14 +331,14 @@ class SparseColumns(_Residuals):
         return np.sqrt(self.squares + self.weight * self.means**2)
 
     def gram_cost(self) -> float:
-        return _gram_cost(len(self.working), 4 * self.working_entries())
+        return _gram_cost(len(self.members), 4 * self.working_entries())
 
     def working_entries(self) -> float:
         return float((self._spans[:, 1] - self._spans[:, 0]).sum())
 
     def _project(self, vectors: Array) -> Array:
-        columns = as_scipy(self._X._replace(values=self._values), "csc")[:, self.working]
-        return columns.T @ vectors - np.outer(self.means[self.working], self._roots @ vectors)
+        columns = as_scipy(self._X._replace(values=self._values), "csc")[:, self.members]
+        return columns.T @ vectors - np.outer(self.means[self.members], self._roots @ vectors)
 
     def columns(self) -> SparseSet:
         values, indices = self._values.view(), self._X.indices.view()
@@ -346,12 +346,12 @@ class SparseColumns(_Residuals):
         return SparseSet(values, indices, self._spans, self._y.copy(), np.zeros(1), self.weight)
 
     def _extend_gram(self, first: int, last: int) -> None:
-        part = as_scipy(self._X._replace(values=self._values), "csc")[:, self.working]
-        means = self.means[self.working]
+        part = as_scipy(self._X._replace(values=self._values), "csc")[:, self.members]
+        means = self.means[self.members]
         rows = (part[:, first:].T @ part).toarray() - self.weight * np.outer(means[first:], means)
         self._gram[first:last, :last], self._gram[:last, first:last] = rows, rows.T
 
     def _fitted(self, coefs: Array) -> Array:
         fitted = np.zeros((len(coefs), len(self._y)))
         kernels.combine_sparse(self.columns(), coefs, fitted)
-        return fitted - np.outer((coefs * self.means[self.working]).sum(axis=1), self._roots)
+        return fitted - np.outer((coefs * self.means[self.members]).sum(axis=1), self._roots)

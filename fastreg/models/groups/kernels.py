@@ -12,7 +12,7 @@ from fastreg.core.kernels.moments import (
     ORIGIN,
     TOTALS,
     WEIGHT,
-    SummaryPlan,
+    MomentsPlan,
     add_rows,
     clear,
     in_range,
@@ -34,7 +34,7 @@ from fastreg.jit.decorators import (
     signed,
 )
 from fastreg.jit.simd import copy, dot
-from fastreg.models.elastic_net.kernels.small import descend_on_summary, new_descent
+from fastreg.models.elastic_net.kernels.small import descend_on_moments, new_descent
 
 OK, SINGULAR, TOO_FEW_ROWS, NO_WEIGHT, UNCONVERGED, DEFERRED = range(6)
 """A DEFERRED group is too large or too ill-conditioned for this kernel."""
@@ -70,49 +70,49 @@ def sort_codes(codes: Array, starts: Array, rows: Array) -> None:
 
 
 @helper
-def _summarise(data: Any, groups: Groups, g: int, summary: Array, block: Array) -> int:
+def _accumulate(data: Any, groups: Groups, g: int, packed: Array, block: Array) -> int:
     start, stop, width = groups.starts[g], groups.starts[g + 1], data[0].shape[1] + 1
     if (stop - start) * width * width > MOST_WORK:
         return DEFERRED
-    clear(summary)
-    plan = SummaryPlan(groups.rows, groups.rows[:0], groups.centred, False, 1)
-    add_rows(data, plan, (start, stop, 0), (block, summary, summary[MATRIX:]), None)
-    if not in_range(summary, width, False):
+    clear(packed)
+    plan = MomentsPlan(groups.rows, groups.rows[:0], groups.centred, False, 1)
+    add_rows(data, plan, (start, stop, 0), (block, packed, packed[MATRIX:]), None)
+    if not in_range(packed, width, False):
         return DEFERRED
-    return OK if summary[TOTALS, WEIGHT] > 0.0 else NO_WEIGHT
+    return OK if packed[TOTALS, WEIGHT] > 0.0 else NO_WEIGHT
 
 
 @helper
-def _standard_errors(summary: Array, factor: Array, variance: float, x: Array, out: Array) -> None:
+def _standard_errors(packed: Array, factor: Array, variance: float, x: Array, out: Array) -> None:
     p = len(out) - 1
     for j in range(p + 1):
         for k in range(p):
-            x[k] = (k == j) if j < p else summary[ORIGIN, k] + summary[OFFSET, k]
+            x[k] = (k == j) if j < p else packed[ORIGIN, k] + packed[OFFSET, k]
         solve_lower(factor, x, p)
-        out[j] = math.sqrt(variance * (dot(x, x, p) + (j == p) / summary[TOTALS, WEIGHT]))
+        out[j] = math.sqrt(variance * (dot(x, x, p) + (j == p) / packed[TOTALS, WEIGHT]))
     for j in range(p):
         if factor[j, j] == math.inf:  # A constant column, which hides the intercept unless zero.
             out[j] = math.nan
-            if summary[ORIGIN, j] + summary[OFFSET, j]:
+            if packed[ORIGIN, j] + packed[OFFSET, j]:
                 out[p] = math.nan
 
 
 @helper
-def _solve_ridge(groups: Groups, g: int, summary: Array, ridge: Array, space: Array) -> int:
+def _solve_ridge(groups: Groups, g: int, packed: Array, ridge: Array, space: Array) -> int:
     p, fit = len(ridge), groups.fits[g]
-    spare = summary[TOTALS, COUNT] - groups.centred
-    inflation, rank = factorise(summary, ridge, space, space[p:])
-    if inflation > ONE_PASS:
+    spare = packed[TOTALS, COUNT] - groups.centred
+    condition, rank = factorise(packed, ridge, space, space[p:])
+    if condition > ONE_PASS:
         return DEFERRED
-    copy(fit, summary[MATRIX + p], p)
+    copy(fit, packed[MATRIX + p], p)
     solve_lower(space, fit, p)
-    rss = summary[MATRIX + p, p] - dot(fit, fit, p)
+    rss = packed[MATRIX + p, p] - dot(fit, fit, p)
     solve_upper(space, fit, p)
-    fit[p] = intercept_of(summary, fit, p, 0)
+    fit[p] = intercept_of(packed, fit, p, 0)
     if len(groups.errors) and spare > rank:
-        if rss < 1e-6 * summary[MATRIX + p, p]:  # Too few of its digits are left.
+        if rss < 1e-6 * packed[MATRIX + p, p]:  # Too few of its digits are left.
             return DEFERRED
-        _standard_errors(summary, space, rss / (spare - rank), space[p], groups.errors[g])
+        _standard_errors(packed, space, rss / (spare - rank), space[p], groups.errors[g])
     return int(_status_of(rank == p or ridge[0] > 0.0, spare - p))
 
 
@@ -124,12 +124,10 @@ def _workspace(p: int) -> tuple[Array, Array]:
 
 @helper
 def _ridge_loop(data: Any, groups: Groups, turns: range, ridge: Array, spaces: Any) -> None:
-    (summary, block), space = spaces
+    (packed, block), space = spaces
     for g in turns:
-        status = _summarise(data, groups, g, summary, block)
-        groups.status[g] = (
-            _solve_ridge(groups, g, summary, ridge, space) if status == OK else status
-        )
+        status = _accumulate(data, groups, g, packed, block)
+        groups.status[g] = _solve_ridge(groups, g, packed, ridge, space) if status == OK else status
 
 
 @allocating
@@ -149,10 +147,10 @@ def fit_ridge_groups(
 
 @allocating
 def _elastic_net_task(data: Any, groups: Groups, turns: range, rules: Any) -> None:
-    (summary, block), space = _workspace(data[0].shape[1]), new_descent(data[0].shape[1])
+    (packed, block), space = _workspace(data[0].shape[1]), new_descent(data[0].shape[1])
     for g in turns:
-        status = _summarise(data, groups, g, summary, block)
-        if status == OK and not descend_on_summary(summary, rules, space, groups.fits[g])[0]:
+        status = _accumulate(data, groups, g, packed, block)
+        if status == OK and not descend_on_moments(packed, rules, space, groups.fits[g])[0]:
             status = DEFERRED
         groups.status[g] = status
 

@@ -13,13 +13,13 @@ from fastreg.data.labels import Names, require_same_rows
 from fastreg.jit import threads
 from fastreg.jit.decorators import Array
 from fastreg.models.groups.kernels import predict_groups
-from fastreg.public import record
+from fastreg.public import Record, record
 
 _INT64 = np.dtype(np.int64)
 
 
 @record
-class GroupFits:
+class GroupFits(Record):
     """A row of `coef` and an entry of the other arrays for each of `keys`, which are sorted.
 
     `status` is "ok"; "singular" or "too_few_rows", with the fit of least norm; "no_weight", with

@@ -8,7 +8,7 @@ from fastreg.jit import threads
 from fastreg.jit.decorators import Array
 from fastreg.models.elastic_net.path import Descent
 from fastreg.models.elastic_net.penalty import Penalty
-from fastreg.models.elastic_net.routes import geometries
+from fastreg.models.elastic_net.routes import working_sets
 from fastreg.models.groups import kernels
 from fastreg.models.groups.kernels import DEFERRED, NO_WEIGHT, OK, UNCONVERGED, Groups, status_of
 from fastreg.models.least_squares.covariance import NULL_MARGIN, infer, whiten
@@ -90,8 +90,8 @@ def _fit_ridge_alone(part: Data, groups: Groups, g: int, alpha: float) -> int:
 def _fit_elastic_net_alone(
     part: Data, groups: Groups, g: int, penalty: Penalty, alpha: float
 ) -> int:
-    (geometry,) = geometries(part, penalty, alpha)
-    path = Descent(geometry, penalty).path(np.array([alpha]))
+    (working_set,) = working_sets(part, penalty, alpha)
+    path = Descent(working_set, penalty).path(np.array([alpha]))
     groups.fits[g] = np.append(path.dense(part.shape[1]), path.intercepts)
     return OK if path.converged[0] else UNCONVERGED
 

@@ -29,7 +29,7 @@ class Reduced(NamedTuple):
 
     design: Array
     targets: Array
-    header: Array  # The header rows of a summary.
+    header: Array  # The header rows of packed moments.
 
     @property
     def means(self) -> Array:

@@ -17,7 +17,7 @@ from fastreg.core.kernels.normal import EPS, ONE_PASS
 from fastreg.core.kernels.scores import ABOUT_ORIGIN, BY_ONE, BY_RESIDUAL, TALLIES, Sandwich
 from fastreg.core.kernels.storage import tiled_width
 from fastreg.core.kernels.triangular import project_rows
-from fastreg.core.moments import CrossProducts, QRFactor, summarise, summarise_as
+from fastreg.core.moments import CrossProducts, QRFactor, cross_products_of, moments_of
 from fastreg.core.scores import sum_over_rows
 from fastreg.data.arrays import Data
 from fastreg.jit.decorators import Array
@@ -31,7 +31,7 @@ from fastreg.models.least_squares.kernels.covariance import fill_sandwich
 
 LEVERAGE_POWERS = {"classical": 0, "HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
 NULL_MARGIN = 4.0  # How many times its rounding a dependency must move a function to alias it.
-_MOST_FILLING_INFLATION = 1e8
+_MOST_FILLING_CONDITION = 1e8
 _LEAST_LONE_MARGIN = 1e-10
 _MOST_MISFIT = 1e-3  # In standard errors, between a fit and the fit to the data given for it.
 # The error of the solvers' predictions, relative to the terms that they sum.
@@ -70,16 +70,16 @@ def whiten(data: Data, centred: bool) -> Whitening:
     if p > n:
         problem = reduce_wide(data, centred)
     else:
-        moments = summarise(data, centred)
-        factor, inflation, rank = cholesky(moments, np.zeros(p))
-        if inflation <= ONE_PASS and rank == p:
-            header, rows = moments.summary, np.zeros((p + 1, p))
+        moments = cross_products_of(data, centred)
+        factor, condition, rank = cholesky(moments, np.zeros(p))
+        if condition <= ONE_PASS and rank == p:
+            header, rows = moments.packed, np.zeros((p + 1, p))
             rows.flat[:: p + 1], rows[p] = 1.0, header[MATRIX + p, :p]
             project_rows(factor, rows)
             count, squares = int(header.item(TOTALS, COUNT)), header.diagonal(-MATRIX)[:p]
             freedom = count - p - centred
             return Whitening(header, centred, count, freedom, rows[:p], rows[p], squares)
-        problem = reduce_moments(summarise_as(QRFactor, data, centred))
+        problem = reduce_moments(moments_of(QRFactor, data, centred))
     header, squares = problem.header, np.einsum("ij,ij->j", problem.design, problem.design)
     noise = residual_noise(np.sqrt(squares), header)
     noise[noise == 0.0] = 1e-150  # Any use of a column of zeros is past its rounding.
@@ -141,11 +141,11 @@ class Filling(NamedTuple):
 
     @classmethod
     def of(cls, products: CrossProducts, centred: bool) -> "Filling":
-        root, inflation, _ = cholesky(products, np.zeros(products.p))
+        root, condition, _ = cholesky(products, np.zeros(products.p))
         # Without an intercept its score is zero, and so is left out.
-        squares = products.summary.diagonal(-MATRIX).tolist()[: products.p - (not centred)]
+        squares = products.packed.diagonal(-MATRIX).tolist()[: products.p - (not centred)]
         floor = 64 * EPS * sum(squares)
-        if inflation <= _MOST_FILLING_INFLATION and min(squares, default=0.0) > floor * inflation:
+        if condition <= _MOST_FILLING_CONDITION and min(squares, default=0.0) > floor * condition:
             if not centred:
                 root[-1, -1] = 0.0
             return cls(products, root, None)

@@ -16,9 +16,9 @@ from fastreg.data.arrays import Data
 from fastreg.jit.decorators import Array
 from fastreg.models.least_squares.collinear import WIDEST_SCALES, residual_noise
 
-MOST_INFLATION = 1e6  # Of the columns that are left in.
+MOST_CONDITION = 1e6  # Of the columns that are left in.
 _LEAST_PIVOT = 1e-9  # Squared, and relative to its column's square.
-_MOST_ENTANGLEMENT = 1e4  # The inflation of the dependencies' own products.
+_MOST_ENTANGLEMENT = 1e4  # The condition of the dependencies' own products.
 
 
 def _product(sparse: Array, dense: Array) -> Array:
@@ -32,7 +32,7 @@ class Dependence(NamedTuple):
     """A factor that leaves the dependent columns out, and the null space that they span."""
 
     factor: Array
-    inflation: float
+    condition: float
     rank: int
     null: Array  # A row for each dependent column, with a 1 there and nothing after it.
     duals: Array  # Times coefficients, how much of each null row their least norm does without.
@@ -55,11 +55,11 @@ class Dependence(NamedTuple):
 
 
 def _prove(
-    data: Data, moments: CrossProducts, factor: Array, dependent: Array, inflation: float
+    data: Data, moments: CrossProducts, factor: Array, dependent: Array, condition: float
 ) -> Array | None:
     """The rows of the null space, unless a dependency leaves more than rounding."""
     norms = np.sqrt(moments.squares[: moments.p])
-    noise, null = residual_noise(norms, moments.summary), -moments.gram()[dependent]
+    noise, null = residual_noise(norms, moments.packed), -moments.gram()[dependent]
     solve_rows(factor, null)
     null[np.arange(len(null)), dependent] = 1.0
     contrasts = np.pad(null / noise[dependent, None], ((0, 0), (0, 1)))
@@ -70,7 +70,7 @@ def _prove(
         return None
     null -= corrections * noise[dependent, None]
     # Left in, noise would tie a column to others of very different scale.
-    doubt = np.minimum(np.sqrt(inflation) * noise, 1e-8 * norms)[dependent, None]
+    doubt = np.minimum(np.sqrt(condition) * noise, 1e-8 * norms)[dependent, None]
     null[np.abs(null) * norms < doubt] = 0.0
     return null
 
@@ -78,13 +78,13 @@ def _prove(
 def find_dependence(data: Data, moments: CrossProducts, metric: Array | None) -> Dependence | None:
     """For a diagonal metric. None if the rank needs QR to settle it."""
     p = moments.p
-    factor, inflation, rank = cholesky(moments, np.zeros(p), _LEAST_PIVOT)
-    if inflation > MOST_INFLATION:
+    factor, condition, rank = cholesky(moments, np.zeros(p), _LEAST_PIVOT)
+    if condition > MOST_CONDITION:
         return None
     dependent = np.flatnonzero(moments.live & np.isinf(factor.diagonal()))
     if not len(dependent):
-        return Dependence(factor, inflation, rank, np.empty((0, p)), np.empty((0, p)))
-    null = _prove(data, moments, factor, dependent, inflation)
+        return Dependence(factor, condition, rank, np.empty((0, p)), np.empty((0, p)))
+    null = _prove(data, moments, factor, dependent, condition)
     if null is None or null[np.arange(p) > dependent[:, None]].any():
         return None
     metric = np.ones(p) if metric is None else metric
@@ -96,4 +96,4 @@ def find_dependence(data: Data, moments: CrossProducts, metric: Array | None) ->
     if entanglement > _MOST_ENTANGLEMENT:
         return None
     solve_rows(overlaps, duals)
-    return Dependence(factor, inflation, rank, null, duals.T.copy())
+    return Dependence(factor, condition, rank, null, duals.T.copy())

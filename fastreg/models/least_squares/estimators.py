@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from fastreg.core.cholesky import as_factored
-from fastreg.core.moments import CrossProducts, Moments, QRFactor, summarise_as
+from fastreg.core.moments import CrossProducts, Moments, QRFactor, moments_of
 from fastreg.core.sources import Source, as_source
 from fastreg.data import options
 from fastreg.data.arrays import as_data
@@ -18,10 +18,9 @@ from fastreg.estimator_base.regressor import LinearRegressor, Regressor, is_colu
 from fastreg.jit.decorators import Array
 from fastreg.models.least_squares.api import as_objective, ols_record, solve_source
 from fastreg.models.least_squares.summary import Summary
-from fastreg.public import public
 
 _MOST_KEPT_COLUMNS = 512  # Past this, the moments of a `fit` would bloat the stored model.
-_RESUMABLE_INFLATION = 1e6
+_RESUMABLE_CONDITION = 1e6
 
 
 class SummaryMixin(Regressor):
@@ -59,14 +58,14 @@ class Streaming(LinearRegressor):
         if moments is None or (moments.p > _MOST_KEPT_COLUMNS and not moments.is_factor):
             return None
         return {
-            "summary": moments.summary,
+            "summary": moments.packed,
             "p": moments.p,
             "k": moments.k,
             "factored": moments.is_factor,
             "centred": self.fit_intercept,
         }
 
-    def _seen(self, most_inflation: float) -> QRFactor | None:
+    def _seen(self, most_condition: float) -> QRFactor | None:
         if self.moments_ is None:
             return None
         *targets, p = self.result_.coef.shape
@@ -79,10 +78,10 @@ class Streaming(LinearRegressor):
             products = CrossProducts.checked(stored["summary"], p, k)
         except (KeyError, TypeError, ValueError) as error:
             raise ValueError(f"moments_ does not belong to this fit: {error}") from None
-        return self._factored(products, most_inflation)
+        return self._factored(products, most_condition)
 
-    def _factored(self, moments: CrossProducts, most_inflation: float) -> QRFactor | None:
-        return as_factored(moments, most_inflation)
+    def _factored(self, moments: CrossProducts, most_condition: float) -> QRFactor | None:
+        return as_factored(moments, most_condition)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows. Any chunking gives the fit to all the rows so far, in constant memory."""
@@ -90,8 +89,8 @@ class Streaming(LinearRegressor):
         if "result_" not in self.__dict__:
             X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
             data = as_data(X, y, sample_weight)
-            return self._fit_source(summarise_as(QRFactor, data, centred), data.names, encoding, y)
-        seen, names = self._seen(_RESUMABLE_INFLATION), self.result_.feature_names
+            return self._fit_source(moments_of(QRFactor, data, centred), data.names, encoding, y)
+        seen, names = self._seen(_RESUMABLE_CONDITION), self.result_.feature_names
         if seen is None or self.moments_ is None or self.moments_.get("centred") != centred:
             raise ValueError(
                 "partial_fit cannot continue this fit exactly: its X was wide or ill-conditioned, "
@@ -104,11 +103,10 @@ class Streaming(LinearRegressor):
         if data.y.shape[1] != seen.k:
             raise ValueError(f"y has {data.y.shape[1]} targets, but earlier calls had {seen.k}")
         return self._fit_source(
-            summarise_as(QRFactor, data, centred, onto=seen), names, self.encoding_, y
+            moments_of(QRFactor, data, centred, onto=seen), names, self.encoding_, y
         )
 
 
-@public
 class LinearRegression(Streaming, SummaryMixin):
     """Least squares, as `fastreg.ols`. `copy_X`, `tol` and `n_jobs` have no effect."""
 

@@ -10,21 +10,15 @@ from fastreg.core.cholesky import FEW_COLUMNS, as_factored, cholesky
 from fastreg.core.columns import describe, predict
 from fastreg.core.kernels import doubled
 from fastreg.core.kernels.doubled import HIGH
-from fastreg.core.kernels.moments import TOTALS, WEIGHT, summary_shape
-from fastreg.core.kernels.normal import (
-    ONE_PASS,
-    REFINABLE,
-    fit_small,
-    solve_factored,
-    solve_summary,
-)
+from fastreg.core.kernels.moments import TOTALS, WEIGHT, packed_shape
+from fastreg.core.kernels.normal import ONE_PASS, REFINABLE, fit_small, solve_factored, solve_packed
 from fastreg.core.kernels.triangular import solve_rows
 from fastreg.core.moments import (
     FEW_TARGETS,
     CrossProducts,
     QRFactor,
-    summarise,
-    summarise_as,
+    cross_products_of,
+    moments_of,
     varying,
 )
 from fastreg.core.room import has_dense_room, require_dense_room
@@ -160,8 +154,8 @@ def solve_normal(
     if objective.positive or (objective.alpha and objective.couples_columns):
         return None
     ridge = objective.ridge(p)
-    factor, inflation, rank = cholesky(moments, ridge)
-    if inflation > (ONE_PASS if data is None else REFINABLE):
+    factor, condition, rank = cholesky(moments, ridge)
+    if condition > (ONE_PASS if data is None else REFINABLE):
         return None
 
     def solve(rows: Array) -> Array:
@@ -170,13 +164,13 @@ def solve_normal(
 
     if moments.is_square:
         pairs = np.zeros((moments.k, 2, p + 1))
-        solve_summary(moments.summary, factor, pairs)
+        solve_packed(moments.packed, factor, pairs)
     else:
         pairs = _from_slopes(solve(moments.products[p:, :p].copy()), moments.header)
     is_small = moments.count * p <= SMALL and moments.k <= FEW_TARGETS
     # Expanding a polynomial's coefficients cancels digits, so it needs spare ones.
-    if data and (inflation > ONE_PASS or is_small or type(data.X) is Terms):
-        _refine(data, objective, pairs, moments.summary, np.sqrt(moments.squares[:p]), solve)
+    if data and (condition > ONE_PASS or is_small or type(data.X) is Terms):
+        _refine(data, objective, pairs, moments.packed, np.sqrt(moments.squares[:p]), solve)
     return Solution(pairs, rank, moments)
 
 
@@ -184,7 +178,7 @@ def solve_moments(moments: QRFactor, objective: Objective) -> Solution:
     """Solve from factored moments alone, as accurately as QR."""
     if objective.is_plain and moments.p <= FEW_COLUMNS and moments.is_square:
         pairs = np.zeros((moments.k, 2, moments.p + 1))
-        if (rank := solve_factored(moments.summary, objective.alpha, pairs)) >= 0:
+        if (rank := solve_factored(moments.packed, objective.alpha, pairs)) >= 0:
             return Solution(pairs, rank, moments)
     objective = objective.scaled_by(moments)
     solution = solve_normal(moments.cross_products(), objective)
@@ -211,7 +205,7 @@ def solve_tall(data: Data, moments: CrossProducts, objective: Objective) -> Solu
         data, moments, objective
     ):
         return solution
-    factor = as_factored(moments) or summarise_as(QRFactor, data, objective.centred)
+    factor = as_factored(moments) or moments_of(QRFactor, data, objective.centred)
     return solve_reduced(reduce_moments(factor), objective, data)._replace(moments=factor)
 
 
@@ -223,7 +217,7 @@ def _plain(coef: Array, intercept: Array, rank: int | None) -> Solution:
 
 def _solve_directly(data: Data, objective: Objective) -> Solution:
     if data.shape[1] <= len(data.y):
-        return solve_tall(data, summarise(data, objective.centred), objective)
+        return solve_tall(data, cross_products_of(data, objective.centred), objective)
     objective = objective.scaled_for(data)
     if not objective.positive and (found := solve_dual(data, *objective[:3])):
         return _plain(*found)
@@ -239,7 +233,7 @@ def _are_distinct(data: Data, centred: bool) -> bool:
     p = data.shape[1]
     if p > min(_FEW_SPARSE_COLUMNS, len(data.y)):
         return False
-    return cholesky(summarise(data.target(0), centred), np.zeros(p))[1] <= ONE_PASS
+    return cholesky(cross_products_of(data.target(0), centred), np.zeros(p))[1] <= ONE_PASS
 
 
 def _share_out(data: Data, objective: Objective, fits: Array, doubtful: Array) -> bool:
@@ -302,10 +296,10 @@ def solve(data: Data, objective: Objective) -> Solution:
     """Take the fastest route that is accurate for this data."""
     (X, y, weights, _), (n, p), k = data, data.shape, data.y.shape[1]
     if n * p <= SMALL and p < n and k <= FEW_TARGETS and objective.is_plain:
-        pairs, summary = np.zeros((k, 2, p + 1)), np.zeros(summary_shape(p + k))
-        rank = fit_small(X, y, weights, objective.alpha, objective.centred, summary, pairs)
+        pairs, packed = np.zeros((k, 2, p + 1)), np.zeros(packed_shape(p + k))
+        rank = fit_small(X, y, weights, objective.alpha, objective.centred, packed, pairs)
         if rank >= 0:
-            return Solution(pairs, rank, CrossProducts(summary, p, k))
+            return Solution(pairs, rank, CrossProducts(packed, p, k))
     if (
         objective.positive
         and objective.alpha

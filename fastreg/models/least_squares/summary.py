@@ -24,7 +24,7 @@ from fastreg.models.least_squares.covariance import (
     whiten,
 )
 from fastreg.models.least_squares.kernels.covariance import tabulate
-from fastreg.public import record
+from fastreg.public import Record, record
 
 _NO_RESIDUAL_NOTE = (
     "no residual: this rests on rows that are fitted exactly, so has no robust error"
@@ -32,7 +32,7 @@ _NO_RESIDUAL_NOTE = (
 
 
 @record
-class Intervals:
+class Intervals(Record):
     """Predictions, with rows × (low, high) bounds for the mean and for a new observation.
 
     A row's error and bounds are NaN if they cannot be estimated, as for a `Summary`'s terms.
@@ -45,7 +45,7 @@ class Intervals:
 
 
 @record
-class Summary:
+class Summary(Record):
     """The coefficients' table and the statistics of the fit. Arrays follow `names`.
 
     `aliased` marks the terms, the intercept included, whose errors cannot be estimated. Their

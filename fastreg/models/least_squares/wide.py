@@ -121,12 +121,12 @@ def _refine_dual(wide: Wide, targets: Array, alpha: float, dtype: type) -> Array
     """Solve (Z·Zᵀ + αI)·dual = targets by refinement on a factor of the given precision."""
     gram = wide.row_products(dtype, 1.0)  # The targets have no part along the null vector.
     gram[np.diag_indices_from(gram)] += alpha
-    factor, inflation, rank = factor_matrix(gram)
-    if rank < len(gram) or inflation * np.finfo(dtype).eps > 1e-3:
+    factor, condition, rank = factor_matrix(gram)
+    if rank < len(gram) or condition * np.finfo(dtype).eps > 1e-3:
         return None
     coef, duals = np.zeros((len(targets), len(wide.gains))), np.zeros(targets.shape)
     step, size, previous = targets.copy(), 0.0, np.inf
-    is_exact = dtype is np.float64 and inflation <= ONE_PASS and type(wide.data.X) is np.ndarray
+    is_exact = dtype is np.float64 and condition <= ONE_PASS and type(wide.data.X) is np.ndarray
     for turn in range(8):
         solve_rows(factor, step)
         duals += step

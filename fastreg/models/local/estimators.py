@@ -5,10 +5,8 @@ from typing import Any, Self
 from fastreg.estimator_base.encoding import Encoding
 from fastreg.estimator_base.regressor import Regressor
 from fastreg.models.local.api import local_fit
-from fastreg.public import public
 
 
-@public
 class LocalRegression(Regressor):
     """As `fastreg.local_fit`. It keeps a copy of its training rows.
 

@@ -16,7 +16,7 @@ from fastreg.jit.decorators import Array
 from fastreg.models.local.gaps import fit_with_bridges, wide_gaps
 from fastreg.models.local.kernels.tiles import VARIANCE
 from fastreg.models.local.smoother import KERNELS, Shape, Smoother, Wanted, Window, noise_variance
-from fastreg.public import record
+from fastreg.public import Record, record
 
 # See `Window`. The fit at a training row has a leverage of at most 1.
 _MOST_AUTO_LEVERAGE, _MOST_SPAN_LEVERAGE = 2.0, 100.0
@@ -45,7 +45,7 @@ def index_rows(
 
 
 @record
-class LocalFit:
+class LocalFit(Record):
     """`bandwidth` has one value a column, or is None with a `span`.
 
     After a search, `bandwidths` (candidates × columns, ascending) and `loo_errors` hold the

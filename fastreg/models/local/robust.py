@@ -6,7 +6,7 @@ from fastreg.jit import threads
 from fastreg.jit.decorators import Array
 from fastreg.jit.simd import LANES
 from fastreg.models.local.kernels.lowess import (
-    MOST_INFLATION,
+    MOST_CONDITION,
     discount_outliers,
     fit_sorted_windows,
 )
@@ -25,13 +25,13 @@ def _weighted_median(sizes: Array, weights: Array) -> float:
 
 def _starved_rows(plain: Smoother, window: Window, robustness: Array, leverage: Array) -> Array:
     """The discounted rows whose neighbours are discounted too, leaving too little to fit from."""
-    rows = np.flatnonzero(robustness < 1 / MOST_INFLATION)
+    rows = np.flatnonzero(robustness < 1 / MOST_CONDITION)
     if not len(rows):
         return rows
     # With a trace of every row left, a slope that the others cannot determine shows as leverage.
     traced = plain.discounted(robustness + 1e-4)
     inflated = fit_at((traced, traced), window, plain.rows[rows], LEVERAGES).errors[:, LEVERAGE]
-    return rows[inflated > MOST_INFLATION * leverage[rows]]
+    return rows[inflated > MOST_CONDITION * leverage[rows]]
 
 
 def _local_robustness(plain: Smoother, window: Window, sizes: Array, starved: Array) -> Array:

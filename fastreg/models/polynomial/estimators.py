@@ -7,12 +7,10 @@ import numpy as np
 from fastreg.estimator_base.regressor import LinearRegressor
 from fastreg.models.least_squares.estimators import SummaryMixin
 from fastreg.models.polynomial.api import polynomial
-from fastreg.public import public
 
 _SETTINGS = tuple(name for name in polynomial.__kwdefaults__ or () if name != "sample_weight")
 
 
-@public
 class PolynomialRegression(LinearRegressor, SummaryMixin):
     """As `fastreg.polynomial`. `coef_` is for the raw terms that `term_names_` lists."""
 

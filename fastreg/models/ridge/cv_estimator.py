@@ -34,7 +34,6 @@ from fastreg.models.ridge.cv import (
 )
 from fastreg.models.ridge.estimators import Ridge
 from fastreg.models.ridge.leave_one_out import leave_one_out
-from fastreg.public import public
 
 _MOMENT_SCORES = (None, "r2", "neg_mean_squared_error")
 
@@ -46,7 +45,6 @@ class _Predictions(RegressorMixin, BaseEstimator):
         return predicted
 
 
-@public
 class RidgeCV(CrossValidated):
     """Ridge at the best of `alphas`.
 

@@ -15,12 +15,10 @@ from fastreg.estimator_base.regressor import is_column
 from fastreg.models.least_squares.api import as_objective
 from fastreg.models.least_squares.estimators import Streaming
 from fastreg.models.ridge.api import ridge_record, solve_ridge, target_labels
-from fastreg.public import public
 
 RIDGE_SOLVERS = ("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
 
 
-@public
 class Ridge(Streaming):
     """Ridge regression, as `fastreg.ridge`.
 
@@ -57,10 +55,10 @@ class Ridge(Streaming):
         """`alpha`, without any labels."""
         return list(self.alpha.values()) if isinstance(self.alpha, Mapping) else self.alpha
 
-    def _factored(self, moments: CrossProducts, most_inflation: float) -> QRFactor | None:
+    def _factored(self, moments: CrossProducts, most_condition: float) -> QRFactor | None:
         alpha = options.several("alpha", self._alphas()).min()
         objective = as_objective(self.fit_intercept, self.standardize)._replace(alpha=alpha)
-        return as_factored(moments, most_inflation, objective.scaled_by(moments).ridge(moments.p))
+        return as_factored(moments, most_condition, objective.scaled_by(moments).ridge(moments.p))
 
     def _fit_source(self, source: Source, names: Names, encoding: Encoding | None, y: Any) -> Self:
         options.choice("solver", self.solver, RIDGE_SOLVERS)

@@ -9,7 +9,7 @@ from fastreg.core.cholesky import FEW_COLUMNS, cholesky, factor_matrix
 from fastreg.core.columns import predict
 from fastreg.core.kernels.scores import ROWS
 from fastreg.core.kernels.triangular import solve_rows
-from fastreg.core.moments import CrossProducts, summarise
+from fastreg.core.moments import CrossProducts, cross_products_of
 from fastreg.core.scores import sum_over_rows
 from fastreg.data.arrays import Data
 from fastreg.data.designs import row_range
@@ -54,16 +54,16 @@ class _Job(NamedTuple):
 def _by_factors(
     data: Data, moments: CrossProducts, objective: Objective, job: _Job, by_inverses: bool
 ) -> LeftOut | None:
-    summary, p, k, (alphas, kept, advance, _) = moments.summary, moments.p, moments.k, job
+    packed, p, k, (alphas, kept, advance, _) = moments.packed, moments.p, moments.k, job
     count, most, objective = len(alphas), for_scores(alphas).tall, objective.scaled_by(moments)
     model = Factors(
-        summary, np.empty((count, p, p)), np.empty((count, k, p)), objective.centred, kept
+        packed, np.empty((count, p, p)), np.empty((count, k, p)), objective.centred, kept
     )
     if p > FEW_COLUMNS:
         for a, alpha in enumerate(alphas):
             ridge = objective._replace(alpha=alpha).ridge(p)
-            model.factors[a], inflation, _ = cholesky(moments, ridge)
-            if inflation > most:
+            model.factors[a], condition, _ = cholesky(moments, ridge)
+            if condition > most:
                 return None
         alphas = alphas[:0]
     fits, metric = np.empty((k, count, p + 1)), objective.metric
@@ -95,13 +95,13 @@ def _by_row_factors(data: Data, objective: Objective, alphas: Array, kept: Array
     squares, duals, residuals = gram.diagonal().copy(), [], []
     for alpha in alphas:
         np.fill_diagonal(gram, squares + alpha)
-        factor, inflation, _ = factor_matrix(gram)
-        if not inflation <= for_scores(alphas).wide:
+        factor, condition, _ = factor_matrix(gram)
+        if not condition <= for_scores(alphas).wide:
             return None
         solved, whole = np.vstack([targets, null]), _inverse_diagonal(factor)
         solve_rows(factor, solved)
         freedom = whole - null * solved[-1]  # The intercept fits the null vector in full.
-        if not (inflation * whole < 2 * for_scores(alphas).wide * freedom).all():
+        if not (condition * whole < 2 * for_scores(alphas).wide * freedom).all():
             return None
         duals.append(solved[:-1])
         residuals.append(solved[:-1] / freedom)
@@ -183,7 +183,7 @@ def leave_one_out(
     job = _Job(alphas, np.empty((data.y.shape[1], count, n * keep)), advance)
     if p > n:
         return _leave_wide_out(data, objective, job)
-    moments = summarise(data, centred)
+    moments = cross_products_of(data, centred)
     is_thin, found = thin.is_thin_sparse(data, moments), None
     may_factor = count <= _MOST_FACTORED_ALPHAS and count * p * p <= _MOST_FACTORED_ELEMENTS
     may_factor &= moments.is_square

@@ -9,13 +9,13 @@ import numpy as np
 from fastreg.core.cholesky import FEW_COLUMNS, cholesky
 from fastreg.core.kernels.doubled import HIGH
 from fastreg.core.kernels.normal import ONE_PASS, REFINABLE
-from fastreg.core.moments import FEW_TARGETS, CrossProducts, QRFactor, summarise
+from fastreg.core.moments import FEW_TARGETS, CrossProducts, QRFactor, cross_products_of
 from fastreg.core.scores import contrast_products
 from fastreg.data.arrays import Data
 from fastreg.data.designs import Compressed
 from fastreg.jit import threads
 from fastreg.jit.decorators import Array
-from fastreg.models.least_squares.dependence import MOST_INFLATION, Dependence, find_dependence
+from fastreg.models.least_squares.dependence import MOST_CONDITION, Dependence, find_dependence
 from fastreg.models.least_squares.objective import Objective
 from fastreg.models.least_squares.routes import solve_sparse
 from fastreg.models.ridge.kernels.series import Series, add_terms, fit_small_path, plan_run
@@ -68,30 +68,30 @@ def _by_eigenvalues(
 
 
 def _by_series(moments: CrossProducts, objective: Objective, alphas: Array) -> tuple[Array, float]:
-    """Fits, targets × alphas × (columns + 1), and the worst inflation on the way to them."""
-    summary, p, k, first, worst = moments.summary, moments.p, moments.k, 0, 0.0
+    """Fits, targets × alphas × (columns + 1), and the worst condition on the way to them."""
+    packed, p, k, first, worst = moments.packed, moments.p, moments.k, 0, 0.0
     fits = np.zeros((k, len(alphas), p + 1))
     while first < len(alphas):
         stop, centre, terms = plan_run(alphas, first, p)
         ridge, run = objective._replace(alpha=centre).ridge(p), (alphas[first:stop], centre)
-        factor, inflation, _ = cholesky(moments, ridge)
-        worst = max(worst, inflation * (centre / alphas[stop - 1] if centre else 1.0))
+        factor, condition, _ = cholesky(moments, ridge)
+        worst = max(worst, condition * (centre / alphas[stop - 1] if centre else 1.0))
         if worst > REFINABLE:
             break
-        series = Series(summary, factor, ridge, np.empty((3, p)))
+        series = Series(packed, factor, ridge, np.empty((3, p)))
         for t, span in itertools.product(range(k), threads.spans(terms, 5 * p * p)):
             add_terms(series, t, run, (span.start, span.stop), fits[t, first:stop])
         first = stop
     return fits, worst
 
 
-def _is_as_good_as_qr(moments: CrossProducts, fits: Array, inflation: float) -> bool:
-    """QR's error also grows with the inflation, in proportion to the size of the residual."""
-    if inflation <= ONE_PASS:
+def _is_as_good_as_qr(moments: CrossProducts, fits: Array, condition: float) -> bool:
+    """QR's error also grows with the condition, in proportion to the size of the residual."""
+    if condition <= ONE_PASS:
         return True
     p = moments.p
     explained = (fits[:, -1, :p] * moments.products[p:, :p]).sum(axis=1)
-    return inflation <= MOST_INFLATION and bool((explained < 0.99 * moments.squares[p:]).all())
+    return condition <= MOST_CONDITION and bool((explained < 0.99 * moments.squares[p:]).all())
 
 
 def _split(alphas: Array, fits: Array) -> Fits:
@@ -99,14 +99,14 @@ def _split(alphas: Array, fits: Array) -> Fits:
 
 
 def _fit_tall(data: Data, objective: Objective, grid: Grid) -> Fits:
-    moments, inflation = summarise(data, objective.centred), math.inf
+    moments, condition = cross_products_of(data, objective.centred), math.inf
     p, objective = moments.p, objective.scaled_by(moments)
     if not callable(grid) and moments.is_square:  # Many targets repay a decomposition.
-        fits, inflation = _by_series(moments, objective, grid)
-        if _is_as_good_as_qr(moments, fits, inflation):
+        fits, condition = _by_series(moments, objective, grid)
+        if _is_as_good_as_qr(moments, fits, condition):
             return _split(grid, fits)
     found = find_dependence(data, moments, objective.metric)
-    if found and inflation <= REFINABLE and _is_as_good_as_qr(moments, fits, found.inflation):
+    if found and condition <= REFINABLE and _is_as_good_as_qr(moments, fits, found.condition):
         # The rest of the error lies in the null space, where a ridge fit has no part.
         coefs = np.array([found.least_norm(own) for own in fits[:, :, :p]])
         moved = np.einsum("taj,j->ta", fits[:, :, :p] - coefs, moments.means[:p])

@@ -9,7 +9,7 @@ import scipy.linalg
 from fastreg.core.cholesky import as_factored
 from fastreg.core.kernels.moments import TOTALS
 from fastreg.core.kernels.normal import ONE_PASS
-from fastreg.core.moments import CrossProducts, QRFactor, summarise, summarise_as
+from fastreg.core.moments import CrossProducts, QRFactor, cross_products_of, moments_of
 from fastreg.data.arrays import Data
 from fastreg.jit import threads
 from fastreg.jit.decorators import Array
@@ -159,7 +159,7 @@ def of_wide(data: Data, objective: Objective, tolerance: Tolerance) -> Spectrum:
 
 def of_factor(data: Data, moments: CrossProducts, objective: Objective) -> Spectrum:
     """By way of QR, or of the cross-products' factor if that is as good."""
-    factored = as_factored(moments) or summarise_as(QRFactor, data, objective.centred)
+    factored = as_factored(moments) or moments_of(QRFactor, data, objective.centred)
     return decompose(factored, objective)
 
 
@@ -171,5 +171,5 @@ def decompose(
         return _of_reduced(reduce_moments(source), objective.scaled_by(source))
     if source.shape[1] > source.shape[0]:
         return of_wide(source, objective, tolerance)
-    moments = summarise(source, objective.centred)
+    moments = cross_products_of(source, objective.centred)
     return of_cross(moments, objective, tolerance) or of_factor(source, moments, objective)

@@ -77,7 +77,7 @@ def sum_by_inverses(data: Data, moments: Moments, model: Factors, fits: Array) -
     """As `sum_over_rows`, with each leverage from the inverse's entries at the row's pairs."""
     (k, count, _), p, means = fits.shape, moments.p, moments.means[: moments.p]
     weights = data.weights if len(data.weights) else 1.0
-    coefs, header = fits[:, :, :p].reshape(-1, p).copy(), moments.summary[:, p : p + k, None]
+    coefs, header = fits[:, :, :p].reshape(-1, p).copy(), moments.packed[:, p : p + k, None]
     fitted = predict(data.X, coefs, -np.einsum("aj,j", coefs, means))
     targets = data.y.T - header[ORIGIN] - header[OFFSET]
     errors = (targets[:, None] - fitted.reshape(k, count, -1)) * np.sqrt(weights)

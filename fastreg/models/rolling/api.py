@@ -14,9 +14,9 @@ from fastreg.core.kernels.moments import (
     TOTALS,
     WEIGHT,
     is_in_range,
-    summary_shape,
+    packed_shape,
 )
-from fastreg.core.moments import CrossProducts, Moments, QRFactor, summarise_as
+from fastreg.core.moments import CrossProducts, Moments, QRFactor, moments_of
 from fastreg.data import options
 from fastreg.data.arrays import Data, as_data, require_one_target
 from fastreg.data.designs import EVERY
@@ -41,7 +41,7 @@ def _with_totals(data: Data, windows: Windows) -> Windows:
     spans = (slice(i, i + windows.chunk) for i in range(0, len(y), windows.chunk))
     parts = (Data(X[span], y[span], weights[span], None) for span in spans)
     kind: type[Moments] = QRFactor if windows.factored else CrossProducts
-    totals = [summarise_as(kind, part, windows.centred).summary for part in parts]
+    totals = [moments_of(kind, part, windows.centred).packed for part in parts]
     return windows._replace(totals=np.stack(totals))
 
 
@@ -60,11 +60,11 @@ def _fit_singular(data: Data, windows: Windows) -> None:
         _fit(data, windows, np.array([index]))
         first = index * windows.chunk
         left = np.flatnonzero(windows.unsolved[first : first + windows.chunk])
-        summaries = windows.spill[left]
-        if not all(is_in_range(summary, p + 1, True) for summary in summaries):
+        partials = windows.spill[left]
+        if not all(is_in_range(packed, p + 1, True) for packed in partials):
             data.refuse_values()
-        means, lower = summaries[:, ORIGIN] + summaries[:, OFFSET], summaries[:, MATRIX:]
-        weights = summaries[:, TOTALS, WEIGHT, None]
+        means, lower = partials[:, ORIGIN] + partials[:, OFFSET], partials[:, MATRIX:]
+        weights = partials[:, TOTALS, WEIGHT, None]
         designs, targets = lower[:, :p, :p].mT, lower[:, p, :p]
         stack = solve_stacked(designs, targets, means[:, :p], weights)
         solved, coef = stack.solved, stack.coef
@@ -73,7 +73,7 @@ def _fit_singular(data: Data, windows: Windows) -> None:
         for k in left[~solved]:
             moments = QRFactor(windows.spill[k], p, 1)
             if windows.alpha:
-                moments.summary[TOTALS, COUNT] += p  # The penalty's rows are in the factor.
+                moments.packed[TOTALS, COUNT] += p  # The penalty's rows are in the factor.
             solution = solve_moments(moments, Objective(windows.centred))
             windows.fits[first + k] = solution.pairs[0, HIGH]
 
@@ -107,7 +107,7 @@ def fit_rolling(
     chunk = (
         length if length <= 1024 // (1 + p // 16) else max(math.isqrt(length), 256 // (1 + p // 16))
     )
-    shape = summary_shape(p + 1)
+    shape = packed_shape(p + 1)
     options.require_room(
         max(chunk, n / chunk * (chunk < length)) * math.prod(shape), f"windows of {p:,} columns"
     )

@@ -16,7 +16,7 @@ from fastreg.core.kernels.moments import (
     ORIGIN,
     TOTALS,
     WEIGHT,
-    SummaryPlan,
+    MomentsPlan,
     add_rows,
     clear,
     in_range,
@@ -24,7 +24,7 @@ from fastreg.core.kernels.moments import (
 )
 from fastreg.core.kernels.normal import ONE_PASS, factorise, intercept_of, storage_noise
 from fastreg.core.kernels.storage import BLOCK, new_block, share, tiled
-from fastreg.core.kernels.triangular import inflation, solve_both, solve_upper
+from fastreg.core.kernels.triangular import condition_estimate, solve_both, solve_upper
 from fastreg.data.designs import Design
 from fastreg.jit.decorators import (
     Array,
@@ -38,7 +38,7 @@ from fastreg.jit.decorators import (
 )
 from fastreg.jit.simd import copy, dot
 
-_MOST_QR_INFLATION = 1e18
+_MOST_QR_CONDITION = 1e18
 
 
 class Windows(NamedTuple):
@@ -47,20 +47,20 @@ class Windows(NamedTuple):
     alpha: float
     centred: bool
     factored: bool
-    totals: Array  # The summary of each chunk, if a core can span whole ones.
+    totals: Array  # The moments of each chunk, if a core can span whole ones.
     fits: Array  # Rows × (columns + 1), the intercept last.
     unsolved: Array  # Marks the rows whose windows need a more careful route.
-    spill: Array  # Empty, or room for the summaries of one chunk's windows.
+    spill: Array  # Empty, or room for the partials of one chunk's windows.
     every: Array  # storage.EVERY
 
 
 @helper
 def _add_run(
-    data: Any, windows: Windows, start: int, stop: int, summary: Array, block: Array
+    data: Any, windows: Windows, start: int, stop: int, packed: Array, block: Array
 ) -> None:
     every = windows.every
-    plan = SummaryPlan(every, every, windows.centred, windows.factored, 1)
-    add_rows(data, plan, (start, stop, 0), (block, summary, summary[MATRIX:]), windows.factored)
+    plan = MomentsPlan(every, every, windows.centred, windows.factored, 1)
+    add_rows(data, plan, (start, stop, 0), (block, packed, packed[MATRIX:]), windows.factored)
 
 
 @inline
@@ -71,9 +71,9 @@ def _assign(target: Array, source: Array, width: int) -> None:
 
 @helper
 def _add_row(
-    data: Any, windows: Windows, i: int, summary: Array, single: Array, block: Array
+    data: Any, windows: Windows, i: int, packed: Array, single: Array, block: Array
 ) -> None:
-    """Merge in row i, by way of the otherwise zero summary `single`."""
+    """Merge in row i, by way of the otherwise zero moments `single`."""
     X, y, weights = data
     p, weight = X.shape[1], weights[i] if len(weights) else 1.0
     if weight == 0.0:
@@ -88,33 +88,33 @@ def _add_row(
         else:
             for k in range(j + 1):
                 single[MATRIX + j, k] = weight * x * (X[i, k] if k < p else x)
-    merge(summary, single, p + 1, windows.factored, block)
+    merge(packed, single, p + 1, windows.factored, block)
 
 
 @helper
-def _solve(summary: Array, factored: bool, space: Array, fit: Array) -> bool:
+def _solve(packed: Array, factored: bool, space: Array, fit: Array) -> bool:
     """Solve one window, unless that would lose digits. The last row of `space` is zero."""
     p, norms = len(fit) - 1, space[-3]
-    if not in_range(summary, p + 1, factored):
+    if not in_range(packed, p + 1, factored):
         return False
     if not factored:
-        if factorise(summary, space[-1][:p], space, space[-3:])[0] > ONE_PASS:
+        if factorise(packed, space[-1][:p], space, space[-3:])[0] > ONE_PASS:
             return False
-        copy(fit, summary[MATRIX + p], p)
+        copy(fit, packed[MATRIX + p], p)
         solve_both(space, fit, p)
     else:
         for j in range(p):
-            copy(space[j], summary[MATRIX + j], j + 1)
+            copy(space[j], packed[MATRIX + j], j + 1)
             norms[j] = math.sqrt(dot(space[j], space[j], j + 1))
             if norms[j] == 0.0:
                 space[j, j] = math.inf
-            elif space[j, j] ** 2 <= 16.0 * storage_noise(summary, j):
+            elif space[j, j] ** 2 <= 16.0 * storage_noise(packed, j):
                 return False
-        if inflation(space, norms, space[-2], p) > _MOST_QR_INFLATION:
+        if condition_estimate(space, norms, space[-2], p) > _MOST_QR_CONDITION:
             return False
-        copy(fit, summary[MATRIX + p], p)
+        copy(fit, packed[MATRIX + p], p)
         solve_upper(space, fit, p)
-    fit[p] = intercept_of(summary, fit, p, 0)
+    fit[p] = intercept_of(packed, fit, p, 0)
     return True
 
 

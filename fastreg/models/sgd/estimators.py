@@ -15,7 +15,6 @@ from fastreg.jit.decorators import Array
 from fastreg.models.sgd.api import Settings, as_settings, as_start, sgd, sgd_step
 from fastreg.models.sgd.kernels.state import STEPS
 from fastreg.models.sgd.records import SGDFit
-from fastreg.public import public
 
 _SETTINGS = tuple(as_settings.__kwdefaults__ or ())
 
@@ -48,7 +47,6 @@ def _places(name: str, found: Names, fitted: Names, role: str) -> list[int] | sl
     return [places[label] for label in found]
 
 
-@public
 class SGDRegressor(LinearRegressor):
     """As `fastreg.sgd`, at one `eta0` and `alpha`.
 

@@ -5,11 +5,11 @@ from typing import Any
 
 from fastreg.core.records import Fit, PerTarget
 from fastreg.jit.decorators import Array
-from fastreg.public import record
+from fastreg.public import Record, record
 
 
 @record
-class History:
+class History(Record):
     """What gradient descent saw, with epochs along the first axis.
 
     `train_loss` is the mean loss of each row as it was visited. `coef` and `intercept` are kept on

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastreg.core.columns import scales
 from fastreg.core.kernels.doubled import HIGH
-from fastreg.core.moments import summarise
+from fastreg.core.moments import cross_products_of
 from fastreg.data import options
 from fastreg.data.arrays import as_data, require_one_target
 from fastreg.feedback import warn_unconverged
@@ -30,13 +30,13 @@ _ROUNDING = 1e-14  # An RSS below this share of the squares of y is lost in thei
 class _Walk:
     """The gradient, and the rows of the Gram matrix that steps have needed."""
 
-    def __init__(self, geometry: GramRows | DenseColumns, units: Array) -> None:
-        p, live = len(units), geometry.squares > 0
-        self._geometry, self._slots = geometry, np.full(p, -1)
+    def __init__(self, working_set: GramRows | DenseColumns, units: Array) -> None:
+        p, live = len(units), working_set.squares > 0
+        self._working_set, self._slots = working_set, np.full(p, -1)
         self._table = np.zeros((3, -(-p // LANES) * LANES))
         self._table[COST] = np.inf
-        self._table[GRADIENT, :p], self._table[UNIT, :p] = geometry.cross, units
-        self._table[COST, :p] = np.where(live, geometry.squares * units**2 / 2, np.inf)
+        self._table[GRADIENT, :p], self._table[UNIT, :p] = working_set.cross, units
+        self._table[COST, :p] = np.where(live, working_set.squares * units**2 / 2, np.inf)
         self._gram, self._cached = np.zeros((0, self._table.shape[1])), 0
 
     def _fetch(self, column: int) -> None:
@@ -44,10 +44,10 @@ class _Walk:
         p = len(self._slots)
         pull = np.abs(self._table[GRADIENT, :p]) * self._table[UNIT, :p]
         pull[self._slots >= 0], pull[column] = -1.0, np.inf
-        wanted = np.argsort(-pull)[: min(self._geometry.rows_per_pass, p - self._cached)]
+        wanted = np.argsort(-pull)[: min(self._working_set.rows_per_pass, p - self._cached)]
         first, self._cached = self._cached, self._cached + len(wanted)
         self._gram = grown(self._gram, (self._cached, p))
-        self._gram[first : self._cached, :p] = self._geometry.gram_rows(wanted)
+        self._gram[first : self._cached, :p] = self._working_set.gram_rows(wanted)
         self._slots[wanted] = np.arange(first, self._cached)
 
     def run(self, step: float, most: int, uphill: bool) -> Array:
@@ -65,8 +65,8 @@ class _Walk:
 
     def unexplained(self, coef: Array) -> float:
         """The RSS of the coefficients that the steps so far add up to, or else its rounding."""
-        products = self._geometry.cross + self._table[GRADIENT, : len(coef)]
-        y_square = self._geometry.y_square
+        products = self._working_set.cross + self._table[GRADIENT, : len(coef)]
+        y_square = self._working_set.y_square
         return max(y_square - float((coef * products).sum()), _ROUNDING * y_square)
 
     def excess(self, coef: Array, exact: Array) -> float:
@@ -108,29 +108,29 @@ def stagewise(
     data = as_data(X, y, sample_weight, sparse=None)
     require_one_target(data.y, "stagewise")
     n, p = data.shape
-    moments = summarise(data, centred) if p <= min(n, 512) else None
-    geometry = GramRows(moments) if moments else DenseColumns(data, centred)
+    moments = cross_products_of(data, centred) if p <= min(n, 512) else None
+    working_set = GramRows(moments) if moments else DenseColumns(data, centred)
 
-    scale = scales(geometry.squares, geometry.weight)
+    scale = scales(working_set.squares, working_set.weight)
     units = 1 / scale if standardize else np.ones(p)
-    reach = (scale * units)[geometry.squares > 0] if geometry.squares.any() else np.ones(1)
+    reach = (scale * units)[working_set.squares > 0] if working_set.squares.any() else np.ones(1)
     halving, longest = automatic and n_steps is None, float(reach.max())
     if automatic:
-        spread = math.sqrt(geometry.y_square / geometry.weight) or 1.0
+        spread = math.sqrt(working_set.y_square / working_set.weight) or 1.0
         size = 0.01 * spread / (float(reach.min()) if halving else longest)
 
-    walk, coef, stages = _Walk(geometry, units), np.zeros(p), []
+    walk, coef, stages = _Walk(working_set, units), np.zeros(p), []
     while True:
         moves = walk.run(size, most, n_steps is not None)
         coef += np.bincount(np.abs(moves) - 1, np.sign(moves), p) * size * units
         stages.append(moves)
         most, rss = most - len(moves), walk.unexplained(coef)
         if not (
-            halving and most and 0 < _FINEST * math.sqrt(rss / geometry.weight) < size * longest
+            halving and most and 0 < _FINEST * math.sqrt(rss / working_set.weight) < size * longest
         ):
             break
         size /= 2
-    is_inexact = n_steps is None and rss > _ROUNDING * geometry.y_square
+    is_inexact = n_steps is None and rss > _ROUNDING * working_set.y_square
     if is_inexact and not most:
         warn_unconverged(
             f"stagewise was still improving after {MOST_STEPS:,} steps: give n_steps or a larger "
@@ -139,14 +139,14 @@ def stagewise(
     elif is_inexact and automatic:
         objective = Objective(centred)
         exact = (moments and solve_normal(moments, objective)) or solve(data, objective)
-        allowed = max(_MOST_EXCESS * rss, _ROUNDING * geometry.y_square)
+        allowed = max(_MOST_EXCESS * rss, _ROUNDING * working_set.y_square)
         if walk.excess(coef, exact.pairs[0, HIGH, :p]) > allowed:
             warn_unconverged(
                 "stagewise stalled short of least squares, on nearly collinear columns: "
                 "use ols or ridge"
             )
     ends = np.cumsum([len(moves) for moves in stages])
-    intercept = geometry.y_mean - float((coef * geometry.means).sum())
+    intercept = working_set.y_mean - float((coef * working_set.means).sum())
     steps = size * 2.0 ** np.arange(len(stages))[::-1]
     return StagewiseFit(
         coef, intercept, data.names, int(ends[-1]), np.concatenate(stages), steps, ends, units

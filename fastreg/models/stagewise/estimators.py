@@ -4,10 +4,8 @@ from typing import Any, Self
 
 from fastreg.estimator_base.regressor import LinearRegressor, warn_if_column
 from fastreg.models.stagewise.api import stagewise
-from fastreg.public import public
 
 
-@public
 class StagewiseRegressor(LinearRegressor):
     """As `fastreg.stagewise`. ``result_.path()`` gives the coefficients after each step."""
 

@@ -11,7 +11,7 @@ from sklearn.preprocessing import PolynomialFeatures
 
 import fastreg
 from benchmarks import baselines, datasets
-from fastreg.core.kernels.moments import summary_shape
+from fastreg.core.kernels.moments import packed_shape
 from tests.helpers import assert_close, flat, peak_bytes, problem
 
 
@@ -91,7 +91,7 @@ def test_a_bad_target_is_named_by_its_own_column():
 def test_a_square_summary_of_many_targets_continues(factored):
     X, Y, _ = many_targets(60)
     model, rows = fastreg.LinearRegression().fit(X[:70], Y[:70]), np.hstack([X, Y])[:70]
-    summary, centred = np.zeros(summary_shape(64)), rows - rows.mean(axis=0)
+    summary, centred = np.zeros(packed_shape(64)), rows - rows.mean(axis=0)
     summary[0, :64], summary[2, :2] = rows.mean(axis=0), 70
     summary[3:67, :64] = np.linalg.qr(centred, "r").T if factored else centred.T @ centred
     model.moments_ = {"summary": summary, "p": 4, "k": 60, "factored": factored, "centred": True}

@@ -90,7 +90,7 @@ class SparseSet(NamedTuple):
     weight: float
 
 
-WorkingSet = Any
+Storage = GramSet | DenseSet | SparseSet
 _ROUNDING = 1e-15
 _MARGIN = 4.0  # On the amplification, which is an estimate.
 Progress = tuple[int, int, bool]
@@ -174,7 +174,7 @@ def _minimum_along(table: Array, problem: Problem, j: int, gradient: float) -> f
 
 
 @helper
-def _sweep(S: WorkingSet, table: Array, problem: Problem) -> tuple[int, float]:
+def _sweep(S: Storage, table: Array, problem: Problem) -> tuple[int, float]:
     """Minimise over each coefficient in turn. Return the cost, and the longest step."""
     cost, longest = 1 + 20 * problem.size, 0.0
     for j in range(problem.size):
@@ -197,7 +197,7 @@ def _jump_length(table: Array, size: int) -> float:
 
 
 @helper
-def _swap_in(S: WorkingSet, table: Array, problem: Problem) -> float:
+def _swap_in(S: Storage, table: Array, problem: Problem) -> float:
     """Exchange the coefficients with the proposal, and return the new objective."""
     for j in range(problem.size):
         old, new = table[COEF, j], table[PROPOSAL, j]
@@ -208,7 +208,7 @@ def _swap_in(S: WorkingSet, table: Array, problem: Problem) -> float:
 
 
 @helper
-def _objective(S: WorkingSet, table: Array, problem: Problem) -> float:
+def _objective(S: Storage, table: Array, problem: Problem) -> float:
     value: float = _rss(S, table, problem) / 2
     for j in range(problem.size):
         size = abs(table[COEF, j])
@@ -217,7 +217,7 @@ def _objective(S: WorkingSet, table: Array, problem: Problem) -> float:
 
 
 @helper
-def _try_proposal(S: WorkingSet, table: Array, problem: Problem) -> None:
+def _try_proposal(S: Storage, table: Array, problem: Problem) -> None:
     """Take an extrapolated point, cut at zero and at the bounds, unless it is worse."""
     for j in range(problem.size):
         crosses = table[PROPOSAL, j] * table[COEF, j] <= 0.0 and table[L1, j] > 0.0
@@ -272,7 +272,7 @@ def _accelerate(
 @_accelerate.of(DenseSet)
 @_accelerate.of(SparseSet)
 def _extrapolate(
-    S: WorkingSet, table: Array, problem: Problem, progress: Progress, scratch: Array
+    S: Storage, table: Array, problem: Problem, progress: Progress, scratch: Array
 ) -> int:
     sweeps, cost, _ = progress
     turn, propose = sweeps % MEMORY, False
@@ -308,18 +308,18 @@ def _condition(S: GramSet) -> Any:
 
 @_condition.of(DenseSet)
 @_condition.of(SparseSet)
-def _unknown_condition(S: WorkingSet) -> tuple[float, bool]:
+def _unknown_condition(S: Storage) -> tuple[float, bool]:
     return 0.0, False
 
 
 @helper
-def _allowed_step(S: WorkingSet, table: Array, problem: Problem, amplification: float) -> float:
+def _allowed_step(S: Storage, table: Array, problem: Problem, amplification: float) -> float:
     error = problem.allowed_error * math.sqrt(_rss(S, table, problem))
     return error / (_MARGIN * amplification)
 
 
 @helper
-def _certify(S: WorkingSet, table: Array, problem: Problem, row: Array) -> float:
+def _certify(S: Storage, table: Array, problem: Problem, row: Array) -> float:
     """Fill a row of the log from EXCESS on, and return the gap.
 
     The dual point is SCALE·residual, at the largest scale that the working set allows. The ridge
@@ -370,7 +370,7 @@ _duality_gap = inline(duality_gap)
 
 @helper
 def minimise(
-    S: WorkingSet, table: Array, problem: Problem, row: Array, budget: float, scratch: Array
+    S: Storage, table: Array, problem: Problem, row: Array, budget: float, scratch: Array
 ) -> tuple[float, float]:
     """Sweep until the gap and the errors are small, the sweeps run out, or the budget is spent.
 
@@ -412,9 +412,7 @@ class Leg(NamedTuple):
 
 
 @serial
-def descend(
-    S: WorkingSet, table: Array, problem: Problem, leg: Leg, log: Array
-) -> tuple[int, float]:
+def descend(S: Storage, table: Array, problem: Problem, leg: Leg, log: Array) -> tuple[int, float]:
     """`minimise` at each alpha while the budget lasts. Return how many were begun, and the cost."""
     for j in range(problem.size if leg.is_new else 0):
         if table[COEF, j]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.core.kernels.moments import MATRIX, TOTALS, WEIGHT, summarise_small
+from fastreg.core.kernels.moments import MATRIX, TOTALS, WEIGHT, accumulate_small
 from fastreg.core.kernels.normal import intercept_of, storage_noise
 from fastreg.data.designs import Design
 from fastreg.jit.decorators import Array, Borrowed, allocating, helper, serial
@@ -33,22 +33,22 @@ def new_descent(p: int) -> tuple[GramSet, Array]:
 
 
 @helper
-def descend_on_summary(
-    summary: Array, rules: Rules, space: Any, fit: Array
+def descend_on_moments(
+    packed: Array, rules: Rules, space: Any, fit: Array
 ) -> tuple[bool, float, int]:
     """Write the coefficients, intercept last. Return whether they are exact, the gap and sweeps."""
     alpha, l1_ratio, (S, table), p = rules.alpha, rules.l1_ratio, space, len(fit) - 1
     for j in range(p):
-        live = summary[MATRIX + j, j] > storage_noise(summary, j)
+        live = packed[MATRIX + j, j] > storage_noise(packed, j)
         for k in range(j + 1):
-            S.matrix[j, k] = S.matrix[k, j] = summary[MATRIX + j, k] * live
+            S.matrix[j, k] = S.matrix[k, j] = packed[MATRIX + j, k] * live
         table[ws.COEF, j], table[ws.SQUARE, j] = 0.0, S.matrix[j, j]
         table[ws.STORED_NORM, j] = math.sqrt(S.matrix[j, j])
-        table[ws.CROSS, j] = S.gradient[j] = summary[MATRIX + p, j] * live
+        table[ws.CROSS, j] = S.gradient[j] = packed[MATRIX + p, j] * live
         table[ws.L1, j], table[ws.L2, j] = l1_ratio > 0.0, 1.0
         table[ws.LOWER, j], table[ws.UPPER, j] = -math.inf, math.inf
     fill(S.ledger, -1.0, 3)  # A factor held at a negative l2 is stale.
-    weight, y_square = summary[TOTALS, WEIGHT], summary[MATRIX + p, p]
+    weight, y_square = packed[TOTALS, WEIGHT], packed[MATRIX + p, p]
     l1, l2 = alpha * weight * l1_ratio, alpha * weight * (1.0 - l1_ratio)
     allowed_gap, log = rules.allowed_gap * y_square, table[ws.TABLE_ROWS]
     problem = ws.Problem(
@@ -66,7 +66,7 @@ def descend_on_summary(
     fill(log, 0.0, ws.LOGGED)
     _, gap = minimise(S, table, problem, log, math.inf, table)
     copy(fit, table[ws.COEF], p)
-    fit[p] = intercept_of(summary, fit, p, 0)
+    fit[p] = intercept_of(packed, fit, p, 0)
     is_solved = gap <= allowed_gap and max(log[ws.EXCESS], log[ws.BLUR]) <= 1.0
     return is_solved, max(gap, 0.0) / weight, int(log[ws.SWEEPS])
 
@@ -78,10 +78,10 @@ def fit_small_elastic_net(
     weights: Borrowed,
     centred: bool,
     rules: Rules,
-    summary: Array,
+    packed: Array,
     fit: Array,
 ) -> tuple[bool, float, int]:
-    """`descend_on_summary` of all the rows. Data out of range does not converge."""
-    if not summarise_small((X, y, weights), centred, summary):
+    """`descend_on_moments` of all the rows. Data out of range does not converge."""
+    if not accumulate_small((X, y, weights), centred, packed):
         return False, 0.0, 0
-    return descend_on_summary(summary, rules, new_descent(len(fit) - 1), fit)
+    return descend_on_moments(packed, rules, new_descent(len(fit) - 1), fit)

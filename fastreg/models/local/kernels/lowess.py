@@ -8,7 +8,7 @@ from fastreg.jit.simd import LANES, fma, load, splat, total
 from fastreg.models.local.kernels.givens import LEAST_PIVOT, TRICUBE, compact
 from fastreg.models.local.kernels.kdtree import partition
 
-MOST_INFLATION = 20.0
+MOST_CONDITION = 20.0
 """Robustness weights have vanished where they raise a fit's leverage by more than this factor."""
 
 
@@ -37,7 +37,7 @@ def _fit_span(table: Array, size: int, span: tuple[int, int], values: Array) -> 
         is_sound = spread > LEAST_PIVOT * max(total(square), 1e-4 * total(mass), 1e-150)
         leverage = 1.0 / total(mass) + mean * mean / spread
         plain_leverage[i] = plain_leverage[i] or leverage
-        is_sound &= leverage <= MOST_INFLATION * plain_leverage[i]
+        is_sound &= leverage <= MOST_CONDITION * plain_leverage[i]
         failures += not (is_sound and radius < 1e130 and abs(values[i]) < 1e130)
     return failures
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg.core.kernels.moments import MATRIX, TOTALS, WEIGHT
-from fastreg.core.kernels.normal import factor_summary, factorise, intercept_of
+from fastreg.core.kernels.normal import factor_packed, factorise, intercept_of
 from fastreg.core.kernels.products import mix_rows
 from fastreg.core.kernels.scores import ROWS, load_centred, sum_scores, weigh
 from fastreg.core.kernels.storage import fill_block, from_both_ends, new_block, width_of
@@ -24,7 +24,7 @@ LEAST_FREEDOM = 1e-6  # Of one minus a ridge leverage. Less keeps too few digits
 class Factors(NamedTuple):
     """A Cholesky factor L for each alpha."""
 
-    summary: Array
+    packed: Array
     factors: Array
     projections: Array  # L⁻¹·Xᵀy, alphas × targets × columns.
     centred: bool
@@ -106,7 +106,7 @@ def _sum_shrunk(S: Shrinkage, data: Any, start: int, stop: int, sums: Array) -> 
 def solve_each(F: Factors, alphas: Array, scales: Array, fits: Array) -> float:
     """Fill the projections, and the fits: targets × alphas × (columns + 1).
 
-    Unless `alphas` is empty, fill the factors first, and return their worst inflation. `scales` is
+    Unless `alphas` is empty, fill the factors first, and return their worst condition. `scales` is
     the penalty's metric, or empty.
     """
     p, worst, least = F.factors.shape[1], 0.0, math.inf
@@ -114,18 +114,18 @@ def solve_each(F: Factors, alphas: Array, scales: Array, fits: Array) -> float:
     for a in range(len(alphas) - 1, -1, -1):
         for j in range(p):
             scratch[2, j] = alphas[a] * (scales[j] * scales[j] if len(scales) else 1.0)
-        if alphas[a] < least:  # More ridge can only lower the inflation.
-            worst, least = factorise(F.summary, scratch[2], F.factors[a], scratch)[0], alphas[a]
-        elif factor_summary(F.summary, scratch[2], F.factors[a], scratch[0]) < 0:
+        if alphas[a] < least:  # More ridge can only lower the condition.
+            worst, least = factorise(F.packed, scratch[2], F.factors[a], scratch)[0], alphas[a]
+        elif factor_packed(F.packed, scratch[2], F.factors[a], scratch[0]) < 0:
             return math.inf
     for a in range(len(F.factors)):
         for t in range(len(fits)):
             projection, fit = F.projections[a, t], fits[t, a]
-            copy(projection, F.summary[MATRIX + p + t], p)
+            copy(projection, F.packed[MATRIX + p + t], p)
             solve_lower(F.factors[a], projection, p)
             copy(fit, projection, p)
             solve_upper(F.factors[a], fit, p)
-            fit[p] = intercept_of(F.summary, fit, p, t)
+            fit[p] = intercept_of(F.packed, fit, p, t)
     return worst
 
 
@@ -152,7 +152,7 @@ def _add_alpha(F: Factors, a: int, span: Any, blocks: Any, sums: Array) -> None:
         roots, even, odd = load(rows[-1], i), splat(0.0), splat(0.0)
         for j in range(p):
             even, odd = odd, fma(load(scores, (j, i)), load(scores, (j, i)), even)
-        freedom = 1.0 - roots * roots * (F.centred / F.summary[TOTALS, WEIGHT]) - (even + odd)
+        freedom = 1.0 - roots * roots * (F.centred / F.packed[TOTALS, WEIGHT]) - (even + odd)
         freedom = if_less(freedom, LEAST_FREEDOM, math.nan, freedom)
         for t in range(len(sums)):
             store(errors, (t, i), (load(rows, (p + t, i)) - load(errors, (t, i))) / freedom)
@@ -167,7 +167,7 @@ def _sum_factored(F: Factors, data: Any, start: int, stop: int, sums: Array) -> 
     blocks = rows, new_block(p + 1, ROWS + 8), new_block(len(sums) + 1, ROWS + 8)
     for first in range(start, stop, ROWS):
         span = first, min(ROWS, stop - first)
-        load_centred(data, F.summary, span, every, rows)
+        load_centred(data, F.packed, span, every, rows)
         for a in range(len(F.factors)):
             _add_alpha(F, a, span, blocks, sums)
 

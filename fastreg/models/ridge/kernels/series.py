@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg.core.kernels.moments import MATRIX, summarise_small
-from fastreg.core.kernels.normal import EPS, factor_summary, factorise, intercept_of
+from fastreg.core.kernels.moments import MATRIX, accumulate_small
+from fastreg.core.kernels.normal import EPS, factor_packed, factorise, intercept_of
 from fastreg.core.kernels.storage import tiled
 from fastreg.core.kernels.triangular import solve_both
 from fastreg.data.designs import Design
@@ -22,7 +22,7 @@ _FEWEST_SHARING = 24  # With fewer columns, a factor for each alpha is cheaper.
 
 
 class Series(NamedTuple):
-    summary: Array
+    packed: Array
     factor: Array
     ridge: Array  # α₀M, which the factor includes.
     space: Array  # Three rows, which carry the recurrence from one call to the next.
@@ -47,11 +47,11 @@ _plan_run = inline(plan_run)
 def _add_terms(
     series: Series, target: int, run: tuple[Array, float], span: tuple[int, int], fits: Array
 ) -> None:
-    (summary, factor, ridge, space), (alphas, centre), p = series, run, len(series.ridge)
+    (packed, factor, ridge, space), (alphas, centre), p = series, run, len(series.ridge)
     for k in range(span[0], span[1]):
         term, last, older = space[k % 3], space[(k + 2) % 3], space[(k + 1) % 3]
         if k == 0:
-            copy(term, summary[MATRIX + p + target], p)
+            copy(term, packed[MATRIX + p + target], p)
         for j in range(p if k else 0):
             term[j] = ridge[j] * last[j]
         solve_both(factor, term, p)
@@ -65,7 +65,7 @@ def _add_terms(
                 fits[a], (2.0 * ((1.0 - root) / (1.0 + root)) ** k if k else 1.0) / root, term, p
             )
     for a in range(len(alphas)):
-        fits[a, p] = intercept_of(summary, fits[a], p, target)
+        fits[a, p] = intercept_of(packed, fits[a], p, target)
 
 
 @serial
@@ -80,19 +80,19 @@ def add_terms(
 def fit_small_path(
     X: Design, y: Borrowed, weights: Borrowed, centred: bool, alphas: Array, fits: Array
 ) -> float:
-    """Fill zeroed fits, targets × alphas × (columns + 1), in one call. Return their inflation."""
+    """Fill zeroed fits, targets × alphas × (columns + 1), in one call. Return their condition."""
     k, p = len(fits), fits.shape[2] - 1
-    summary, rows = np.zeros((MATRIX + tiled(p + k), tiled(p + k))), np.empty((p + 4, p))
-    if not summarise_small((X, y, weights), centred, summary):
+    packed, rows = np.zeros((MATRIX + tiled(p + k), tiled(p + k))), np.empty((p + 4, p))
+    if not accumulate_small((X, y, weights), centred, packed):
         return math.inf
-    series, first, growth = Series(summary, rows[:p], rows[p], rows[p + 1 :]), 0, 1.0
+    series, first, growth = Series(packed, rows[:p], rows[p], rows[p + 1 :]), 0, 1.0
     while first < len(alphas):
         stop, centre, terms = _plan_run(alphas, first, p)
         fill(series.ridge, centre, p)
-        if stop == len(alphas):  # More ridge can only lower the inflation.
-            growth = factorise(summary, series.ridge, series.factor, series.space)[0]
+        if stop == len(alphas):  # More ridge can only lower the condition.
+            growth = factorise(packed, series.ridge, series.factor, series.space)[0]
             growth *= centre / alphas[-1] if centre else 1.0
-        elif factor_summary(summary, series.ridge, series.factor, series.space[0]) < 0:
+        elif factor_packed(packed, series.ridge, series.factor, series.space[0]) < 0:
             return math.inf
         for t in range(k):
             _add_terms(series, t, (alphas[first:stop], centre), (0, terms), fits[t, first:stop])

@@ -1,0 +1,100 @@
+"""Parameter text that several docstrings share, written once.
+
+In a docstring, a line of names in braces, such as ``{X, y}``, stands for their numpydoc entries.
+"""
+
+import inspect
+import re
+import textwrap
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+Documented = TypeVar("Documented")
+
+_SHARED = """
+X : array-like, data frame or sparse matrix of shape (n_rows, n_columns)
+    The columns to fit on, as numbers of any type and layout. A flat list is one column.
+X/dense : array-like or data frame of shape (n_rows, n_columns)
+    The columns to fit on, as numbers of any type and layout. A flat list is one column.
+X/lazy : array-like, data frame, sparse matrix or Dask collection of shape (n_rows, n_columns)
+    The columns to fit on, as numbers of any type and layout. A flat list is one column.
+X/table : array-like or data frame of shape (n_rows, n_columns)
+    The columns to fit on. A frame's text and categorical columns become indicators. The class's
+    description says whether X may be sparse or a Dask collection.
+X/new : array-like or data frame of shape (n_rows, n_columns)
+    New rows, of any kind that the fit takes. A frame's columns are matched by name.
+y : array-like of shape (n_rows,) or (n_rows, n_targets)
+    The target, or a column for each of several. Rows are paired with X's by position.
+y/one : array-like of shape (n_rows,)
+    The target. Rows are paired with X's by position.
+sample_weight : array-like of shape (n_rows,), optional
+    A weight of 0 or more for each row. A weight of 2 counts as the row twice.
+fit_intercept : bool, default True
+    Whether to fit an intercept, which is never penalised.
+standardize : bool, default False
+    Whether to penalise the coefficients of unit-variance columns. The results keep the units of X.
+    Without an intercept, a column's scale is its root mean square.
+positive : bool, default False
+    Whether to keep every coefficient at or above zero.
+random_state : int, numpy.random.Generator or numpy.random.RandomState, optional
+    The seed. Without one, each call differs.
+verbose : bool, default False
+    Whether to draw a progress bar, which needs the `plot` extra.
+cv : int, splitter or iterable of (train, test) rows, optional
+    The number of consecutive folds, 5 by default, or any of scikit-learn's splitters.
+groups/folds : array-like of shape (n_rows,), optional
+    A label for each row, for a splitter such as `GroupKFold`.
+**params : dict
+    Metadata for the splitter or the scorer, when scikit-learn's routing is on.
+ax : matplotlib.axes.Axes, optional
+    Where to draw. By default, on a new figure.
+self/fitted : object
+    The fitted estimator.
+coef_ : ndarray of shape (n_terms,) or (n_targets, n_terms)
+    The coefficients, in the units of X.
+intercept_ : float or ndarray of shape (n_targets,)
+    The intercept, which is 0 if none was fitted.
+term_names_ : ndarray of shape (n_terms,)
+    A readable name for each coefficient.
+result_ : record
+    What the function of the same model returns.
+encoding_ : Encoding or None
+    How the frame's text columns became indicators, if it had any.
+n_features_in_ : int
+    The number of columns of X.
+feature_names_in_ : ndarray of shape (n_features_in_,)
+    The column names of X, if it was a frame whose names are all strings.
+target_names_in_ : tuple
+    The column names of y, if it was a frame of several targets.
+feature_names : tuple or None
+    The column names of X, if it was a frame.
+"""
+_ENTRY = re.compile(r"^([\w*/]+)( : .*\n(?:    .*\n|\n(?=    ))*)", re.MULTILINE)
+_PLACEHOLDER = re.compile(r"^( *)\{([\w*/, ]+)\}$", re.MULTILINE)
+
+
+def _entries(text: str) -> dict[str, str]:
+    """By name. A name such as ``X/dense`` is another wording for X. The first of a name wins."""
+    found = reversed(_ENTRY.findall(inspect.cleandoc(text) + "\n"))
+    return {name: name.split("/")[0] + body for name, body in found}
+
+
+_SHARED_ENTRIES = _entries(_SHARED)
+
+
+def documented(*sources: Any) -> Callable[[Documented], Documented]:
+    """Fill a docstring's placeholders from the docstrings of `sources`, or else the shared text."""
+
+    def fill(target: Documented) -> Documented:
+        entries = dict(_SHARED_ENTRIES)
+        for source in reversed(sources):
+            entries |= _entries(source if isinstance(source, str) else source.__doc__ or "")
+
+        def expand(match: re.Match[str]) -> str:
+            text = "".join(entries[name.strip()] for name in match[2].split(","))
+            return textwrap.indent(text, match[1]).rstrip("\n")
+
+        target.__doc__ = target.__doc__ and _PLACEHOLDER.sub(expand, target.__doc__)
+        return target
+
+    return fill
