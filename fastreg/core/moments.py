@@ -353,7 +353,7 @@ def _accumulate_large(data: Data, plan: MomentsPlan, width: int, row_work: float
         if factored and parts == 1:
             parts = threads.task_count(work, min(2, length // (4 * width)))
         strips = 1 if factored or len(focus) else threads.task_count(work / parts, width // 150)
-        X, y, weights = data[:3]
+        X, y, weights = data.rows
         if length < n and not len(rows):
             X, y, weights = row_range(X, span), y[span], weights[span]
         partials = np.zeros((parts, *kernels.packed_shape(width)))

@@ -21,7 +21,7 @@ def sum_over_rows(
     for span in threads.spans(n, row_work):
         work = row_work * (span.stop - span.start)
         parts = np.zeros((threads.task_count(work, most_parts), *shape))
-        add_scores.sized(work)(data.X, data[1:3], model, (span.start, span.stop), parts)
+        add_scores.sized(work)(data.X, data.responses, model, (span.start, span.stop), parts)
         added = parts.sum(axis=0) if len(parts) > 1 else parts[0]
         sums = added if sums is None else sums + added
         advance(span.stop - span.start)

@@ -36,6 +36,15 @@ class Data(NamedTuple):
     def weight(self) -> float:
         return float(self.weights.sum()) if len(self.weights) else len(self.y)
 
+    @property
+    def rows(self) -> tuple[Design, Array, Array]:
+        """X, y and the weights, as kernels take them."""
+        return self.X, self.y, self.weights
+
+    @property
+    def responses(self) -> tuple[Array, Array]:
+        return self.y, self.weights
+
     def target(self, index: int) -> "Data":
         return self._replace(y=self.y[:, index : index + 1])
 

@@ -107,9 +107,9 @@ def _fit_in_kernel(
         cuts = work.searchsorted([span.start + part * task // tasks for task in range(tasks + 1)])
         if penalty:
             rules = penalty.rules(alpha)
-            kernels.fit_elastic_net_groups.sized(part)(*data[:3], groups, rules, cuts)
+            kernels.fit_elastic_net_groups.sized(part)(*data.rows, groups, rules, cuts)
         else:
-            kernels.fit_ridge_groups.sized(part)(*data[:3], groups, alpha, cuts)
+            kernels.fit_ridge_groups.sized(part)(*data.rows, groups, alpha, cuts)
 
 
 def solve_groups(

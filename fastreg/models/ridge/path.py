@@ -150,6 +150,6 @@ def fit_path(source: Data | QRFactor, objective: Objective, grid: Grid) -> Fits:
     is_small = p <= FEW_COLUMNS and len(source.y) * p * (p / 2 + 8) < threads.PARALLEL_WORK
     if is_small and source.y.shape[1] <= FEW_TARGETS and objective.is_plain and not callable(grid):
         fits = np.zeros((source.y.shape[1], len(grid), p + 1))
-        if fit_small_path(*source[:3], objective.centred, grid, fits) <= ONE_PASS:
+        if fit_small_path(*source.rows, objective.centred, grid, fits) <= ONE_PASS:
             return _split(grid, fits)
     return _fit_tall(source, objective, grid)

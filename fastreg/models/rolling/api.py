@@ -50,7 +50,7 @@ def _fit(data: Data, windows: Windows, chunks: Array) -> None:
     for span in threads.spans(len(chunks), each):
         count = span.stop - span.start
         tasks = threads.task_count(count * each, count)
-        fit_windows.sized(count * each)(*data[:3], windows, chunks[span], tasks)
+        fit_windows.sized(count * each)(*data.rows, windows, chunks[span], tasks)
 
 
 def _fit_singular(data: Data, windows: Windows) -> None:

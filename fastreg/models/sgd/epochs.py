@@ -164,5 +164,5 @@ class Passes:
             X, lap = rows, lap._replace(is_gathered=True)
         side_by_side = len(states) > 1 or len(self._orders) > 1
         advance = run_chains.sized((lap.stop - lap.start) * self._row_work * side_by_side)
-        responses, course = self._chains.data[1:3], (self._pool, self._orders, rates)
+        responses, course = self._chains.data.responses, (self._pool, self._orders, rates)
         return advance(X, responses, course, lap, self._style, rules, (vectors, states), losses)

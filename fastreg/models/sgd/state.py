@@ -153,7 +153,7 @@ class Chains:
 
     def losses(self, on: Validation, fits: Array) -> Array:
         losses = np.empty(len(fits))
-        kernels.mean_losses(on.data.X, on.data[1:3], on.rows, self.plan.rules, fits, losses)
+        kernels.mean_losses(on.data.X, on.data.responses, on.rows, self.plan.rules, fits, losses)
         return losses
 
     def review(self, scores: Array) -> Array:
