@@ -60,7 +60,7 @@ def _sources(module: str) -> frozenset[str | None]:
 
     It is None for a module with no source, as in a frozen application.
     """
-    loader = getattr(sys.modules[module], "__loader__", None)
+    loader = getattr(sys.modules[module].__spec__, "loader", None)
     source = loader.get_source(module) if loader and hasattr(loader, "get_source") else None
     found = {None if source is None else _fingerprint(source)}
     for parent, names in _IMPORT.findall(source or ""):

@@ -104,9 +104,9 @@ class WorkingSet(abc.ABC):
     def gradients(self, coefs: Array) -> Array:
         """Every column times the residual, for each row of working coefficients."""
 
+    @abc.abstractmethod
     def gradient_from_rows(self, coef: Array) -> Array | None:
         """The working columns' gradient, free of a Gram matrix's rounding, if X is at hand."""
-        return self.gradients(coef[None])[0, self.members]
 
     def joint_gain(self, gradient: Array) -> float:
         """How far least squares would lower the RSS from this gradient, or 0 if that is dear."""
@@ -217,6 +217,9 @@ class _Residuals(WorkingSet):
 
     def gradients(self, coefs: Array) -> Array:
         return self._correlate(self._y - self._fitted(coefs))
+
+    def gradient_from_rows(self, coef: Array) -> Array:
+        return self._project((self._y - self._fitted(coef[None])).T)[:, 0]
 
     def _correlate(self, vectors: Array) -> Array:
         weighted = vectors * self._roots
