@@ -69,14 +69,14 @@ target_names_in_ : tuple
 feature_names : tuple or None
     The column names of X, if it was a frame.
 """
-_ENTRY = re.compile(r"^([\w*/]+)( : .*\n(?:    .*\n|\n(?=    ))*)", re.MULTILINE)
+_ENTRY = re.compile(r"^([\w*/]+(?:, \w+)*)( : .*\n(?:    .*\n|\n(?=    ))*)", re.MULTILINE)
 _PLACEHOLDER = re.compile(r"^( *)\{([\w*/, ]+)\}$", re.MULTILINE)
 
 
 def _entries(text: str) -> dict[str, str]:
-    """By name. A name such as ``X/dense`` is another wording for X. The first of a name wins."""
+    """By their first name, of which ``X/dense`` is another wording. The first of a name wins."""
     found = reversed(_ENTRY.findall(inspect.cleandoc(text) + "\n"))
-    return {name: name.split("/")[0] + body for name, body in found}
+    return {names.split(",")[0]: names.split("/")[0] + body for names, body in found}
 
 
 _SHARED_ENTRIES = _entries(_SHARED)

@@ -114,11 +114,23 @@ _STORAGES = ("float64", "float32", "sparse")
 def warmup(*families: str, storages: Sequence[str] = _STORAGES, threaded: bool = True) -> None:
     """Compile kernels now, or load them from the disk cache, so that no later call waits.
 
-    families: any of "least_squares", "elastic_net", "polynomial", "sgd", "stagewise", "local",
-        "groups" and "rolling". By default, all.
-    storages: any of "float64", "float32" and "sparse".
-    threaded: also compile the parallel twins, which starts Numba's thread pool. Forked workers
-        never use them.
+    Compiling everything takes minutes, so name what you use.
+
+    Parameters
+    ----------
+    *families : str
+        Any of "least_squares", "elastic_net", "polynomial", "sgd", "stagewise", "local", "groups"
+        and "rolling". By default, all of them.
+    storages : sequence of str, default ("float64", "float32", "sparse")
+        The kinds of X to compile for.
+    threaded : bool, default True
+        Whether to compile the parallel kernels too, which starts Numba's thread pool. Forked
+        workers never use them.
+
+    Examples
+    --------
+    >>> import fastreg
+    >>> fastreg.warmup("rolling", storages=["float64"], threaded=False)
     """
     from scipy.sparse import csr_array
 

@@ -14,7 +14,10 @@ import fastreg
 def own_methods(cls):
     """The public methods that fastreg's own code defines."""
     for name, member in inspect.getmembers(cls, inspect.isroutine):
-        if name[0] != "_" and member.__module__.startswith("fastreg"):
+        is_ours = (getattr(member, "__module__", None) or "").startswith("fastreg")
+        if (
+            is_ours and name[0] != "_" and name != "get_metadata_routing"
+        ):  # scikit-learn's plumbing.
             yield f"{cls.__name__}.{name}", member
 
 

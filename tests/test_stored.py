@@ -4,6 +4,7 @@ Never rewrite a stored file. For a new format, add one: ``python -m tests.test_s
 """
 
 import dataclasses
+import io
 import pickle
 import pickletools
 import sys
@@ -12,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 
 import fastreg
 from tests.estimator_base.test_protocol import NAMES
@@ -22,6 +24,7 @@ STEPS = np.arange(30.0)
 X = np.column_stack([np.sin(STEPS), np.cos(STEPS**2)])
 Y, GROUPS = X @ [2.0, -1.0] + np.sin(7 * STEPS) / 4, STEPS // 10
 FRAME = pd.DataFrame({"x": X[:, 0], "kind": np.where(X[:, 1] > 0, "a", "b")})
+MIGRATED = {"PolynomialRegression.l1_ratio"}  # Stored values that change, each with its own test.
 
 
 def samples():
@@ -43,23 +46,78 @@ def samples():
 
 
 def answer(model):
+    """What a model computes when it is used. None for a record that only holds numbers."""
     if isinstance(model, fastreg.GroupFits):
         return model.predict(X, GROUPS)
     if isinstance(model, fastreg.Summary):
         return model.intervals(FRAME).prediction
     if hasattr(model, "partial_fit"):
         return pickle.loads(pickle.dumps(model)).partial_fit(X[:1], Y[:1] + 1).predict(X)
-    return model.predict(X) if hasattr(model, "predict") else 1.0
+    return model.predict(X) if hasattr(model, "predict") else None
+
+
+class Bare:
+    """Stands in for each of fastreg's classes, to show what a file holds before any migration."""
+
+
+class BareUnpickler(pickle.Unpickler):
+    def find_class(self, module, name):
+        if module != "fastreg":
+            return super().find_class(module, name)
+        return (lambda _: Bare) if name == "_public" else Bare
+
+
+def assert_kept(opened, stored, place):
+    """Every stored value, however deep, is on the opened object."""
+    if isinstance(stored, Bare):
+        for name in vars(stored).keys() - {"_format"}:
+            if f"{place}.{name}" not in MIGRATED:
+                assert_kept(getattr(opened, name), getattr(stored, name), f"{place}.{name}")
+    else:
+        np.testing.assert_equal(opened, stored, place)
+
+
+def assert_opens_whole(content):
+    bare = BareUnpickler(io.BytesIO(content)).load()
+    for name, (model, expected) in pickle.loads(content).items():
+        assert_kept(model, bare[name][0], name)
+        if (found := answer(model)) is not None:
+            assert_close(found, expected)
+        if dataclasses.is_dataclass(model):
+            assert {field.name for field in dataclasses.fields(model)} <= set(vars(model))
 
 
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*.pickle")), ids=lambda path: path.name)
 def test_stored_models_open_whole(path):
-    for model, expected in pickle.loads(path.read_bytes()).values():
-        assert_close(answer(model), expected)
-        if dataclasses.is_dataclass(model):
-            assert {field.name for field in dataclasses.fields(model)} <= set(vars(model))
-        else:
-            model.get_params()
+    assert_opens_whole(path.read_bytes())
+
+
+def test_new_models_open_whole():
+    assert_opens_whole(pickle.dumps({name: (m, answer(m)) for name, m in samples().items()}))
+
+
+def test_format_1_is_migrated():
+    stored = pickle.loads((FOLDER / "format-1.pickle").read_bytes())
+    polynomial, predictions = stored["PolynomialRegression"]
+    assert_close(clone(polynomial).fit(X, Y).predict(X), predictions)
+    assert list(stored["RidgeCV"][0].alphas_) == [0.1, 1.0, 10.0]
+    encoded = stored["Encoding"][0].transform(FRAME)
+    assert_close(encoded, np.column_stack([X[:, 0], FRAME["kind"] == "b"]))
+
+
+def test_functions_and_classes_pickle_under_public_names():
+    for name in set(fastreg.__all__) - {"ConvergenceWarning"}:
+        content = pickle.dumps(getattr(fastreg, name), 3)
+        assert pickle.loads(content) is getattr(fastreg, name)
+        assert b"fastreg." not in content
+
+
+class Subclass(fastreg.Ridge):
+    pass
+
+
+def test_a_subclass_pickles_as_itself():
+    assert type(pickle.loads(pickle.dumps(Subclass().fit(X, Y)))) is Subclass
 
 
 def test_every_class_has_a_sample_and_pickles_under_public_names():

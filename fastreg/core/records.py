@@ -9,6 +9,7 @@ from fastreg.core.columns import predict
 from fastreg.data.arrays import as_query, is_lazy
 from fastreg.data.designs import Design
 from fastreg.data.labels import Names
+from fastreg.docstrings import documented
 from fastreg.jit.decorators import Array
 from fastreg.public import Record, record
 
@@ -46,9 +47,26 @@ def as_lines(coef: Any, intercept: Any, width: int) -> tuple[Array, Array]:
     return coef, np.full(len(coef), intercepts.item())
 
 
+@documented()
 @record
 class Fit(Record):
-    """A linear model. For several targets, `coef` has a row for each."""
+    """A linear model.
+
+    Attributes
+    ----------
+    coef : ndarray of shape (n_terms,) or (n_targets, n_terms)
+        The coefficients, in the units of X.
+    intercept : float or ndarray of shape (n_targets,)
+        The intercept, which is 0 if none was fitted.
+    {feature_names}
+
+    Examples
+    --------
+    >>> import fastreg
+    >>> fit = fastreg.ridge([1, 2, 3], [2, 4, 6], alpha=2.0)
+    >>> fit.term_names, fit.coef.round(3), round(fit.intercept, 3)
+    (['x0'], array([1.]), 2.0)
+    """
 
     coef: Array
     intercept: PerTarget
@@ -56,6 +74,7 @@ class Fit(Record):
 
     @property
     def n_features(self) -> int:
+        """The number of columns of X."""
         return int(np.shape(self.coef)[-1])
 
     @property
@@ -63,8 +82,25 @@ class Fit(Record):
         """A label for each coefficient."""
         return column_labels(self.feature_names, self.n_features)
 
+    @documented()
     def predict(self, X: Any) -> Any:
-        """Predict new rows. A frame's columns are matched by name; a Dask collection stays lazy."""
+        """Predict new rows.
+
+        Parameters
+        ----------
+        {X/new}
+
+        Returns
+        -------
+        ndarray of shape (n_rows,) or (n_rows, n_targets)
+            The predictions. For a Dask collection they are a lazy array.
+
+        Examples
+        --------
+        >>> import fastreg
+        >>> fastreg.ols([1, 2, 3], [3, 5, 7]).predict([10, 20]).round(3)
+        array([21., 41.])
+        """
         if is_lazy(X):
             from fastreg.core import distributed
 
@@ -84,11 +120,30 @@ class Fit(Record):
         return None
 
 
+@documented()
 @record
 class Path(Record):
-    """Fits at falling `alphas`: `coefs` is features × alphas, after any axis of targets.
+    """Ridge, lasso or elastic-net fits at many alphas.
 
-    A ridge path is exact, and has no `dual_gaps` or `n_iter`.
+    Attributes
+    ----------
+    alphas : ndarray of shape (n_alphas,)
+        The alphas, largest first.
+    coefs : ndarray of shape (n_columns, n_alphas) or (n_targets, n_columns, n_alphas)
+        The coefficients, in the units of X.
+    intercepts : ndarray of shape (n_alphas,) or (n_targets, n_alphas)
+        The intercepts.
+    {feature_names}
+    dual_gaps : ndarray or None
+        For each fit, a bound on how far its objective is above the minimum. Ridge has none.
+    n_iter : ndarray or None
+        For each fit, the sweeps of coordinate descent. Ridge has none.
+
+    Examples
+    --------
+    >>> import fastreg
+    >>> fastreg.ridge_path([1, 2, 3], [2, 4, 6], alphas=[2, 6]).coefs.round(3)
+    array([[0.5, 1. ]])
     """
 
     alphas: Array
@@ -100,16 +155,51 @@ class Path(Record):
 
     @property
     def term_names(self) -> list[str]:
+        """A label for each coefficient."""
         return column_labels(self.feature_names, self.coefs.shape[-2])
 
     def at(self, index: int) -> Fit:
-        """The fit at ``alphas[index]``."""
+        """Take one fit from the path.
+
+        Parameters
+        ----------
+        index : int
+            Its place in ``alphas``. The smallest alpha is at -1.
+
+        Returns
+        -------
+        Fit
+            The fit at that alpha.
+
+        Examples
+        --------
+        >>> import fastreg
+        >>> fastreg.ridge_path([1, 2, 3], [2, 4, 6], alphas=[2, 6]).at(-1).coef.round(3)
+        array([1.])
+        """
         return Fit(
             self.coefs[..., index].copy(), self.intercepts[..., index][()], self.feature_names
         )
 
+    @documented()
     def predict(self, X: Any) -> Array:
-        """Rows × alphas, with an axis of targets between them if there are several."""
+        """Predict new rows at every alpha.
+
+        Parameters
+        ----------
+        {X/new}
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_alphas) or (n_rows, n_targets, n_alphas)
+            The predictions.
+
+        Examples
+        --------
+        >>> import fastreg
+        >>> fastreg.ridge_path([1, 2, 3], [2, 4, 6], alphas=[2, 6]).predict([4]).round(3)
+        array([[5., 6.]])
+        """
         coefs = np.swapaxes(self.coefs, -1, -2)
         flat = np.ascontiguousarray(coefs.reshape(-1, coefs.shape[-1]))
         predicted = Fit(flat, self.intercepts.ravel(), self.feature_names).predict(X)

@@ -193,10 +193,10 @@ def _compress(name: str, matrix: Any, layout: str) -> Compressed:
 def as_scipy(X: Compressed, layout: str) -> Any:
     import scipy.sparse
 
-    arrays = X.values, X.indices.view(np.int32) if max(X[3:]) < 2**31 else X.indices, X.starts
-    if X.starts[-1] < 2**31:
-        arrays = *arrays[:2], X.starts.astype(np.int32)
-    return getattr(scipy.sparse, f"{layout}_array")(arrays, shape=X[3:])
+    shape = X.n_rows, X.n_columns
+    indices = X.indices.view(np.int32) if max(shape) < 2**31 else X.indices
+    starts = X.starts.astype(np.int32) if X.starts[-1] < 2**31 else X.starts
+    return getattr(scipy.sparse, f"{layout}_array")((X.values, indices, starts), shape=shape)
 
 
 def as_design(
@@ -316,12 +316,10 @@ def require_finite(name: str, values: Design, names: Names = None, layout: str =
     if type(values) is Terms:
         values = values.base
     stored = values.values if type(values) is Compressed else values
-    if stored.size <= 2**20 and np.count_nonzero(np.isfinite(stored)) == stored.size:
-        return
     step = max(1, 2**20 * len(stored) // max(1, stored.size))
     for start in range(0, len(stored), step):
         finite = np.isfinite(stored[start : start + step])
-        if finite.all():
+        if np.count_nonzero(finite) == finite.size:
             continue
         first, *rest = (int(i) for i in np.argwhere(~finite)[0])
         index = (start + first, *rest)

@@ -2,11 +2,15 @@
 
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+from numpy.typing import ArrayLike
 
 Names = tuple[Any, ...] | None
 """The column names of a frame, or None for an array."""
+ByColumn = ArrayLike | Mapping[Any, Any]
+"""An option with a value for each column, by position or by label."""
 
 
 def _row_labels(values: Any) -> Any:

@@ -18,9 +18,9 @@ from fastreg.diagnostics.records import LearningCurve
 from fastreg.estimator_base.regressor import Regressor
 from fastreg.feedback import progress
 from fastreg.jit.decorators import Array
-from fastreg.models.elastic_net.api import as_penalty
 from fastreg.models.elastic_net.estimators import ElasticNet, Lasso
 from fastreg.models.elastic_net.path import Descent
+from fastreg.models.elastic_net.penalty import as_penalty
 from fastreg.models.elastic_net.working_set import GramRows
 from fastreg.models.least_squares.api import as_objective
 from fastreg.models.least_squares.estimators import LinearRegression

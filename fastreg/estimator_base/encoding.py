@@ -26,14 +26,32 @@ def _labels(frame: Any, name: Any) -> list[str]:
 
 @record
 class Encoding(Record):
-    """`levels` lists each text column's levels. `references` have no indicator for their first."""
+    """How an estimator turned a frame's text columns into indicators named ``column_level``.
+
+    Attributes
+    ----------
+    columns : tuple
+        The frame's column names, in order.
+    levels : dict
+        For each text column, its levels, sorted as text.
+    references : tuple
+        The text columns whose first level has no indicator, as in a model with no penalty.
+
+    Examples
+    --------
+    >>> import fastreg
+    >>> import pandas as pd
+    >>> X = pd.DataFrame({"town": ["east", "west", "north"]})
+    >>> fastreg.LinearRegression().fit(X, [1, 2, 3]).encoding_.names
+    ('town_north', 'town_west')
+    """
 
     columns: tuple[Any, ...]
     levels: dict[Any, list[str]] = field(repr=False)
     references: tuple[Any, ...]
 
     @classmethod
-    def learn(cls, frame: Any, text: list[Any], drop: bool, has_intercept: bool) -> "Encoding":
+    def _learn(cls, frame: Any, text: list[Any], drop: bool, has_intercept: bool) -> "Encoding":
         """With `drop`, leave out a level of each column, unless it must stand for the intercept."""
         levels = {name: sorted(set(_labels(frame, name))) for name in text}
         for name in text:
@@ -50,6 +68,7 @@ class Encoding(Record):
 
     @functools.cached_property
     def names(self) -> tuple[str, ...]:
+        """A name for each of the encoded columns."""
         return tuple(
             label
             for name in self.columns
@@ -71,6 +90,26 @@ class Encoding(Record):
             ) from None
 
     def transform(self, X: Any) -> Array:
+        """Turn a frame into the numbers that the model sees.
+
+        Parameters
+        ----------
+        X : data frame
+            It has the columns of the fit, in any order, and no level that the fit never saw.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_terms)
+            The numeric columns and the indicators, in the order of ``names``.
+
+        Examples
+        --------
+        >>> import fastreg
+        >>> import pandas as pd
+        >>> X = pd.DataFrame({"town": ["east", "west"], "age": [30, 5]})
+        >>> fastreg.Ridge().fit(X, [1, 2]).encoding_.transform(X[1:])
+        array([[0., 1., 5.]])
+        """
         frame = as_frame(X)
         if frame is None:
             raise TypeError(
@@ -93,7 +132,7 @@ class Encoding(Record):
             encoded[codes >= 0, starts[name] + codes[codes >= 0]] = 1.0
         return encoded
 
-    def spread(self, name: str, values: Any, default: Any = None) -> Any:
+    def _spread(self, name: str, values: Any, default: Any = None) -> Any:
         """An option with a value for each of the frame's columns, as one for each of ours.
 
         A label may name a column of the frame, or one of its indicators.

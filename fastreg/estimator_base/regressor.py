@@ -25,6 +25,7 @@ from fastreg.data.arrays import (
     text_columns,
 )
 from fastreg.data.labels import Names, by_label, require_same_rows
+from fastreg.docstrings import documented
 from fastreg.estimator_base.encoding import Encoding
 from fastreg.jit.decorators import Array
 from fastreg.public import Public
@@ -111,7 +112,7 @@ class Regressor(RegressorMixin, BaseEstimator, metaclass=Public):
         if not (text := text_columns(frame)) or not len(frame):
             return X, None
         require_same_rows(X=X, **by_row)
-        encoding = Encoding.learn(frame, text, not self._is_penalised(), self.fit_intercept)
+        encoding = Encoding._learn(frame, text, not self._is_penalised(), self.fit_intercept)
         return encoding.transform(X), encoding
 
     def _on_numbers(self, X: Any) -> tuple[Self, Any]:
@@ -149,8 +150,26 @@ class Regressor(RegressorMixin, BaseEstimator, metaclass=Public):
         """New targets, in the order of the fit's."""
         return match_targets(y, self.__dict__.get("target_names_in_"))
 
+    @documented()
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R², averaged over the targets, as scikit-learn's `r2_score` defines it."""
+        """Measure the share of y's variance that the predictions explain.
+
+        Parameters
+        ----------
+        {X/new, y, sample_weight}
+
+        Returns
+        -------
+        float
+            R², averaged over the targets, as scikit-learn's ``r2_score`` defines it.
+
+        Examples
+        --------
+        >>> import fastreg
+        >>> X, y = [[1], [2], [3]], [2, 4, 6]
+        >>> round(fastreg.Ridge(2.0).fit(X, y).score(X, y), 3)
+        0.75
+        """
         require_same_rows(X=X, y=y, sample_weight=sample_weight)
         predicted, y = self.predict(X), self._targets(y)
         if is_lazy(predicted):
@@ -210,8 +229,25 @@ class LinearRegressor(Regressor):
         names = self.__dict__.get("feature_names_in_")
         return np.atleast_1d(self.coef_).shape[-1], None if names is None else tuple(names)
 
+    @documented()
     def predict(self, X: Any) -> Any:
-        """Predict new rows. A frame's columns are matched by name; a Dask collection stays lazy."""
+        """Predict new rows from ``coef_`` and ``intercept_``.
+
+        Parameters
+        ----------
+        {X/new}
+
+        Returns
+        -------
+        ndarray of shape (n_rows,) or (n_rows, n_targets)
+            The predictions. For a Dask collection they are a lazy array.
+
+        Examples
+        --------
+        >>> import fastreg
+        >>> fastreg.LinearRegression().fit([[1], [2], [3]], [3, 5, 7]).predict([[10]]).round(3)
+        array([21.])
+        """
         X, names = self._rows(X), self._columns_in()[1]
         coef: Any = self.coef_
         if type(coef) is not np.ndarray:

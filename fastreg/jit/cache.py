@@ -4,7 +4,7 @@ Numba's own cache ignores JIT options and helpers in other files, races on its i
 when it cannot read or write. Here each compiled signature is one checksummed file, renamed into
 place, and named after all the source that it can reach. A fault means compiling again and no more.
 
-Numba has no public hook for this; tests/test_host.py covers the private names used.
+Numba has no public hook for this; tests/jit/test_host.py covers the private names used.
 """
 
 import contextlib
@@ -22,8 +22,8 @@ from typing import Any
 import llvmlite
 import numba
 import numpy as np
-from numba.core import caching, compiler, serialize
-from numba.misc.appdirs import user_cache_dir  # Where Numba itself falls back to.
+
+from fastreg.jit.numba_private import CompileResult, NullCache, dumps, user_cache_dir
 
 _HOME = Path(__file__).parents[1]
 _IMPORT = re.compile(r"^from (fastreg[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
@@ -81,7 +81,7 @@ def _tuple_modules(kinds: Any) -> Iterator[str]:
             yield kind.instance_class.__module__
 
 
-class KernelCache(caching.NullCache):
+class KernelCache(NullCache):
     """The cache of one variant of one kernel."""
 
     def __init__(self, name: str, module: str) -> None:
@@ -104,13 +104,13 @@ class KernelCache(caching.NullCache):
                 stored = path.read_bytes()
                 payload = stored[_CHECKSUM_BYTES:]
                 if stored[:_CHECKSUM_BYTES] == hashlib.sha256(payload).digest():
-                    return compiler.CompileResult._rebuild(target_context, *pickle.loads(payload))
+                    return CompileResult._rebuild(target_context, *pickle.loads(payload))
         return None
 
     def save_overload(self, sig: Any, cres: Any) -> None:
         if cres.library.has_dynamic_globals:  # Addresses in this process.
             return
-        payload = serialize.dumps(cres._reduce())
+        payload = dumps(cres._reduce())
         for path in self._paths(sig, cres.target_context):
             draft = path.with_name(uuid.uuid4().hex)
             try:

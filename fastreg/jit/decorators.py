@@ -25,16 +25,22 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any, Generic, ParamSpec, TypeVar, cast
 
 import numba
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Flags, compile_extra
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import CPUDispatcher, cpu_target
-from numba.core.typing.templates import AbstractTemplate, infer_global, signature
 from numba.extending import lower_builtin
 from numpy.typing import NDArray
 
 from fastreg.jit import threads
 from fastreg.jit.cache import KernelCache
+from fastreg.jit.numba_private import (
+    AbstractTemplate,
+    CPUDispatcher,
+    Flags,
+    JITCodeLibrary,
+    compile_extra,
+    cpu_target,
+    global_compiler_lock,
+    infer_global,
+    signature,
+)
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -14,15 +14,15 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import config, types
-from numba.core import cgutils, codegen
 from numba.extending import lower_builtin, models, register_model
 
 from fastreg.jit.decorators import Array, declare, helper, inline
+from fastreg.jit.numba_private import cgutils, get_host_cpu_features
 
 Vector = Any
 
 # Numba has no public way to ask what it will compile for.
-_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 LANES = 8 if "+avx512f" in _FEATURES else 4
 
 _INT32 = ir.IntType(32)

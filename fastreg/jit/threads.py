@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import TypeVar
 
 import numba
-from numba.core.compiler_lock import global_compiler_lock
+
+from fastreg.jit.numba_private import global_compiler_lock
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -61,6 +62,17 @@ def set_serial(serial: bool = True) -> None:
     """Keep fastreg's kernels on the calling thread, and never start Numba's thread pool.
 
     Setting ``FASTREG_SERIAL=1`` before the import does the same.
+
+    Parameters
+    ----------
+    serial : bool, default True
+        False lets large calls use threads again.
+
+    Examples
+    --------
+    >>> import fastreg
+    >>> fastreg.set_serial()
+    >>> fastreg.set_serial(False)
     """
     _Process.serial_only = bool(serial)
 

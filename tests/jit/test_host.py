@@ -151,6 +151,13 @@ def test_the_cache_survives_races_truncation_and_upgrades(tmp_path):
     assert run_python(SMALL_KERNEL, **here) == "1.75 0"
 
 
+def test_code_for_one_processor_is_not_loaded_on_another(tmp_path):
+    native = {"NUMBA_CACHE_DIR": str(tmp_path)}
+    generic = {**native, "NUMBA_CPU_NAME": "generic"}
+    runs = [run_python(SMALL_KERNEL, **host) for host in (native, generic, native, generic)]
+    assert runs == ["2.0 0", "2.0 0", "2.0 1", "2.0 1"]
+
+
 def test_an_upgrade_inside_a_zip_file_is_noticed(tmp_path):
     for edit, expected in (("", "2.0 0"), ("", "2.0 1"), (" / 2", "1.0 0")):
         with zipfile.ZipFile(tmp_path / "app.zip", "w") as archive:

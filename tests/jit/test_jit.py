@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 import scipy.sparse
 from numba.core import codegen
-from numba.core.registry import cpu_target
 
 import fastreg
 from benchmarks import datasets
@@ -122,10 +121,6 @@ def test_a_widened_call_is_filed_under_its_exact_types(monkeypatch):
 
 def test_lanes_follow_the_processor():
     assert (8 if llvmlite.binding.get_host_cpu_features().get("avx512f") else 4) == LANES
-
-
-def test_the_cache_key_depends_on_the_processor():
-    assert llvmlite.binding.get_host_cpu_name() in cpu_target.target_context.codegen().magic_tuple()
 
 
 def test_checked_indexing_covers_vector_loads():

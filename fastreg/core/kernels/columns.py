@@ -1,7 +1,5 @@
 """Passes over X that treat each column on its own: sums, correlations and copies."""
 
-from typing import Any
-
 import numpy as np
 
 from fastreg.core.kernels.predict import row_dot
@@ -31,7 +29,9 @@ STRIP = 1024  # Columns a task.
 
 
 @helper
-def _down_columns(X: Array, origin: Array, vectors: Array, span: Any, sums: Array) -> None:
+def _down_columns(
+    X: Array, origin: Array, vectors: Array, span: tuple[int, int], sums: Array
+) -> None:
     """`correlate_dense` for X with adjacent rows, over whole vectors of them."""
     columns, (start, stop) = X.T, span
     if len(origin) == 0:
@@ -50,7 +50,9 @@ def _down_columns(X: Array, origin: Array, vectors: Array, span: Any, sums: Arra
 
 
 @helper
-def _along_rows(X: Array, origin: Array, vectors: Array, span: Any, sums: Array) -> None:
+def _along_rows(
+    X: Array, origin: Array, vectors: Array, span: tuple[int, int], sums: Array
+) -> None:
     """`correlate_dense` for X with adjacent columns, eight rows at a time."""
     count, width = len(vectors) - 2, X.shape[1]
     for i in range(span[0], span[1], 8):
@@ -79,7 +81,7 @@ def _along_rows(X: Array, origin: Array, vectors: Array, span: Any, sums: Array)
 
 
 @helper
-def _correlate(X: Array, origin: Array, vectors: Array, span: Any, sums: Array) -> None:
+def _correlate(X: Array, origin: Array, vectors: Array, span: tuple[int, int], sums: Array) -> None:
     start, stop = span
     fast_rows, fast_columns = start + ((stop - start) & -8), X.shape[1] & -8
     if X.strides[0] == X.itemsize:
@@ -240,13 +242,3 @@ def combine(columns: Array, coefs: Array, fitted: Array) -> None:
         for t in range(len(coefs)):
             if coefs[t, j]:
                 add_scaled(fitted[t], coefs[t, j], columns[j], fitted.shape[1])
-
-
-@serial
-def combine_sparse(S: Any, coefs: Array, fitted: Array) -> None:
-    """As `combine`, for the columns of a `SparseSet`."""
-    for t in range(len(coefs)):
-        for j in range(coefs.shape[1]):
-            if coefs[t, j]:
-                for k in range(S.spans[j, 0], S.spans[j, 1]):
-                    fitted[t, S.indices[k]] += coefs[t, j] * S.values[k]

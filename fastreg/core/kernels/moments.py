@@ -1,19 +1,20 @@
 """One pass over the rows of [X y]: total weight, means and centred cross-products.
 
-*Packed* moments are one array. Its first rows are the header named below. The rest, from row `MATRIX`,
+*Packed* moments are one array. Its first rows are the header named below. From row `MATRIX` it
 is lower triangular: the cross-products or, where digits matter more than time, their factor from
 QR. A mean is kept as a data row plus an offset, so that timestamps lose nothing and a constant
 column centres to exactly zero.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fastreg.core.kernels.products import NOTHING_AHEAD, PANEL, Ahead, add_products
 from fastreg.core.kernels.storage import (
     BLOCK,
+    Rows,
     fill_block,
     fill_dense,
     new_block,
@@ -151,7 +152,11 @@ def _add_cross(
 
 @helper
 def add_rows(
-    data: Any, plan: MomentsPlan, task: tuple[int, int, int], space: Any, factored: bool | None
+    data: Rows,
+    plan: MomentsPlan,
+    task: tuple[int, int, int],
+    space: tuple[Array, Array, Array],
+    factored: bool | None,
 ) -> None:
     """Add some of the plan's rows to packed moments. The task is (start, stop, strip).
 
@@ -205,7 +210,7 @@ def _accumulate_task(
 def accumulate_rows(
     X: Design, y: Borrowed, weights: Borrowed, plan: MomentsPlan, partials: Array
 ) -> None:
-    """Add an equal share of the rows to each of `partials`. With several strips, they must be zero."""
+    """Add a share of the rows to each of `partials`, which start at zero if there are strips."""
     n = len(plan.rows) or len(y)
     for task in prange(len(partials) * plan.strips):
         part, strip = divmod(signed(task), plan.strips)
@@ -214,8 +219,8 @@ def accumulate_rows(
 
 
 @allocating
-def accumulate_small(data: Any, centred: bool, packed: Array) -> bool:
-    """Fill zeroed packed moments from all of (X, y, weights). Return whether they are `in_range`."""
+def accumulate_small(data: Rows, centred: bool, packed: Array) -> bool:
+    """Fill zeroed packed moments from all the rows. Return whether they are `in_range`."""
     (X, y, _), every = data, np.empty(0, np.int64)
     block = new_block(packed.shape[1], min(BLOCK, len(y)) + 8)
     plan = MomentsPlan(every, every, centred, False, 1)

@@ -4,7 +4,7 @@ The type of the model selects what is summed. `leverage` adds two more.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from fastreg.core.kernels.moments import MATRIX
 from fastreg.core.kernels.products import NOTHING_AHEAD, add_products, mix_rows
 from fastreg.core.kernels.storage import (
     Responses,
+    Rows,
     fill_block,
     fill_dense,
     new_block,
@@ -79,7 +80,7 @@ def weigh(rows: Array, width: int, centres: Array, weights: Array, span: tuple[i
 
 @helper
 def load_centred(
-    data: Any, header: Array, span: tuple[int, int], every: Array, rows: Array
+    data: Rows, header: Array, span: tuple[int, int], every: Array, rows: Array
 ) -> None:
     """Fill a block with `count` rows of [X y] from `start`, and `weigh` them."""
     (X, y, weights), (start, count) = data, span
@@ -89,7 +90,7 @@ def load_centred(
 
 
 @allocating_by_storage
-def sum_scores(model: Contrasts, data: Any, start: int, stop: int, sums: Array) -> None:
+def sum_scores(model: Contrasts, data: Rows, start: int, stop: int, sums: Array) -> None:
     (count, width), p, every = model.matrix.shape, width_of(data[0]), np.empty(0, np.int64)
     rows, scores = new_block(width, ROWS + 8), new_block(count + 1, ROWS + 8)
     products = new_block(count, p + 4)
@@ -148,7 +149,7 @@ def _add_filling(model: Sandwich, roots: Array, scores: Array, length: int, sums
 
 
 @sum_scores.of(Sandwich)
-def _sum_filling(model: Sandwich, data: Any, start: int, stop: int, sums: Array) -> None:
+def _sum_filling(model: Sandwich, data: Rows, start: int, stop: int, sums: Array) -> None:
     (count, width), every = model.matrix.shape, np.empty(0, np.int64)
     rows, scores = new_block(width, ROWS + 8), new_block(count + 1, ROWS + 8)
     for first in range(start, stop, ROWS):
@@ -162,7 +163,7 @@ def _sum_filling(model: Sandwich, data: Any, start: int, stop: int, sums: Array)
 
 @kernel
 def add_scores(
-    X: Design, responses: Responses, model: Any, span: tuple[int, int], parts: Array
+    X: Design, responses: Responses, model: tuple[object, ...], span: tuple[int, int], parts: Array
 ) -> None:
     """Fill each of the zeroed `parts` with the sums over an equal share of a span of rows."""
     y, weights = responses

@@ -7,10 +7,11 @@ blocks, so each is written once for dense, sparse and polynomial designs.
 
 import ctypes
 import math
-from collections.abc import Sequence
-from typing import Annotated, Any
+from collections.abc import Callable, Sequence
+from typing import Annotated
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fastreg.core.kernels.products import NOTHING_AHEAD, Ahead
 from fastreg.data.designs import Compressed, Design, Terms
@@ -25,11 +26,13 @@ BLOCK = 248
 """Observations a block. With a spare slot and padding, that makes 256."""
 
 
-def aligned(make: Any, shape: Sequence[int], dtype: Any = np.float64) -> Array:
+def aligned(
+    make: Callable[..., Array], shape: Sequence[int], dtype: DTypeLike = np.float64
+) -> Array:
     """`np.zeros` or `np.empty`, on a cache line. A vector stored across two is slow to load."""
     size = math.prod(shape)
-    memory: Any = make(size + 8, dtype)
-    skip = (-ctypes.addressof(ctypes.c_char.from_buffer(memory)) & 63) >> 3
+    memory = make(size + 8, dtype)
+    skip = (-ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) & 63) >> 3
     return memory[skip : skip + size].reshape(shape)
 
 

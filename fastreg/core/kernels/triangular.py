@@ -1,12 +1,22 @@
 """Lower-triangular factors L of a Gram matrix L·Lᵀ: build, update, solve, and judge them."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from fastreg.jit.decorators import Array, helper, inline, serial
-from fastreg.jit.simd import LANES, add_scaled, dot, fma, load, short_dot, splat, store, total
+from fastreg.jit.simd import (
+    LANES,
+    Vector,
+    add_scaled,
+    dot,
+    fma,
+    load,
+    short_dot,
+    splat,
+    store,
+    total,
+)
 
 
 @helper
@@ -30,7 +40,12 @@ def _reflect(factor: Array, block: Array, j: int, stop: int, length: int) -> tup
 
 
 @inline
-def _steps(row: Array, products: Any, reflectors: Any, overlaps: Any) -> Any:
+def _steps(
+    row: Array,
+    products: tuple[Vector, ...],
+    reflectors: tuple[tuple[float, float], ...],
+    overlaps: tuple[float, ...],
+) -> tuple[float, ...]:
     """How far four reflections in turn move a column, given its products with them."""
     (ha, ga), (hb, gb), (hc, gc), (hd, gd) = reflectors
     ab, ac, ad, bc, bd, cd = overlaps

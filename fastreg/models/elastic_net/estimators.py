@@ -1,49 +1,58 @@
 """The lasso and the elastic net, at a given alpha or a cross-validated one."""
 
+from dataclasses import KW_ONLY, field
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastreg.core.folds import Folds
 from fastreg.core.moments import Moments
 from fastreg.core.sources import as_source, size_of
 from fastreg.data import options
 from fastreg.data.arrays import Data, as_data, is_lazy
-from fastreg.data.labels import Names
+from fastreg.data.labels import ByColumn, Names
 from fastreg.data.options import as_grid
+from fastreg.docstrings import documented
 from fastreg.estimator_base.encoding import Encoding
+from fastreg.estimator_base.parameters import with_parameters
 from fastreg.estimator_base.regressor import LinearRegressor, is_column, warn_if_column
 from fastreg.estimator_base.splitting import CrossValidated, lazy_folds, split_metadata, split_rows
 from fastreg.feedback import warn_if_at_edge
-from fastreg.models.elastic_net.api import as_penalty, bound_sides, fit_elastic_net
+from fastreg.models.elastic_net.api import elastic_net
 from fastreg.models.elastic_net.cv import (
     Grid,
     elastic_net_folds,
     one_standard_error,
     validate_elastic_net,
 )
-from fastreg.models.elastic_net.penalty import Penalty
+from fastreg.models.elastic_net.fitting import fit_elastic_net
+from fastreg.models.elastic_net.penalty import Penalty, as_penalty, bound_sides
 
 
+@with_parameters
 class _Descending(LinearRegressor):
-    l1_ratio: Any = 1.0
-    tol: float
-    max_iter: int
-    selection: str
-    standardize: bool
-    penalty_factor: Any
-    positive: bool
-    bounds: Any
+    _: KW_ONLY
+    fit_intercept: bool = True
+    max_iter: int = 1000
+    tol: float = 1e-4
+    copy_X: bool = True
+    positive: bool = False
+    random_state: Any = None
+    selection: str = "cyclic"
+    standardize: bool = False
+    penalty_factor: ByColumn | None = None
+    bounds: Any = None
 
     def _by_column(self, encoding: Encoding | None) -> dict[str, Any]:
         factors, bounds = self.penalty_factor, self.bounds
         if encoding is not None:
-            factors = encoding.spread("penalty_factor", factors, 1.0)
+            factors = encoding._spread("penalty_factor", factors, 1.0)
             if bounds is not None:
                 lower, upper = bound_sides(bounds)
                 bounds = (
-                    encoding.spread("bounds", lower, -np.inf),
-                    encoding.spread("bounds", upper, np.inf),
+                    encoding._spread("bounds", lower, -np.inf),
+                    encoding._spread("bounds", upper, np.inf),
                 )
         return {"penalty_factor": factors, "bounds": bounds}
 
@@ -63,55 +72,79 @@ class _Descending(LinearRegressor):
 
     @property
     def sparse_coef_(self) -> Any:
+        """The coefficients as a SciPy CSR matrix."""
         from scipy.sparse import csr_matrix
 
         return csr_matrix(self.coef_)
 
 
+@documented(elastic_net)
+@with_parameters
 class ElasticNet(_Descending):
-    """As `fastreg.elastic_net`.
+    """A linear model with both L1 and L2 penalties, as a scikit-learn estimator.
 
-    `precompute`, `copy_X`, `selection` and `random_state` have no effect.
+    It minimises RSS/2n + α·r·‖coef‖₁ + ½·α·(1 − r)·‖coef‖², where α is ``alpha`` and r is
+    ``l1_ratio``. It takes sparse X, several targets and Dask collections.
+
+    Parameters
+    ----------
+    {alpha, l1_ratio}
+    {fit_intercept, tol, max_iter, standardize, penalty_factor, positive, bounds}
+    warm_start : bool, default False
+        Whether to start from the coefficients of the last fit.
+    precompute, copy_X, selection, random_state : object
+        scikit-learn's, accepted so that its programs run. They have no effect.
+
+    Attributes
+    ----------
+    {coef_, intercept_, term_names_}
+    sparse_coef_ : scipy.sparse.csr_matrix
+        The coefficients as a sparse matrix.
+    dual_gap_ : float or ndarray of shape (n_targets,)
+        A bound on how far the objective is above its minimum.
+    n_iter_ : int or list of int
+        The sweeps of coordinate descent, for each target.
+    {result_, encoding_, n_features_in_, feature_names_in_}
+    {target_names_in_}
+
+    Examples
+    --------
+    >>> import fastreg
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> round(fastreg.ElasticNet(0.1, standardize=True).fit(X, y).score(X, y), 3)
+    0.514
     """
 
-    def __init__(
-        self,
-        alpha: float = 1.0,
-        *,
-        l1_ratio: float = 0.5,
-        fit_intercept: bool = True,
-        precompute: Any = False,
-        max_iter: int = 1000,
-        tol: float = 1e-4,
-        copy_X: bool = True,
-        warm_start: bool = False,
-        positive: bool = False,
-        random_state: Any = None,
-        selection: str = "cyclic",
-        standardize: bool = False,
-        penalty_factor: Any = None,
-        bounds: Any = None,
-    ) -> None:
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.fit_intercept = fit_intercept
-        self.precompute = precompute
-        self.max_iter = max_iter
-        self.tol = tol
-        self.copy_X = copy_X
-        self.warm_start = warm_start
-        self.positive = positive
-        self.random_state = random_state
-        self.selection = selection
-        self.standardize = standardize
-        self.penalty_factor = penalty_factor
-        self.bounds = bounds
+    alpha: float = 1.0
+    _: KW_ONLY
+    l1_ratio: float = 0.5
+    precompute: Any = False
+    warm_start: bool = False
 
     def _is_penalised(self) -> bool:
         return self.alpha != 0
 
+    @documented()
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
-        """Fit. The input is checked whatever `check_input` says, since that costs no pass."""
+        """Fit the model.
+
+        Parameters
+        ----------
+        {X/table, y, sample_weight}
+        check_input : bool, default True
+            It has no effect, since checking the input costs no pass over it.
+
+        Returns
+        -------
+        {self/fitted}
+
+        Examples
+        --------
+        >>> import fastreg
+        >>> fastreg.Lasso(0.25).fit([[1], [2], [3], [4]], [2, 4, 6, 8]).coef_.round(3)
+        array([1.8])
+        """
         X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
         source, names = as_source(X, y, sample_weight, self.fit_intercept, "csc")
         penalty = self._penalty(size_of(source)[0], names, self.l1_ratio, encoding)
@@ -124,99 +157,125 @@ class ElasticNet(_Descending):
         )
 
 
+@documented(ElasticNet)
+@with_parameters
 class Lasso(ElasticNet):
-    """As `fastreg.lasso`. `precompute`, `copy_X`, `selection` and `random_state` have no effect."""
+    """A linear model with an L1 penalty, as a scikit-learn estimator.
 
-    def __init__(
-        self,
-        alpha: float = 1.0,
-        *,
-        fit_intercept: bool = True,
-        precompute: Any = False,
-        max_iter: int = 1000,
-        tol: float = 1e-4,
-        copy_X: bool = True,
-        warm_start: bool = False,
-        positive: bool = False,
-        random_state: Any = None,
-        selection: str = "cyclic",
-        standardize: bool = False,
-        penalty_factor: Any = None,
-        bounds: Any = None,
-    ) -> None:
-        super().__init__(
-            l1_ratio=1.0,
-            alpha=alpha,
-            fit_intercept=fit_intercept,
-            precompute=precompute,
-            max_iter=max_iter,
-            tol=tol,
-            copy_X=copy_X,
-            warm_start=warm_start,
-            positive=positive,
-            random_state=random_state,
-            selection=selection,
-            standardize=standardize,
-            penalty_factor=penalty_factor,
-            bounds=bounds,
-        )
+    It minimises RSS/2n + α·‖coef‖₁, where α is ``alpha``, which sets weak coefficients to zero.
+    It takes sparse X, several targets and Dask collections.
 
+    Parameters
+    ----------
+    {alpha}
+    {fit_intercept, tol, max_iter, standardize, penalty_factor, positive, bounds}
+    {warm_start, precompute}
 
-class ElasticNetCV(_Descending, CrossValidated):
-    """The elastic net at the alpha, and the `l1_ratio` of those given, that cross-validate best.
+    Attributes
+    ----------
+    {coef_, intercept_, term_names_, sparse_coef_, dual_gap_, n_iter_}
+    {result_, encoding_, n_features_in_, feature_names_in_}
+    {target_names_in_}
 
-    `rule="1se"` takes the largest alpha within a standard error of the least mean error. Either
-    way, `alpha_min_` and `alpha_1se_` hold both choices. `standardize` applies within each fold.
-    Folds run on Numba's number of threads. `n_jobs`, `precompute`, `copy_X`, `selection` and
-    `random_state` have no effect.
+    Examples
+    --------
+    >>> import fastreg
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = fastreg.Lasso(1.0).fit(X, y)
+    >>> model.term_names_[model.coef_ != 0].tolist()
+    ['x2', 'x3', 'x8']
     """
+
+    l1_ratio: float = field(default=1.0, init=False)
+
+
+@documented(ElasticNet)
+@with_parameters
+class ElasticNetCV(_Descending, CrossValidated):
+    """The elastic net at the alpha, and the ``l1_ratio``, that cross-validate best.
+
+    Each fit minimises RSS/2n + α·r·‖coef‖₁ + ½·α·(1 − r)·‖coef‖², and is judged by its mean squared
+    error on the rows left out. ``standardize`` applies within each fold. It takes sparse X and Dask
+    collections, and one target.
+
+    Parameters
+    ----------
+    l1_ratio : float or list of float, default 0.5
+        The L1 share of the penalty, or the shares to choose from.
+    alphas : int or array-like, default 100
+        The alphas, or how many to start with. A count falls geometrically from the alpha that first
+        zeroes every coefficient. A list is kept as it is, with a warning if its edge wins.
+    eps : float, optional
+        With a count of alphas, the last over the first. By default they span three decades, and
+        then go on at the same spacing until the best is inside or the penalty stops mattering.
+    {cv}
+    rule : {"min", "1se"}, default "min"
+        Take the alpha of least error, or the largest within a standard error of that.
+    {fit_intercept, tol, max_iter, standardize, penalty_factor, positive, bounds}
+    {verbose, precompute}
+    n_jobs : int, optional
+        It has no effect. The folds run on Numba's number of threads.
+
+    Attributes
+    ----------
+    alpha_ : float
+        The alpha that ``rule`` chose.
+    alpha_min_, alpha_1se_ : float
+        The choices of both rules.
+    l1_ratio_ : float
+        The chosen L1 share.
+    alphas_ : ndarray of shape (n_alphas,) or (n_l1_ratios, n_alphas)
+        The alphas that were tried, largest first.
+    mse_path_ : ndarray of shape (n_alphas, n_folds) or (n_l1_ratios, n_alphas, n_folds)
+        The mean squared error on each fold's test rows.
+    {coef_, intercept_, term_names_, sparse_coef_, dual_gap_, n_iter_}
+    {result_, encoding_, n_features_in_, feature_names_in_}
+
+    Examples
+    --------
+    >>> import fastreg
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> float(fastreg.ElasticNetCV(l1_ratio=[0.1, 0.9], standardize=True).fit(X, y).l1_ratio_)
+    0.9
+    """
+
+    _: KW_ONLY
+    l1_ratio: Any = 0.5
+    eps: float | None = None
+    alphas: int | ArrayLike = 100
+    precompute: Any = "auto"
+    cv: Any = None
+    rule: str = "min"
+    verbose: int = 0
+    n_jobs: int | None = None
 
     _takes_several_targets = False
 
-    def __init__(
-        self,
-        *,
-        l1_ratio: Any = 0.5,
-        eps: float | None = None,
-        alphas: Any = 100,
-        fit_intercept: bool = True,
-        precompute: Any = "auto",
-        max_iter: int = 1000,
-        tol: float = 1e-4,
-        copy_X: bool = True,
-        cv: Any = None,
-        rule: str = "min",
-        verbose: int = 0,
-        n_jobs: int | None = None,
-        positive: bool = False,
-        random_state: Any = None,
-        selection: str = "cyclic",
-        standardize: bool = False,
-        penalty_factor: Any = None,
-        bounds: Any = None,
-    ) -> None:
-        self.l1_ratio = l1_ratio
-        self.eps = eps
-        self.alphas = alphas
-        self.fit_intercept = fit_intercept
-        self.precompute = precompute
-        self.max_iter = max_iter
-        self.tol = tol
-        self.copy_X = copy_X
-        self.cv = cv
-        self.rule = rule
-        self.verbose = verbose
-        self.n_jobs = n_jobs
-        self.positive = positive
-        self.random_state = random_state
-        self.selection = selection
-        self.standardize = standardize
-        self.penalty_factor = penalty_factor
-        self.bounds = bounds
-
+    @documented()
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any
     ) -> Self:
+        """Cross-validate, and then fit all the rows at the chosen alpha.
+
+        Parameters
+        ----------
+        {X/table, y/one, sample_weight, groups/folds, **params}
+
+        Returns
+        -------
+        {self/fitted}
+
+        Examples
+        --------
+        >>> import fastreg
+        >>> from sklearn.datasets import load_diabetes
+        >>> from sklearn.model_selection import GroupKFold
+        >>> X, y = load_diabetes(return_X_y=True)
+        >>> fastreg.LassoCV(cv=GroupKFold(3)).fit(X, y, groups=X[:, 0]).mse_path_.shape[1]
+        3
+        """
         rule = options.choice("rule", self.rule, ("min", "1se"))
         ratios = options.several("l1_ratio", self.l1_ratio, 0.0, 1.0).tolist()
         alphas, relative = as_grid(self.alphas, 1e-3 if self.eps is None else self.eps)
@@ -263,47 +322,35 @@ class ElasticNetCV(_Descending, CrossValidated):
         )
 
 
+@documented(ElasticNetCV)
+@with_parameters
 class LassoCV(ElasticNetCV):
-    """The lasso at the alpha that cross-validates best. See `ElasticNetCV`."""
+    """The lasso at the alpha that cross-validates best.
 
-    def __init__(
-        self,
-        *,
-        eps: float | None = None,
-        alphas: Any = 100,
-        fit_intercept: bool = True,
-        precompute: Any = "auto",
-        max_iter: int = 1000,
-        tol: float = 1e-4,
-        copy_X: bool = True,
-        cv: Any = None,
-        rule: str = "min",
-        verbose: int = 0,
-        n_jobs: int | None = None,
-        positive: bool = False,
-        random_state: Any = None,
-        selection: str = "cyclic",
-        standardize: bool = False,
-        penalty_factor: Any = None,
-        bounds: Any = None,
-    ) -> None:
-        super().__init__(
-            l1_ratio=1.0,
-            eps=eps,
-            alphas=alphas,
-            fit_intercept=fit_intercept,
-            precompute=precompute,
-            max_iter=max_iter,
-            tol=tol,
-            copy_X=copy_X,
-            cv=cv,
-            rule=rule,
-            verbose=verbose,
-            n_jobs=n_jobs,
-            positive=positive,
-            random_state=random_state,
-            selection=selection,
-            standardize=standardize,
-            penalty_factor=penalty_factor,
-            bounds=bounds,
-        )
+    Each fit minimises RSS/2n + α·‖coef‖₁, and is judged by its mean squared error on the rows left
+    out. ``standardize`` applies within each fold. It takes sparse X and Dask collections, and one
+    target.
+
+    Parameters
+    ----------
+    {alphas, eps, cv, rule}
+    {fit_intercept, tol, max_iter, standardize, penalty_factor, positive, bounds}
+    {verbose, precompute, n_jobs}
+
+    Attributes
+    ----------
+    {alpha_, alpha_min_, alphas_, mse_path_}
+    {coef_, intercept_, term_names_, sparse_coef_, dual_gap_, n_iter_}
+    {result_, encoding_, n_features_in_, feature_names_in_}
+
+    Examples
+    --------
+    >>> import fastreg
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = fastreg.LassoCV(rule="1se").fit(X, y)
+    >>> model.term_names_[model.coef_ != 0].tolist()
+    ['x1', 'x2', 'x3', 'x6', 'x8', 'x9']
+    """
+
+    l1_ratio: Any = field(default=1.0, init=False)

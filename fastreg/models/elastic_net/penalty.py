@@ -1,9 +1,13 @@
-"""What defines an elastic-net fit, apart from its data and alpha."""
+"""The options of an elastic-net fit, apart from its data and alpha, and their checks."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from fastreg.data import options
+from fastreg.data.labels import Names, by_label
 from fastreg.jit.decorators import Array
-from fastreg.models.elastic_net.kernels.small import Rules
+from fastreg.models.elastic_net.kernels.tables import Rules
 
 
 class Penalty(NamedTuple):
@@ -17,6 +21,67 @@ class Penalty(NamedTuple):
     factors: Array | None = None
     bounds: tuple[Array, Array] | None = None
 
+    @property
+    def is_ridge(self) -> bool:
+        """Whether every column has an L2 penalty, and none an L1."""
+        return not self.l1_ratio and (self.factors is None or bool(self.factors.all()))
+
     def rules(self, alpha: float) -> Rules:
         """`tol` bounds both the gap and the errors, each down to what float64 can show."""
         return Rules(alpha, self.l1_ratio, max(self.tol, 1e-14), max(self.tol, 1e-6), self.max_iter)
+
+
+def bound_sides(bounds: Any) -> tuple[Any, Any]:
+    """The lower and upper bounds, from a pair of them or from a dict of a pair for each column."""
+    try:
+        if hasattr(bounds, "keys"):
+            pairs = {label: (low, high) for label, (low, high) in bounds.items()}
+            bounds = [{label: pair[side] for label, pair in pairs.items()} for side in (0, 1)]
+        lower, upper = (None, None) if bounds is None else bounds
+    except (TypeError, ValueError):
+        raise ValueError("bounds must be (lower, upper), or a dict of such pairs") from None
+    return lower, upper
+
+
+def _as_side(side: Any, open_end: float, names: Names, p: int) -> Array:
+    side = by_label("bounds", side, names, p, open_end)
+    try:
+        side = [open_end if value is None else value for value in np.ravel(side).tolist()]
+        return np.broadcast_to(np.array(side, np.float64), p)
+    except (TypeError, ValueError):
+        raise ValueError(f"each side of bounds must be None, a number or {p} numbers") from None
+
+
+def _as_bounds(bounds: Any, positive: bool, names: Names, p: int) -> tuple[Array, Array]:
+    low, high = bound_sides(bounds)
+    lower, upper = _as_side(low, -np.inf, names, p), _as_side(high, np.inf, names, p)
+    lower = np.maximum(lower, 0.0) if positive else lower
+    if (bad := ~((lower <= upper) & (lower < np.inf) & (upper > -np.inf))).any():
+        j = bad.argmax()
+        raise ValueError(f"bounds allow no value for column {j}: {lower[j]} to {upper[j]}")
+    return lower, upper
+
+
+def as_penalty(
+    p: int,
+    l1_ratio: Any,
+    fit_intercept: Any = True,
+    tol: Any = 1e-4,
+    max_iter: Any = 1000,
+    standardize: Any = False,
+    penalty_factor: Any = None,
+    positive: Any = False,
+    bounds: Any = None,
+    names: Names = None,
+) -> Penalty:
+    factors = by_label("penalty_factor", penalty_factor, names, p, 1.0)
+    bounded = options.flag("positive", positive) or bounds is not None
+    return Penalty(
+        options.flag("fit_intercept", fit_intercept),
+        options.number("l1_ratio", l1_ratio, 0.0, 1.0),
+        options.number("tol", tol),
+        options.integer("max_iter", max_iter),
+        options.flag("standardize", standardize),
+        None if factors is None else options.several("penalty_factor", factors, length=p),
+        _as_bounds(bounds, positive, names, p) if bounded else None,
+    )

@@ -1,5 +1,6 @@
-"""The choice of how coordinate descent holds the data."""
+"""The choice of how to solve an elastic net, and of how coordinate descent holds the data."""
 
+import enum
 import math
 from collections.abc import Iterator
 
@@ -9,6 +10,7 @@ from fastreg.core.columns import scales
 from fastreg.core.moments import Moments, cross_products_of
 from fastreg.data.arrays import Data
 from fastreg.data.designs import Compressed, Terms
+from fastreg.jit import threads
 from fastreg.jit.decorators import Array
 from fastreg.models.elastic_net.path import Descent
 from fastreg.models.elastic_net.penalty import Penalty
@@ -20,50 +22,84 @@ from fastreg.models.elastic_net.working_set import (
     WorkingSet,
 )
 
+
+class Route(enum.Enum):
+    RIDGE = "With no L1 term and no bounds, ridge's exact solver."
+    SMALL = "The moments and the whole descent in one kernel call."
+    GRAM = "One pass forms the Gram matrix, and X is not read again."
+    SCOUTED = "A sample of the rows guesses which rows of the Gram matrix are needed."
+    SCREENED = "Only the columns that may enter are copied, and passes over X check the rest."
+    SWEPT = "All the columns are copied and swept."
+    BY_PULL = "SCREENED if few columns pull against the penalty, and otherwise SWEPT or GRAM."
+    SPARSE = "The columns are read in place."
+
+
+_FEW_COLUMNS = 64
+_TALL = 6  # Rows for each column.
+_LEAST_SCOUTED = 20_000, 160  # Rows and columns. With fewer, the whole Gram matrix costs as little.
 _SCOUT_FRACTION = 16
-_MOST_CACHED = 2**20  # Elements of an X that is cheaper to sweep whole than to screen.
-_SCREENING_BEATS_GRAM = 400  # From this many columns, for one alpha on tall data.
-_GRAM_BEATS_SWEEPS = 400  # Up to this many columns, it costs less than a copy and a few sweeps.
+_MOST_SWEPT = 2**20  # Elements of an X that is cheaper to sweep whole than to screen.
+_CHEAP_GRAM = 400  # Up to this many columns, it costs less than a copy and a few sweeps.
+
+
+def choose_route(
+    source: Data | Moments, penalty: Penalty, alpha: float | None, needs_descent: bool = False
+) -> Route:
+    """For one `alpha`, or with None for a path. `needs_descent` rules out RIDGE and SMALL."""
+    has_factors, may_shortcut = penalty.factors is not None, alpha is not None and not needs_descent
+    if may_shortcut and not (penalty.bounds or (alpha and not penalty.is_ridge)):
+        return Route.RIDGE
+    if isinstance(source, Moments) or type(source.X) is Terms:
+        return Route.GRAM
+    if type(source.X) is Compressed:
+        return Route.SPARSE
+    (n, p), is_single = source.shape, alpha is not None and source.y.shape[1] == 1
+    is_plain = is_single and not (penalty.standardize or penalty.bounds or has_factors)
+    if (
+        may_shortcut
+        and is_plain
+        and p <= _FEW_COLUMNS
+        and n * p * (p / 2 + 8) <= threads.PARALLEL_WORK
+    ):
+        return Route.SMALL
+    if n >= _TALL * p or p <= min(n, _FEW_COLUMNS):
+        if is_single and n >= _LEAST_SCOUTED[0] and p >= _LEAST_SCOUTED[1]:
+            return Route.SCOUTED
+        if not is_single or p < _CHEAP_GRAM:
+            return Route.GRAM
+    elif alpha is not None and 200 < p < 2 * n and n * p <= _MOST_SWEPT:
+        return Route.SWEPT
+    if p > min(n, WHOLE_GRAM):
+        return Route.SCREENED
+    return Route.BY_PULL if is_single else Route.GRAM
+
+
+def gram_sets(moments: Moments, data: Data | None, centred: bool) -> Iterator[WorkingSet]:
+    """A working set for each target, from moments that are at hand."""
+    return (GramRows(moments.target(t), data and data.target(t), centred) for t in range(moments.k))
 
 
 def working_sets(
-    source: Data | Moments,
-    penalty: Penalty,
-    alpha: float | None = None,
-    moments: Moments | None = None,
+    source: Data | Moments, penalty: Penalty, alpha: float | None = None
 ) -> Iterator[WorkingSet]:
-    """A working_set for each target. A lone `alpha` lets tall data skip most of its Gram matrix.
-
-    `moments` are those of the data, if they are already at hand.
-    """
+    """A working set for each target, by the route for one `alpha`, or for a path."""
+    route, centred = choose_route(source, penalty, alpha, needs_descent=True), penalty.centred
     if isinstance(source, Moments):
-        return (GramRows(source.target(t)) for t in range(source.k))
-    if moments is not None:
-        return (
-            GramRows(moments.target(t), source.target(t), penalty.centred) for t in range(moments.k)
-        )
-    data, (n, p), k, centred = source, source.shape, source.y.shape[1], penalty.centred
-    if type(data.X) is Compressed:
-        return (SparseColumns(data.target(t), centred) for t in range(k))
-    is_tall = type(data.X) is Terms or n >= 6 * p or (p <= 64 and p <= n)
-    single = alpha if k == 1 and type(data.X) is not Terms else None
-    if is_tall and single is not None and p >= 96 and n >= 20_000:
-        focus = _scout(data, penalty, single)
-        if len(focus) < p / 3:
-            return iter(
-                [GramRows(cross_products_of(data, centred, focus=focus), data, centred, focus)]
-            )
-    elif not is_tall or (single is not None and p >= _SCREENING_BEATS_GRAM):
-        is_whole = alpha is not None and 200 < p < 2 * n and n * p <= _MOST_CACHED and not is_tall
-        each = (DenseColumns(data.target(t), centred, is_whole) for t in range(k))
-        if is_whole or p > min(n, WHOLE_GRAM):
-            return each
-        if single is not None:
-            only = next(each)
-            only.is_whole = _fills_up(only, penalty, single)
-            if not only.is_whole or p > _GRAM_BEATS_SWEEPS:
-                return iter([only])
-    return working_sets(data, penalty, moments=cross_products_of(data, centred))
+        return gram_sets(source, None, centred)
+    p, targets = source.shape[1], map(source.target, range(source.y.shape[1]))
+    if route is Route.SPARSE:
+        return (SparseColumns(target, centred) for target in targets)
+    if route in (Route.SCREENED, Route.SWEPT):
+        return (DenseColumns(target, centred, route is Route.SWEPT) for target in targets)
+    if route is Route.SCOUTED and len(focus := _scout(source, penalty, alpha or 0.0)) < p / 3:
+        moments = cross_products_of(source, centred, focus=focus)
+        return iter([GramRows(moments, source, centred, focus)])
+    if route is Route.BY_PULL:
+        columns = DenseColumns(source, centred)
+        columns.is_whole = _fills_up(columns, penalty, alpha or 0.0)
+        if not columns.is_whole or p > _CHEAP_GRAM:
+            return iter([columns])
+    return gram_sets(cross_products_of(source, centred), source, centred)
 
 
 def _fills_up(working_set: WorkingSet, penalty: Penalty, alpha: float) -> bool:
@@ -82,17 +118,14 @@ def _scout(data: Data, penalty: Penalty, alpha: float) -> Array:
         return np.arange(p)
     moments = cross_products_of(data, penalty.centred, rows=rows)
     sample = GramRows(moments)
-    coef = (
-        Descent(sample, penalty._replace(tol=1e-4, max_iter=100)).path(np.array([alpha])).dense(p)
-    )
-    rss = (
-        sample.y_square - (coef * (sample.cross + sample.gradients(coef[:, sample.members]))).sum()
-    )
+    rough = penalty._replace(tol=1e-4, max_iter=100)
+    coef = Descent(sample, rough).path(np.array([alpha])).dense(p)
+    gradient = sample.gradients(coef[:, sample.members])
+    rss = sample.y_square - (coef * (sample.cross + gradient)).sum()
     noise = math.sqrt(max(rss, 0.0) / moments.count)
     spread = 1.0 if penalty.standardize else math.sqrt(np.median(sample.squares) / sample.weight)
-    if alpha * penalty.l1_ratio < 2.5 * spread * noise * math.sqrt(
-        moments.count / sample.weight / n
-    ):
+    chance_pull = spread * noise * math.sqrt(moments.count / sample.weight / n)
+    if alpha * penalty.l1_ratio < 2.5 * chance_pull:
         return np.arange(p)  # Noise alone will bring many columns in.
     # The sample's own noise brings in more than the full data will, but with small coefficients.
     sizes = np.abs(coef[0]) * np.sqrt(sample.squares)

@@ -26,7 +26,11 @@ from fastreg.data.arrays import Data, as_scipy
 from fastreg.data.designs import EVERY
 from fastreg.jit import threads
 from fastreg.jit.decorators import Array
-from fastreg.models.elastic_net.kernels.coordinate_descent import DenseSet, SparseSet
+from fastreg.models.elastic_net.kernels.coordinate_descent import (
+    DenseSet,
+    SparseSet,
+    combine_sparse,
+)
 
 _MOST_OPTIONAL_GRAM = 4000
 _PROJECTIONS, _CLOSE = 6, 0.02
@@ -64,15 +68,12 @@ class WorkingSet(abc.ABC):
     y_square: float
     growth = 1  # How eagerly the working set should grow.
     members: Array = EVERY
+    held_means: Array | None = None  # The means, if the columns are held with them.
     shifts: Array | float = 0.0  # Already taken from the columns, before `means`.
 
     def at_hand(self) -> Array:
         """Columns that cost less to start with than to screen."""
         return EVERY
-
-    def stored_norms(self) -> Array:
-        """The norms of the columns as they are held, which set the rounding of sums over them."""
-        return np.sqrt(self.squares)
 
     def admit(self, columns: Array) -> None:
         self.members = np.concatenate([self.members, columns])
@@ -96,7 +97,7 @@ class WorkingSet(abc.ABC):
         """
         return np.inf
 
-    def columns(self) -> Any:
+    def columns(self) -> DenseSet | SparseSet:
         """The working set as columns, with y as the residual. Needed if `gram` has a cost."""
         raise NotImplementedError
 
@@ -138,11 +139,8 @@ class GramRows(WorkingSet):
 
     def _read(self, moments: Moments, focus: Array) -> None:
         p, y = moments.p - len(focus), moments.p
-        cross, means, self.weight = (
-            moments.cross_products().symmetric(),
-            moments.means,
-            moments.weight,
-        )
+        cross, means = moments.cross_products().symmetric(), moments.means
+        self.weight, self.count = moments.weight, moments.count
         squares = cross.diagonal()
         live = varying(squares, means, self.weight)
         if not live[:p].all():
@@ -150,7 +148,6 @@ class GramRows(WorkingSet):
         self.means, self.squares, self.cross = means[:p], squares[:p], cross[y, :p]
         self.y_mean, self.y_square = float(means[y]), float(squares[y])
         self._moments, self._is_partial = moments, bool(len(focus))
-        self.count = moments.count
         if len(focus):
             self._slots[focus] = len(self._rows) + np.arange(len(focus))
             self._rows = np.vstack([self._rows, cross[p : moments.p, :p]])
@@ -234,7 +231,7 @@ class _Residuals(WorkingSet):
         return bool(is_far(self.means, self.squares, self.weight, 1e4).any())
 
     def closest_pair(self) -> float:
-        # A few random projections keep distances (Johnson and Lindenstrauss), and show no others.
+        # A few random projections roughly keep distances (Johnson and Lindenstrauss, 1984).
         norms = np.sqrt(self.squares[self.members])
         vectors = np.random.default_rng(0).standard_normal((len(self._y), _PROJECTIONS))
         points = self._project(vectors)[norms > 0] / (norms[norms > 0, None] * _PROJECTIONS**0.5)
@@ -321,7 +318,7 @@ class SparseColumns(_Residuals):
         data, columns, shifts = describe_sparse(data, centred, "csc")
         super().__init__(data, columns, centred)
         X = data.X
-        self.shifts = shifts
+        self.shifts, self.held_means = shifts, self.means
         self._values = X.values * self._roots[X.indices] if len(data.weights) else X.values
         self._spans = np.empty((0, 2), np.uint64)
 
@@ -330,18 +327,20 @@ class SparseColumns(_Residuals):
         spans = self._X.starts[columns[:, None] + [0, 1]].astype(np.uint64)
         self._spans = np.concatenate([self._spans, spans])
 
-    def stored_norms(self) -> Array:
-        return np.sqrt(self.squares + self.weight * self.means**2)
-
     def gram_cost(self) -> float:
         return _gram_cost(len(self.members), 4 * self.working_entries())
+
+    def _sliced(self) -> Any:
+        """The weighted working columns, as a SciPy matrix."""
+        return as_scipy(self._X._replace(values=self._values), "csc")[:, self.members]
 
     def working_entries(self) -> float:
         return float((self._spans[:, 1] - self._spans[:, 0]).sum())
 
     def _project(self, vectors: Array) -> Array:
-        columns = as_scipy(self._X._replace(values=self._values), "csc")[:, self.members]
-        return columns.T @ vectors - np.outer(self.means[self.members], self._roots @ vectors)
+        return self._sliced().T @ vectors - np.outer(
+            self.means[self.members], self._roots @ vectors
+        )
 
     def columns(self) -> SparseSet:
         values, indices = self._values.view(), self._X.indices.view()
@@ -349,12 +348,11 @@ class SparseColumns(_Residuals):
         return SparseSet(values, indices, self._spans, self._y.copy(), np.zeros(1), self.weight)
 
     def _extend_gram(self, first: int, last: int) -> None:
-        part = as_scipy(self._X._replace(values=self._values), "csc")[:, self.members]
-        means = self.means[self.members]
+        part, means = self._sliced(), self.means[self.members]
         rows = (part[:, first:].T @ part).toarray() - self.weight * np.outer(means[first:], means)
         self._gram[first:last, :last], self._gram[:last, first:last] = rows, rows.T
 
     def _fitted(self, coefs: Array) -> Array:
         fitted = np.zeros((len(coefs), len(self._y)))
-        kernels.combine_sparse(self.columns(), coefs, fitted)
+        combine_sparse(self.columns(), coefs, fitted)
         return fitted - np.outer((coefs * self.means[self.members]).sum(axis=1), self._roots)

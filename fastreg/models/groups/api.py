@@ -10,7 +10,7 @@ from fastreg.data.designs import EVERY
 from fastreg.data.keys import as_keys, key_names
 from fastreg.data.labels import require_same_rows
 from fastreg.feedback import warn_unconverged
-from fastreg.models.elastic_net.api import as_penalty
+from fastreg.models.elastic_net.penalty import as_penalty
 from fastreg.models.groups import kernels
 from fastreg.models.groups.kernels import UNCONVERGED, Groups
 from fastreg.models.groups.records import GroupFits

@@ -36,7 +36,7 @@ class LocalRegression(Regressor):
         self.verbose = verbose
 
     def _by_column(self, encoding: Encoding | None) -> dict[str, Any]:
-        return {"bandwidth": encoding.spread("bandwidth", self.bandwidth)} if encoding else {}
+        return {"bandwidth": encoding._spread("bandwidth", self.bandwidth)} if encoding else {}
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, encoding = self._encode(X, y=y, sample_weight=sample_weight)

@@ -10,7 +10,8 @@ from fastreg.core.records import per_target
 from fastreg.core.terms import MAX_DEGREE, Monomials, monomials, require_term_room, standard_units
 from fastreg.data import options
 from fastreg.data.arrays import Data, as_data
-from fastreg.models.elastic_net.api import as_penalty, fit_elastic_net
+from fastreg.models.elastic_net.fitting import fit_elastic_net
+from fastreg.models.elastic_net.penalty import as_penalty
 from fastreg.models.least_squares.objective import Objective
 from fastreg.models.least_squares.routes import solve
 from fastreg.models.polynomial.records import PolynomialFit

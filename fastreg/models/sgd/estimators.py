@@ -172,7 +172,7 @@ class SGDRegressor(LinearRegressor):
             require_same_rows(X_val=X_val, y_val=y_val, sample_weight_val=sample_weight_val)
             X_val = None if X_val is None else encoding.transform(X_val)
             if as_labelled(coef_init, encoding.columns) is not None:
-                coef_init = dict(enumerate(encoding.spread("coef_init", coef_init, 0.0)))
+                coef_init = dict(enumerate(encoding._spread("coef_init", coef_init, 0.0)))
         if options.flag("warm_start", self.warm_start) and "coef_" in self.__dict__:
             coef, intercept = self._warm_start(X, encoding, y)
             coef_init = coef if coef_init is None else coef_init

@@ -133,6 +133,9 @@ def step_once(
     )
     vectors[:, :, :p] = old
     style = _ONE_ROW[rules.automatic]
-    if kernels.step_once(in_rows(data.X), data.responses, style, rules, (vectors, states), out) > 100:
+    if (
+        kernels.step_once(in_rows(data.X), data.responses, style, rules, (vectors, states), out)
+        > 100
+    ):
         return None
     return out[0], {**stored, "vectors": vectors[:, :, :p], "states": states}

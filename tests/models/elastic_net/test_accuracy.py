@@ -93,9 +93,18 @@ def test_default_fits_and_paths_are_exact(shape, seed):
         assert scaled_error(X, y, coef, alpha, l1_ratio, weights) < 1e-4
 
 
+@pytest.mark.parametrize("seed", [59, 88])
+def test_near_copies_do_not_hide_from_plain_sweeps(seed, monkeypatch):
+    monkeypatch.setattr("fastreg.models.elastic_net.solver._MOST_CHEAP_ENTRIES", 0)
+    X, y, alpha, l1_ratio = raw_problem(*SHAPES["sparse"], seed)
+    alphas = alpha * np.geomspace(100, 1, 12)
+    path = fastreg.elastic_net_path(scipy.sparse.csr_array(X), y, alphas=alphas, l1_ratio=l1_ratio)
+    assert scaled_error(X, y, path.coefs[:, 5], alphas[5], l1_ratio) < 1e-4
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_tall_fit_from_a_few_gram_rows_is_exact(seed):
-    X, y, alpha, _ = raw_problem(20_000, 96, 1, 4 * seed)
+    X, y, alpha, _ = raw_problem(20_000, 160, 1, 4 * seed)
     assert scaled_error(X, y, fastreg.lasso(X, y, 30 * alpha).coef, 30 * alpha, 1.0) < 1e-4
 
 

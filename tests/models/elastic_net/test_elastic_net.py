@@ -108,7 +108,7 @@ def test_matches_the_numpy_oracle_and_scikit_learn():
 
 @pytest.mark.parametrize("hidden", [False, True])
 def test_tall_fit_from_a_few_gram_rows(hidden):
-    X, y = datasets.gaussian(24_000, 100, 0.5, 6)
+    X, y = datasets.gaussian(24_000, 160, 0.5, 6)
     if hidden:  # A column that the scouting sample cannot see.
         X[np.arange(24_000) % 128 < 8, 50] = 0
         y = y + 2 * X[:, 50]

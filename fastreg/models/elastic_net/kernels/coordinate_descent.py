@@ -10,7 +10,7 @@ are correlated. It is taken as the most by which a jump has outrun a sweep, and 
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -58,18 +58,9 @@ from fastreg.models.elastic_net.kernels.tables import (
     STORED_NORM,
     SWEEPS,
     UPPER,
+    GramSet,
     Problem,
 )
-
-
-class GramSet(NamedTuple):
-    """The working set's Gram matrix and gradient, with the state of `newton`."""
-
-    matrix: Array
-    gradient: Array
-    factor: Array
-    members: Array
-    ledger: Array
 
 
 class DenseSet(NamedTuple):
@@ -91,6 +82,7 @@ class SparseSet(NamedTuple):
 
 
 Storage = GramSet | DenseSet | SparseSet
+Numbers = TypeVar("Numbers", float, Array)
 _ROUNDING = 1e-15
 _MARGIN = 4.0  # On the amplification, which is an estimate.
 Progress = tuple[int, int, bool]
@@ -98,7 +90,7 @@ Progress = tuple[int, int, bool]
 
 
 @by_storage
-def _gradient(S: GramSet, table: Array, j: int) -> Any:
+def _gradient(S: GramSet, table: Array, j: int) -> float:
     """Column j times the residual."""
     return S.gradient[j]
 
@@ -256,7 +248,7 @@ def _anderson(table: Array, size: int, system: Array) -> bool:
 @by_storage
 def _accelerate(
     S: GramSet, table: Array, problem: Problem, progress: Progress, scratch: Array
-) -> Any:
+) -> int:
     """Jump ahead of plain sweeps, and return the cost of doing so.
 
     With a Gram matrix the jump is a Newton step, taken once sweeps have cost enough to pay for it.
@@ -292,7 +284,7 @@ def _extrapolate(
 
 
 @by_storage
-def _condition(S: GramSet) -> Any:
+def _condition(S: GramSet) -> tuple[float, bool]:
     """A low estimate of the support's condition number, and whether no column is dependent.
 
     The estimate leaves the dependent columns out, and is zero without a Gram matrix.
@@ -360,7 +352,7 @@ def _certify(S: Storage, table: Array, problem: Problem, row: Array) -> float:
     return _duality_gap(scale, loss, penalty, pull)
 
 
-def duality_gap(scale: Any, loss: Any, penalty: Any, pull: Any) -> Any:
+def duality_gap(scale: Numbers, loss: Numbers, penalty: Numbers, pull: Numbers) -> Numbers:
     """From the terms in a log, as numbers or arrays."""
     return loss * (1.0 - scale) * (1.0 - scale) + penalty - pull * scale
 
@@ -436,3 +428,13 @@ def descend(S: Storage, table: Array, problem: Problem, leg: Leg, log: Array) ->
         copy(row[LOGGED:], table[COEF], problem.size)
         begun += 1
     return begun, spent
+
+
+@serial
+def combine_sparse(S: SparseSet, coefs: Array, fitted: Array) -> None:
+    """fitted += coefs·columns, skipping the zeros."""
+    for t in range(len(coefs)):
+        for j in range(coefs.shape[1]):
+            if coefs[t, j]:
+                for k in range(S.spans[j, 0], S.spans[j, 1]):
+                    fitted[t, S.indices[k]] += coefs[t, j] * S.values[k]

@@ -6,7 +6,6 @@ The factor is of a matrix no smaller than the Hessian, so a step never raises th
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -23,6 +22,7 @@ from fastreg.models.elastic_net.kernels.tables import (
     SLOPE,
     STEP,
     UPPER,
+    GramSet,
     Problem,
 )
 
@@ -41,12 +41,12 @@ def _is_free(table: Array, j: int, w: float) -> bool:
 
 
 @inline
-def _is_stale(S: Any, problem: Problem) -> bool:
+def _is_stale(S: GramSet, problem: Problem) -> bool:
     return not 0.7 * S.ledger[FACTOR_L2] <= problem.l2 <= S.ledger[FACTOR_L2]
 
 
 @helper
-def can_afford_newton(S: Any, table: Array, problem: Problem, banked: int) -> bool:
+def can_afford_newton(S: GramSet, table: Array, problem: Problem, banked: int) -> bool:
     """Bank the credit for a sweep, and say whether a Newton step is now affordable."""
     S.ledger[CREDIT] += banked
     free = changes = 0
@@ -68,7 +68,7 @@ def _rotate(factor: Array, i: int, column: int, turn: tuple[float, float], carri
 
 
 @helper
-def _drop(S: Any, row: int, count: int, cosines: Array, sines: Array) -> None:
+def _drop(S: GramSet, row: int, count: int, cosines: Array, sines: Array) -> None:
     """Delete a row of the factor, and rotate those below back to triangular form."""
     factor = S.factor
     S.members[PRESENT, S.members[ORDER, row]] = 0
@@ -95,7 +95,7 @@ def _drop(S: Any, row: int, count: int, cosines: Array, sines: Array) -> None:
 
 
 @helper
-def _append(S: Any, j: int, count: int, ridge: float) -> None:
+def _append(S: GramSet, j: int, count: int, ridge: float) -> None:
     row = S.factor[count]
     for k in range(count):
         row[k] = S.matrix[j, S.members[ORDER, k]]
@@ -113,7 +113,7 @@ def _barrier(table: Array, j: int, step: float) -> float:
 
 
 @helper
-def propose_newton(S: Any, table: Array, problem: Problem) -> int:
+def propose_newton(S: GramSet, table: Array, problem: Problem) -> int:
     """Write to the proposal the minimum over the present support and signs. Return the cost."""
     order, step, slope, w = S.members[ORDER], table[STEP], table[SLOPE], table[PROPOSAL]
     copy(w, table[COEF], problem.size)
