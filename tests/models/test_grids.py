@@ -1,5 +1,7 @@
 """No search ends at the edge of a grid that fastreg chose."""
 
+import warnings
+
 import dask.array
 import numpy as np
 import pytest
@@ -59,6 +61,19 @@ def test_the_search_ends_on_an_exact_fit_and_on_a_constant(model):
     X, _, _ = problem(60, 4)
     assert_close(model.fit(X, X @ [1.0, 2, 3, 4]).coef_, [1, 2, 3, 4], 1e-6)
     assert not model.fit(X, np.ones(60)).coef_.any()
+
+
+def test_a_second_minimum_of_few_rows_is_not_missed():
+    found = []
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        X = rng.standard_normal((25, 6))
+        y, X = X @ [3, 0, 0, 0, 1, 1] + rng.standard_normal(25), X * np.geomspace(1e5, 1, 6)
+        models = fastreg.LassoCV().fit(X, y), fastreg.LassoCV(alphas=400, eps=1e-12)
+        with warnings.catch_warnings(action="ignore"):
+            models[1].fit(X, y)
+        found.append(np.divide(*(model.mse_path_.mean(axis=1).min() for model in models)))
+    assert max(found) < 1.02
 
 
 def test_an_extended_path_has_the_errors_of_scikit_learn():

@@ -21,6 +21,7 @@ from fastreg.models.elastic_net.penalty import Penalty
 from fastreg.models.elastic_net.routes import working_sets
 from fastreg.models.elastic_net.working_set import WorkingSet
 
+_FEW_COLUMNS = 100
 _LEAST_ALPHA = 1e-30  # Of the largest, past which no grid extends.
 
 
@@ -81,6 +82,8 @@ class _Headroom(NamedTuple):
         # Between a loud column and the others, the error is level for decades and its least is
         # chance. So it also goes on while the fall is far out in the tail of what noise would give.
         noise, p = errors.min() / self.n_rows + 1e-16 * self.y_variance, self.n_columns
+        if p <= _FEW_COLUMNS:  # Then the rest of the path is cheap, and may hold a second minimum.
+            return max(self.single, self.joint) > noise
         single, joint = 2 * math.log(p) + 16, p + 5 * math.sqrt(p) + 16
         return self.single > single * noise or self.joint > joint * noise
 
