@@ -83,7 +83,7 @@ class _Headroom(NamedTuple):
         # chance. So it also goes on while the fall is far out in the tail of what noise would give.
         noise, p = errors.min() / self.n_rows + 1e-16 * self.y_variance, self.n_columns
         if p <= _FEW_COLUMNS:  # Then the rest of the path is cheap, and may hold a second minimum.
-            return max(self.single, self.joint) > noise
+            return max(self.single, self.joint) > noise / 100
         single, joint = 2 * math.log(p) + 16, p + 5 * math.sqrt(p) + 16
         return self.single > single * noise or self.joint > joint * noise
 

@@ -14,7 +14,7 @@ from fastreg.models.elastic_net.penalty import Penalty
 from fastreg.models.elastic_net.working_set import WorkingSet, grown
 
 # The least amplification to assume over columns: where digits are dear, and where sweeps are short.
-_COLUMN_AMPLIFICATION, _CHEAP_AMPLIFICATION = 20.0, 1e3
+_COLUMN_AMPLIFICATION, _CHEAP_AMPLIFICATION = 20.0, 1e4
 _MOST_CHEAP_ENTRIES = 2e4
 _MOST_REFINEMENTS = 8
 
