@@ -5,6 +5,7 @@ coefficients with the intercept last.
 """
 
 import numpy as np
+from scipy.linalg.blas import dtrsv
 
 
 def normal_equations(X, y):
@@ -16,7 +17,9 @@ def centre(X, y, weights=None, fit_intercept=True):
     """Centred rows times the roots of their weights, and the means."""
     x_mean = np.average(X, axis=0, weights=weights) * fit_intercept
     y_mean = np.average(y, axis=0, weights=weights) * fit_intercept
-    roots = np.ones(len(y)) if weights is None else np.sqrt(weights)
+    if weights is None:
+        return X - x_mean, y - y_mean, x_mean, y_mean
+    roots = np.sqrt(weights)
     return (X - x_mean) * roots[:, None], (y - y_mean) * roots, x_mean, y_mean
 
 
@@ -37,6 +40,33 @@ def centred_ridge(X, y, alphas):
         return np.linalg.solve(gram + alphas[0] * np.eye(len(gram)), cross)[:, None]
     values, vectors = np.linalg.eigh(gram)
     return vectors @ ((cross @ vectors)[:, None] / (values[:, None] + alphas))
+
+
+def dual_ridge(X, y, alpha):
+    """Coefficients for wide X, from the centred products of its rows."""
+    products = X @ X.T
+    means = products.mean(axis=0)
+    products -= means + means[:, None] - means.mean()
+    return np.linalg.solve(products + alpha * np.eye(len(y)), y - y.mean()) @ X
+
+
+def leave_one_out(X, y, alphas, weights=None):
+    """Ridge's mean squared leave-one-out error at each alpha, over rows and targets, by SVD."""
+    weights = np.ones(len(y)) if weights is None else weights
+    roots = np.sqrt(weights)[:, None]
+    Z, T = (roots * (A - weights @ A / weights.sum()) for A in (X, y.reshape(len(y), -1)))
+    u, s, _ = np.linalg.svd(Z, full_matrices=False)
+    u, s = u[:, s > 1e-11 * s[0]], s[s > 1e-11 * s[0]]
+    squares, scores = u**2, u.T @ T
+    spare = 1 - weights / weights.sum() - squares.sum(axis=1)
+    is_free = spare > 1e-11  # Least squares fits the other rows exactly, but for rounding.
+    spare, outside = spare * is_free, (T - u @ scores) * is_free[:, None]
+    errors = []
+    for alpha in alphas:
+        shrunk = alpha / (s**2 + alpha)
+        residuals = outside + u @ (shrunk[:, None] * scores)
+        errors.append(np.square(residuals / (spare + squares @ shrunk)[:, None]).mean())
+    return np.array(errors)
 
 
 def elastic_net(X, y, alpha, l1_ratio=1.0, tol=1e-4):
@@ -69,13 +99,16 @@ def duality_gaps(X, y, alphas, coefs, l1_ratio=1.0):
     return _gap(rss, X.T @ residuals, coefs, strength * l1_ratio, strength * (1 - l1_ratio))
 
 
+def _reordered(X, y, order):
+    return X.take(order, axis=0), y.take(order)
+
+
 def gradient_descent(X, y, rate, epochs, batch_size=1, seed=None):
     """Unpenalised descent, with `rate` a function of the step. Returns every iterate."""
     generator, (n, p) = np.random.default_rng(seed), X.shape
     coef, intercept, iterates = np.zeros(p), 0.0, []
     for _ in range(epochs):
-        order = slice(None) if seed is None else generator.permutation(n)
-        rows, targets = X[order], y[order]
+        rows, targets = (X, y) if seed is None else _reordered(X, y, generator.permutation(n))
         for start in range(0, n, batch_size):
             batch = rows[start : start + batch_size]
             errors = batch @ coef + intercept - targets[start : start + batch_size]
@@ -83,6 +116,29 @@ def gradient_descent(X, y, rate, epochs, batch_size=1, seed=None):
             coef, intercept = coef - step * (errors @ batch), intercept - step * errors.sum()
             iterates.append((coef, intercept))
     return iterates
+
+
+def per_sample_descent(X, y, eta0, alpha, epochs, seed=None, block=64):
+    """One step a row at the rate eta0/t^¼, with an L2 penalty, as scikit-learn takes them.
+
+    Each row's error is linear in those before it, so a block of steps is one triangular solve.
+    """
+    generator, (n, p) = np.random.default_rng(seed), X.shape
+    coef, intercept = np.zeros(p), 0.0
+    for epoch in range(epochs):
+        rows, targets = (X, y) if seed is None else _reordered(X, y, generator.permutation(n))
+        rates = eta0 / np.sqrt(np.sqrt(np.arange(epoch * n, (epoch + 1) * n) + 1.0))
+        shrunk = np.cumprod(np.append(1.0, 1 - alpha * rates))  # By the penalty, before each step.
+        reads, writes = np.ones((n, p + 1)), np.empty((n, p + 1))
+        np.multiply(rows, shrunk[:-1, None], out=reads[:, :p])
+        np.multiply(rows, (rates / shrunk[1:])[:, None], out=writes[:, :p])
+        writes[:, p], unshrunk = rates, np.append(coef, intercept)
+        for start in range(0, n, block):
+            read, write = reads[start : start + block], writes[start : start + block]
+            errors = read @ unshrunk - targets[start : start + block]
+            unshrunk -= dtrsv((write @ read.T).T, errors, lower=1, diag=1) @ write
+        coef, intercept = unshrunk[:p] * shrunk[-1], unshrunk[p]
+    return np.append(coef, intercept)
 
 
 def stagewise(X, y, step, n_steps):
@@ -97,8 +153,11 @@ def stagewise(X, y, step, n_steps):
     return coef
 
 
-def blocked_lwlr(X, y, queries, bandwidth, block=64):
-    """Gaussian local lines, as two matrix products for each block of queries."""
+def blocked_lwlr(X, y, queries, bandwidth, block=64, leave_out=False):
+    """Gaussian local lines, as two matrix products for each block of queries.
+
+    With `leave_out`, the queries are the first rows of X, and each is fitted from the others.
+    """
     mean = X.mean(axis=0)
     X, queries = (X - mean) / bandwidth, (queries - mean) / bandwidth
     terms, at = (np.column_stack([np.ones(len(rows)), rows]) for rows in (X, queries))
@@ -110,6 +169,8 @@ def blocked_lwlr(X, y, queries, bandwidth, block=64):
     sums = np.empty((len(queries), products.shape[1]))
     for start in range(0, len(queries), block):
         weights = probes[start : start + block] @ lifted
+        if leave_out:
+            np.fill_diagonal(weights[:, start : start + block], -np.inf)
         sums[start : start + block] = np.exp(weights, out=weights) @ products
     systems = np.empty((len(queries), m, m))
     systems[:, first, second] = systems[:, second, first] = sums[:, :-m]
@@ -135,8 +196,27 @@ def local_operator(X, query, bandwidth, kernel="gaussian", degree=1, weights=1.0
     return np.linalg.pinv(design / norms) / norms[:, None] * roots
 
 
-def group_loop(X, y, starts):
-    """Least squares on presorted groups."""
-    design = np.column_stack([X, np.ones(len(X))])
-    spans = map(slice, starts[:-1], starts[1:])
-    return np.array([np.linalg.lstsq(design[span], y[span])[0] for span in spans])
+def equal_groups(X, y, rows, keys=None):
+    """Least squares in each group of so many rows, as one batched solve. `keys` sorts them first.
+
+    Groups with too few rows get the fit of least norm.
+    """
+    X, y = (X, y) if keys is None else _reordered(X, y, keys.argsort())
+    X, y, share = X.reshape(-1, rows, X.shape[1]), y.reshape(-1, rows, 1), np.full(rows, 1 / rows)
+    x_mean, y_mean = (share @ X)[:, None], (y[:, :, 0] @ share)[:, None, None]
+    if rows > X.shape[2]:
+        gram = X.mT @ X - rows * x_mean.mT * x_mean
+        coef = np.linalg.solve(gram, X.mT @ (y - y_mean))
+    else:
+        Z = X - x_mean
+        coef = Z.mT @ np.linalg.solve(Z @ Z.mT + 1, y - y_mean)
+    return np.hstack([coef, y_mean - x_mean @ coef])[:, :, 0]
+
+
+def rolling(X, y, window):
+    """Least squares in each full window, from differences of running sums of products."""
+    terms = np.column_stack([X, np.ones(len(y)), y])
+    sums = np.zeros((len(y) + 1, X.shape[1] + 1, X.shape[1] + 2))
+    np.einsum("ij,ik->ijk", terms[:, :-1], terms, out=sums[1:]).cumsum(axis=0, out=sums[1:])
+    sums = sums[window:] - sums[:-window]
+    return np.linalg.solve(sums[:, :, :-1], sums[:, :, -1:])[:, :, 0]

@@ -29,7 +29,7 @@ def main():
         Client(cluster) as client,
     ):
         fastreg.ols(X[: 4 * CHUNK_ROWS], y[: 4 * CHUNK_ROWS])
-        seconds = 0.0
+        seconds, victim = 0.0, None
         for label in ("undisturbed", "one worker killed"):
             if seconds:
                 victim = next(iter(client.run(os.getpid).values()))
@@ -38,6 +38,7 @@ def main():
             error = np.abs(fastreg.ols(X, y).coef - coef).max()
             seconds = time.perf_counter() - start
             assert error < 1e-10
+            assert victim not in client.run(os.getpid).values(), "the fit ended before the kill"
             print(f"{X.nbytes / 1e9:.0f} GB, {label}: {seconds:.1f} s, largest error {error:.1e}")
 
 

@@ -1,17 +1,15 @@
-"""The workloads under pytest-benchmark. FASTREG_BENCH_SMALL=1 shrinks them."""
+"""Every workload under pytest-benchmark. FASTREG_BENCH_SMALL=1 shrinks them."""
+
+import pytest
 
 from .datasets import MissingData
-from .suites import SMALL
+from .timing import SMALL
 from .workloads import TABLE
 
 
-def pytest_generate_tests(metafunc):
-    metafunc.parametrize("name", [name for name in TABLE if not name.startswith("sweep")])
-
-
+@pytest.mark.filterwarnings("ignore:.*edge of")
+@pytest.mark.parametrize("name", TABLE)
 def test_workload(benchmark, name):
-    import pytest  # asv imports this file too, without pytest.
-
     try:
         case = TABLE[name].case(SMALL)
     except MissingData as reason:

@@ -1,6 +1,9 @@
-"""The one table of workloads, which asv, pytest-benchmark and `compare` all read."""
+"""The one table of workloads, which asv, pytest-benchmark and `compare` all read.
+
+Importing it needs only fastreg's own dependencies: each other peer is imported when it is called.
+"""
 
 from . import descent, lasso, least_squares, local, sweep, throughput  # noqa: F401
 from .case import TABLE
 
-TRACKED = [name for name, workload in TABLE.items() if workload.tracked]
+__all__ = ["TABLE"]

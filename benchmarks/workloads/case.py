@@ -1,9 +1,7 @@
 """What a workload is, and the table that holds them all."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-
-import numpy as np
+from dataclasses import dataclass, field, replace
 
 
 @dataclass
@@ -11,8 +9,9 @@ class Case:
     """A call of ours and its rivals, on data that is already made.
 
     `verify(ours)` asserts that our answer is right, and `accepts(theirs)` says whether a peer's is.
+    Where old releases promised less, `verify_any_release` holds them to that, so asv can run them.
     A peer is a call, or a list of calls at falling tolerances, the first accepted being timed.
-    `limits` are the bare BLAS or memory work that the job needs, timed where a peer is within 2×.
+    `limits` are the bare BLAS work that the job needs, timed where a peer is within 2×.
     """
 
     ours: Callable
@@ -20,6 +19,10 @@ class Case:
     peers: dict = field(default_factory=dict)
     accepts: Callable = lambda result: True
     limits: dict = field(default_factory=dict)
+    verify_any_release: Callable | None = None
+
+    def for_any_release(self):
+        return replace(self, verify=self.verify_any_release or self.verify)
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,6 @@ class Workload:
 
     make: Callable
     targets: dict
-    tracked: bool  # By asv, beside the peer named "numpy" or else "sklearn".
 
     def case(self, small=False):
         return self.make((lambda n: min(n, max(n // 200, 60))) if small else (lambda n: n))
@@ -40,17 +42,6 @@ class Workload:
 TABLE: dict[str, Workload] = {}
 
 
-def add(name, make, tracked=False, **targets):
-    TABLE[name] = Workload(make, targets, tracked)
-
-
-def close(found, expected, tolerance=1e-8):
-    """Assert agreement relative to the largest expected value."""
-    scale = np.abs(expected).max()
-    np.testing.assert_allclose(np.ravel(found), np.ravel(expected), rtol=0, atol=tolerance * scale)
-
-
-def sklearn_model(name, **settings):
-    import sklearn.linear_model
-
-    return getattr(sklearn.linear_model, name)(**settings)
+def add(name, make, **targets):
+    assert name not in TABLE, f"two workloads are named {name!r}"
+    TABLE[name] = Workload(make, targets)

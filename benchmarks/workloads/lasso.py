@@ -1,9 +1,8 @@
-"""The lasso, with every library held to the same duality gap on the same alphas."""
+"""The lasso on the same alphas. Ours must be exact, and the peers need only meet a duality gap."""
 
 import os
 import pickle
 import subprocess
-import warnings
 from functools import partial
 from pathlib import Path
 
@@ -12,10 +11,13 @@ import scipy.sparse
 
 import fastreg
 
-from .. import baselines, datasets
-from .case import Case, add, sklearn_model
+from .. import baselines, checks, datasets
+from ..checks import GAP
+from ..timing import Timed
+from . import namesakes
+from .case import Case, add
+from .namesakes import sklearn_model
 
-GAP = 1e-4
 SHAPES = {
     "tall": (lambda size, order: datasets.gaussian(size(100_000), size(200), 0.6, 20, order), 1e-3),
     "wide": (lambda size, order: datasets.gaussian(size(500), size(20_000), 0.6, 50, order), 1e-2),
@@ -34,16 +36,18 @@ def grid(X, y, eps):
     return np.abs(X.T @ y).max() / len(y) * np.geomspace(1, eps, 100)
 
 
-def meets_gap(X, y, alphas, coefs):
-    coefs = np.reshape(coefs, (X.shape[1], -1))
-    return baselines.duality_gaps(X, y, alphas, coefs).max() <= GAP * (y @ y) * 1.001
+def lasso_case(X, y, alphas, ours, peers, l1_ratio=1.0):
+    """Each call gives coefficients, for X and y that need no intercept."""
+    accepts = partial(checks.meets_gap, X, y, alphas, l1_ratio=l1_ratio)
 
+    def verify_gap(coefs):
+        assert accepts(coefs)
 
-def lasso_case(X, y, alphas, ours, peers):
     def verify(coefs):
-        assert meets_gap(X, y, alphas, coefs)
+        verify_gap(coefs)
+        checks.exact_net_path(checks.Problem(X, y, fit_intercept=False), alphas, coefs, l1_ratio)
 
-    return Case(ours, verify, peers, partial(meets_gap, X, y, alphas))
+    return Case(ours, verify, peers, accepts, verify_any_release=verify_gap)
 
 
 def adelie(X, y, alphas, tol):
@@ -53,11 +57,11 @@ def adelie(X, y, alphas, tol):
     parts = (X.data, X.indices, X.indptr) if scipy.sparse.issparse(X) else (np.ravel(X, "K"),)
     plain = [(array.tobytes(), array.dtype.str) for array in (y, alphas, *parts)]
     order = "F" if len(parts) == 1 and X.flags.f_contiguous else "C"
-    command = [os.environ["ADELIE_PYTHON"], Path(__file__).parents[1] / "adelie_path.py"]
+    command = [os.environ["ADELIE_PYTHON"], Path(__file__).with_name("adelie_path.py")]
     request = pickle.dumps((plain, X.shape, order, tol))
     reply = subprocess.run(command, input=request, capture_output=True, check=True).stdout
     seconds, coefs = pickle.loads(reply)
-    return {"seconds": seconds, "result": np.frombuffer(coefs).reshape(-1, X.shape[1]).T}
+    return Timed(seconds, np.frombuffer(coefs).reshape(-1, X.shape[1]).T)
 
 
 def path_peers(X, y, alphas):
@@ -118,33 +122,26 @@ def single_case(X, y, eps):
     )
 
 
-def with_intercept(size):
+def with_intercept(l1_ratio, size):
     X, y = SHAPES["tall"][0](size, "C")
     Z, t, _, _ = baselines.centre(X, y)
     alpha = grid(Z, t, 1e-3)[66]
-    model = sklearn_model("Lasso", alpha=alpha)
+    model = sklearn_model("ElasticNet", alpha=alpha, l1_ratio=l1_ratio)
+    fit = fastreg.lasso if l1_ratio == 1 else partial(fastreg.elastic_net, l1_ratio=l1_ratio)
     peers = {
-        "numpy": lambda: baselines.elastic_net(X, y, alpha)[:-1],
+        "numpy": lambda: baselines.elastic_net(X, y, alpha, l1_ratio)[:-1],
         "sklearn": lambda: model.fit(X, y).coef_,
     }
-    return lasso_case(Z, t, [alpha], lambda: fastreg.lasso(X, y, alpha).coef, peers)
+    return lasso_case(Z, t, [alpha], lambda: fit(X, y, alpha).coef, peers, l1_ratio)
 
 
 def cross_validated(n, p, size):
     X, y = datasets.gaussian(size(n), size(p), 0.6, 20)
-    Z, t, _, _ = baselines.centre(X, y)
-
-    def peer():
-        with warnings.catch_warnings(action="ignore"):
-            return sklearn_model("LassoCV", n_jobs=2).fit(X, y)
-
-    def verify(model):
-        assert meets_gap(Z, t, [model.alpha_], model.coef_)
-
-    return Case(partial(fastreg.LassoCV().fit, X, y), verify, {"sklearn": peer})
+    return namesakes.fits(fastreg.LassoCV(), sklearn_model("LassoCV", n_jobs=2), X, y)
 
 
-add("lasso with intercept, tall", with_intercept, True, sklearn=2)
+add("lasso with intercept, tall", partial(with_intercept, 1.0), sklearn=2, numpy=2)
+add("elastic net with intercept, tall", partial(with_intercept, 0.5), sklearn=2, numpy=2)
 for shape, path_target in {"tall": 2, "wide": 3, "correlated": 4, "sparse": 2}.items():
     for order in ("",) if shape == "sparse" else "CF":
         add(f"lasso path, {shape} {order}".strip(), partial(path, shape, order), best=path_target)

@@ -6,18 +6,17 @@ import numpy as np
 
 import fastreg
 
-from .. import baselines, datasets
-from .case import Case, add, close, sklearn_model
+from .. import baselines, checks, datasets
+from ..checks import close
+from . import limits, namesakes
+from .case import Case, add
+from .namesakes import sklearn_model
+
+FIFTY_ALPHAS = np.geomspace(1e-2, 1e5, 50)
 
 
 def stationary(X, y, alpha=0.0):
-    """A check that a fit's gradient vanishes."""
-
-    def verify(fit):
-        residuals = y - X @ fit.coef - fit.intercept
-        assert np.abs(residuals @ X - alpha * fit.coef).max() < 1e-8 * np.abs(y @ X).max()
-
-    return verify
+    return lambda fit: checks.stationary(X, y, fit.coef, fit.intercept, alpha)
 
 
 def tall(n, p, order, alpha, size):
@@ -46,18 +45,31 @@ def ill_conditioned(size):
 
 def wide_ridge(size):
     X, y = datasets.gaussian(size(1000), size(20_000))
-    peers = {"sklearn": partial(sklearn_model("Ridge").fit, X, y)}
+    peers = {
+        "numpy": partial(baselines.dual_ridge, X, y, 1.0),
+        "sklearn": partial(sklearn_model("Ridge").fit, X, y),
+    }
     return Case(partial(fastreg.ridge, X, y, 1.0), stationary(X, y, 1.0), peers)
+
+
+def ridge_path(X, y, tolerance=1e-8):
+    alphas = np.geomspace(1e3, 0.1, 40)
+    peer = partial(baselines.centred_ridge, X, y, alphas)
+    ours = partial(fastreg.ridge_path, X, y, alphas=alphas)
+
+    def verify(path):
+        close(path.coefs, peer(), tolerance)
+        problem = checks.Problem(X, y)
+        checks.exact_ridge(problem, path.coefs[:, -1], path.intercepts[-1], alphas[-1])
+
+    return Case(
+        ours, verify, {"numpy": peer}, limits={"BLAS factors": partial(limits.factors, X, 2)}
+    )
 
 
 def ridge_cv(size):
     X, y = datasets.gaussian(size(1_000_000), 50)
-    alphas = np.geomspace(1e-2, 1e5, 50)
-    peer = partial(sklearn_model("RidgeCV", alphas=alphas).fit, X, y)
-    ours = partial(fastreg.RidgeCV(alphas).fit, X, y)
-    return Case(
-        ours, lambda model: stationary(X, y, model.alpha_)(model.result_), {"sklearn": peer}
-    )
+    return namesakes.fits(*namesakes.pair("RidgeCV", alphas=FIFTY_ALPHAS), X, y)
 
 
 def cubic(size):
@@ -84,10 +96,9 @@ def summary(size):
         return OLS(y, design).fit().bse
 
     def verify(found):
-        close(
-            found.standard_errors,
-            found.residual_std * np.linalg.inv(design.T @ design).diagonal() ** 0.5,
-        )
+        residuals = y - design @ baselines.normal_equations(design, y)
+        variance = residuals @ residuals / (len(y) - design.shape[1])
+        close(found.standard_errors**2, variance * np.linalg.inv(design.T @ design).diagonal())
 
     return Case(lambda: fastreg.ols(X, y).summary(X, y), verify, {"statsmodels": peer})
 
@@ -106,13 +117,14 @@ def steps(X, y, count):
 
 
 for order in "CF":
-    add(f"ols 1M×50 {order}", partial(tall, 1_000_000, 50, order, 0.0), True, numpy=2.3, sklearn=30)
+    add(f"ols 1M×50 {order}", partial(tall, 1_000_000, 50, order, 0.0), numpy=2.3, sklearn=30)
     add(f"ridge 1M×50 {order}", partial(tall, 1_000_000, 50, order, 1.0), numpy=2.3, sklearn=5)
 add("ols 2M×8", narrow, read=1 / 3)
-add("ols 50k×500", partial(tall, 50_000, 500, "C", 0.0), True, numpy=0.9)
-add("ols 200k×50, condition 1e9", ill_conditioned, True, numpy=2)
+add("ols 50k×500", partial(tall, 50_000, 500, "C", 0.0), numpy=0.9)
+add("ols 200k×50, condition 1e9", ill_conditioned, numpy=2)
 add("ridge 1k×20k", wide_ridge, sklearn=1.5)
+add("ridge path 200k×100", lambda size: ridge_path(*datasets.gaussian(size(200_000), 100)), numpy=2)
 add("RidgeCV 1M×50, 50 alphas", ridge_cv, sklearn=25)
 add("polynomial 200k×6, degree 3", cubic, sklearn=20)
 add("ols and summary 1M×50", summary, statsmodels=20)
-add("stagewise 2k×100, 100k steps", stagewise, True, numpy=20)
+add("stagewise 2k×100, 100k steps", stagewise, numpy=20)

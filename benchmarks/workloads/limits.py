@@ -1,12 +1,10 @@
-"""The bare products or reads behind a fit, with no centring, checks or solution."""
+"""The bare products behind a fit, with no centring, checks or solution."""
 
 from functools import partial
 
 import numpy as np
 import scipy.linalg
 from scipy.sparse import issparse
-
-from .descent import read_shuffled
 
 
 def factors(X, count=1, leverages=False):
@@ -30,19 +28,17 @@ def sweeps(X, count):
         X.T @ (X @ np.ones(X.shape[1]))
 
 
-def of_fit(peer, X, y):
-    """The limits of the fit that this fitted scikit-learn estimator has made."""
+def of_fit(peer, X):
+    """The limits of this scikit-learn estimator's fit. Call them only once it has been made."""
     model = type(peer).__name__
-    if model == "SGDRegressor":
-        order = np.random.default_rng(0).permutation(len(y))
-        return {"shuffled reads": partial(read_shuffled, X, y, order)}
     if issparse(X):
         return {}
     X = np.asarray(X, np.float64)
     if model in ("Lasso", "ElasticNet"):
         return {
-            "BLAS sweeps": partial(sweeps, X, int(np.max(peer.n_iter_))),
+            "BLAS sweeps": lambda: sweeps(X, int(np.max(peer.n_iter_))),
             "BLAS Gram matrix": partial(factors, X, 0),
         }
-    alphas = {"LinearRegression": 1, "Ridge": 1, "RidgeCV": 3}.get(model)
-    return {"BLAS factors": partial(factors, X, alphas, alphas > 1)} if alphas else {}
+    if model == "RidgeCV" and len(peer.alphas) == 3:
+        return {"BLAS factors of 3 alphas": partial(factors, X, 3, True)}
+    return {"BLAS factors": partial(factors, X)} if model in ("LinearRegression", "Ridge") else {}

@@ -8,14 +8,55 @@ import numpy as np
 import fastreg
 
 from .. import baselines, datasets
-from .case import Case, add, close
+from ..checks import close
+from ..timing import Timed
+from .case import Case, add
 
 
 def agrees(X, y, bandwidth, kernel="gaussian"):
     """A check of a few predictions at the training rows against the oracle."""
-    rows = np.linspace(0, len(X) - 1, 4).astype(int)
+    rows = np.linspace(0, len(X) - 1, 7).astype(int)
     expected = [baselines.local_operator(X, X[i], bandwidth, kernel)[0] @ y for i in rows]
     return lambda found: close(found[rows], expected)
+
+
+def agrees_everywhere(X, y, bandwidth):
+    """The same, and of every prediction against NumPy's, which keeps fewer digits."""
+
+    def verify(found):
+        agrees(X, y, bandwidth)(found)
+        close(found, baselines.blocked_lwlr(X, y, X, bandwidth), 1e-6)
+
+    return verify
+
+
+def check_search(X, y, fit):
+    """The least error is as reported, and neither a narrower nor a wider bandwidth does better.
+
+    The margins allow for the search scoring only a sample of the rows, and no isolated one.
+    """
+    narrower, chosen, wider = (
+        np.square(
+            y - baselines.blocked_lwlr(X, y, X, factor * fit.bandwidth, leave_out=True)
+        ).mean()
+        for factor in (0.7, 1.0, 1.5)
+    )
+    close(fit.loo_errors.min(), chosen, 0.1)
+    assert chosen < 1.02 * min(narrower, wider)
+
+
+def check_lowess(x, y, frac, found):
+    """A few rows of each round against the oracle, given the weights that the last round sets."""
+    rows, weights = np.linspace(0, len(x) - 1, 7).astype(int), 1.0
+    radii = [np.sort(np.abs(x - x[i]))[int(frac * len(x)) - 1] for i in rows]
+    for fitted in [*(fastreg.lowess(x, y, frac, rounds) for rounds in range(3)), found]:
+        expected = [
+            baselines.local_operator(x[:, None], x[i], radius, "tricube", 1, weights)[0] @ y
+            for i, radius in zip(rows, radii, strict=True)
+        ]
+        close(fitted[rows], expected)
+        errors = np.abs(y - fitted)
+        weights = (1 - (errors / (6 * np.median(errors))) ** 2).clip(0) ** 2
 
 
 def all_pairs(X, y, bandwidth):
@@ -26,13 +67,15 @@ def all_pairs(X, y, bandwidth):
         model, queries = KernelReg(y, X, "c" * X.shape[1], bw=[bandwidth] * X.shape[1]), X[::50]
         start = time.perf_counter()
         model.fit(queries)
-        return {"seconds": (time.perf_counter() - start) * len(X) / len(queries), "result": None}
+        return Timed((time.perf_counter() - start) * len(X) / len(queries), None)
 
     peers = {
         "numpy": partial(baselines.blocked_lwlr, X, y, X, bandwidth),
         "statsmodels": statsmodels,
     }
-    return Case(partial(fastreg.lwlr, X, y, X, bandwidth), agrees(X, y, bandwidth), peers)
+    return Case(
+        partial(fastreg.lwlr, X, y, X, bandwidth), agrees_everywhere(X, y, bandwidth), peers
+    )
 
 
 def scaling(p, kernel, bandwidth_for, size):
@@ -58,6 +101,7 @@ def lowess(n, size):
 
     def verify(found):
         assert np.abs(found - np.sin(2 * x)).mean() < 0.05 + 3 / np.sqrt(len(x))
+        check_lowess(x, y, 0.1, found)
 
     return Case(partial(fastreg.lowess, x, y, 0.1), verify, {"fastlowess": peer})
 
@@ -72,6 +116,7 @@ def automatic(size):
 
     def verify(fit):
         assert fit.loo_errors.min() < y.var() / 2
+        check_search(X, y, fit)
 
     return Case(partial(fastreg.local_fit, X, y), verify, {"statsmodels": peer})
 
@@ -79,7 +124,6 @@ def automatic(size):
 add(
     "lwlr 20k×4",
     lambda size: all_pairs(*datasets.gaussian(size(20_000), 4), 1.0),
-    True,
     numpy=4,
     statsmodels=80,
 )

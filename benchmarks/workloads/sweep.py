@@ -3,17 +3,24 @@
 Pairs of shapes straddle the thresholds at which a route or threading changes.
 """
 
+import copy
 from functools import partial
+from operator import attrgetter
 
 import numpy as np
 from scipy.sparse import issparse
 from sklearn.base import clone
+from sklearn.linear_model import enet_path
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import PolynomialFeatures
 
 import fastreg
 
-from .. import baselines, datasets
-from . import lasso, least_squares, limits, local, throughput
-from .case import Case, add, close, sklearn_model
+from .. import baselines, checks, datasets
+from ..checks import close
+from . import lasso, least_squares, limits, local, namesakes, throughput
+from .case import Case, add
+from .namesakes import sklearn_model
 
 SEED = 412
 MODELS = {
@@ -26,6 +33,9 @@ MODELS = {
     "ElasticNetCV": {},
     "SGDRegressor": {"max_iter": 5, "tol": None, "random_state": 0},
 }
+# Each library's RidgeCV has its own default grid, so these cells give both the same one.
+GRIDS = {"3 alphas": (0.1, 1.0, 10.0), "50 alphas": least_squares.FIFTY_ALPHAS}
+REAL_SETS = "abalone", "prostate", "diamonds", "ames", "tecator", "riboflavin", "we8there"
 MIDDLING = 26_000, 83
 SIZES = (43, 4), (1900, 12), MIDDLING, (350_000, 38)
 SHAPES = (
@@ -66,56 +76,93 @@ def gaussian(shape, size):
     return datasets.gaussian(size(shape[0]), size(shape[1]), 0.4, 12, seed=SEED)
 
 
-def pair(ours, peer, method, X, y, weights=None):
-    """Two fitted estimators, and the same method of each."""
-    given = {} if weights is None else {"sample_weight": weights}
-    ours.fit(X, y, **given), peer.fit(X, y, **given)
-    least = peer.score(X, y, **given)
+def dense(shape, form, size):
+    return FORMS[form](*gaussian(shape, size))
 
-    def is_close():
-        return ours.score(X, y, **given) > least - 0.05
 
-    # Gradient descent is timed with as many more epochs as it needs to come that close.
-    while isinstance(ours, fastreg.SGDRegressor) and ours.max_iter < 10 and not is_close():
-        ours.set_params(max_iter=ours.max_iter + 1).fit(X, y, **given)
+def sparse(shape, size):
+    n, p = map(size, shape)
+    density = 0.01 if (n, p) == shape else 0.2  # Or a small run would have next to nothing to fit.
+    return *datasets.sparse(n, p, density, 300, "csr", seed=SEED), None
 
-    def verify(_):
-        assert is_close()
 
-    arguments = {"X": X} if method == "predict" else {"X": X, "y": y, **given}
-    ours_call, peer_call = (partial(getattr(model, method), **arguments) for model in (ours, peer))
-    peers = {"sklearn": peer_call}
-    if method == "fit" and issparse(X) and type(peer).__name__ in ("LinearRegression", "Ridge"):
+def real(name, size):
+    """Small runs take a corner, large enough that the set keeps its character."""
+    X, y = datasets.real(name)
+    step, columns = max(len(y) // max(size(len(y)), 500), 1), max(size(X.shape[1]), 300)
+    if (step, columns) == (1, X.shape[1]):
+        return X, y, None
+    return X[::step, :columns].copy(), y[::step].copy(), None
+
+
+def fit(model, settings, make, size):
+    (X, y, weights), (ours, peer) = make(size), namesakes.pair(model, **settings)
+    if model == "SGDRegressor":
+        return epochs("fit", X, y, weights)
+    case = namesakes.fits(ours, peer, X, y, weights)
+    if issparse(X) and model in ("LinearRegression", "Ridge"):
         # Its default stops at four to six digits.
-        peers["sklearn at tol=1e-12"] = partial(clone(peer).set_params(tol=1e-12).fit, **arguments)
-    return Case(
-        ours_call, verify, peers, limits=limits.of_fit(peer, X, y) if method == "fit" else {}
+        case.peers["sklearn at tol=1e-12"] = partial(clone(peer).set_params(tol=1e-12).fit, X, y)
+    case.limits = limits.of_fit(peer, X)
+    return case
+
+
+def epochs(method, X, y, weights):
+    """Ours is timed with as many more epochs as it needs to keep up with scikit-learn's five."""
+    ours, peer = (
+        model.fit(X, y, sample_weight=weights)
+        for model in namesakes.pair("SGDRegressor", **MODELS["SGDRegressor"])
     )
+    reference = copy.deepcopy(peer)
+
+    def keeps_up(model):
+        return checks.keeps_up(X, y, model.coef_, model.intercept_, reference, weights=weights)
+
+    while ours.max_iter < 10 and not keeps_up(ours):
+        ours.set_params(max_iter=ours.max_iter + 1).fit(X, y, sample_weight=weights)
+    before = ours.coef_.copy()
+
+    def verify(model):
+        assert keeps_up(model)
+        assert method == "fit" or (model.coef_ != before).any(), "it took no step"
+
+    ours_call, peer_call = (
+        partial(getattr(model, method), X, y, sample_weight=weights)
+        for model in (clone(ours) if method == "fit" else ours, peer)
+    )
+    return Case(ours_call, verify, {"sklearn": peer_call})
 
 
-def namesakes(model):
-    return getattr(fastreg, model)(**MODELS[model]), sklearn_model(model, **MODELS[model])
-
-
-def dense(model, method, shape, form, size):
-    return pair(*namesakes(model), method, *FORMS[form](*gaussian(shape, size)))
-
-
-def sparse(model, method, shape, size):
-    X, y = datasets.sparse(size(shape[0]), size(shape[1]), 0.01, 300, "csr", seed=SEED)
-    return pair(*namesakes(model), method, X, y)
-
-
-def real(model, name, size):
-    return pair(*namesakes(model), "fit", *datasets.real(name))
+def use_ridge(method, make, size):
+    """`predict` or `score`, of a fit that is already made and checked."""
+    (X, y, weights), models = make(size), namesakes.pair("Ridge")
+    fits = namesakes.fits(*models, X, y, weights)
+    fits.verify(fitted := fits.ours())
+    fits.peers["sklearn"]()
+    expected = (X if issparse(X) else np.asarray(X, float)) @ fitted.coef_.T + fitted.intercept_
+    arguments = (X,)
+    if method == "score":
+        arguments, expected = (X, y, weights), checks.r_squared(y, expected, weights)
+    ours, peer = (partial(getattr(model, method), *arguments) for model in models)
+    tolerance = 1e-6 if y.dtype == np.float32 else 1e-8
+    return Case(ours, lambda found: close(found, expected, tolerance), {"sklearn": peer})
 
 
 def cubic(method, n, size):
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import PolynomialFeatures
-
-    peer = make_pipeline(PolynomialFeatures(3, include_bias=False), sklearn_model("Ridge", alpha=0))
-    return pair(fastreg.PolynomialRegression(3), peer, method, *datasets.curved(size(n), 3, SEED))
+    X, y = datasets.curved(size(n), 3, SEED)
+    ours, terms = fastreg.PolynomialRegression(3), PolynomialFeatures(3, include_bias=False)
+    peer = make_pipeline(terms, sklearn_model("Ridge", alpha=0))
+    expected = peer.fit(X, y).predict(X)
+    if method == "predict":
+        call = partial(ours.fit(X, y).predict, X)
+        return Case(
+            call, lambda found: close(found, expected), {"sklearn": partial(peer.predict, X)}
+        )
+    return Case(
+        partial(ours.fit, X, y),
+        lambda model: close(terms.transform(X) @ model.coef_ + model.intercept_, expected),
+        {"sklearn": partial(peer.fit, X, y)},
+    )
 
 
 def function(name, shape, size):
@@ -126,28 +173,40 @@ def function(name, shape, size):
     return Case(ours, least_squares.stationary(X, y, alpha), {"numpy": peer})
 
 
-def ridge_path(X, y, tolerance):
-    X, alphas = X.toarray() if issparse(X) else X, np.geomspace(1e3, 0.1, 40)
-    peer = partial(baselines.centred_ridge, X, y, alphas)
-    ours = partial(fastreg.ridge_path, X, y, alphas=alphas)
-    bare = {"BLAS factors": partial(limits.factors, X, 2)}
-    return Case(
-        ours, lambda path: close(path.coefs, peer(), tolerance), {"numpy": peer}, limits=bare
-    )
+def real_ridge_path(name, size):
+    X, y, _ = real(name, size)
+    return least_squares.ridge_path(X.toarray() if issparse(X) else X, y, 1e-4)
 
 
 def chunk(shape, size):
-    """One more chunk of a stream. NumPy's stable way is the QR factor of the rows so far."""
+    """One more chunk of a stream. NumPy adds its cross-products, or more stably updates a QR."""
     X, y = gaussian(shape, size)
-    model, ones = fastreg.LinearRegression().partial_fit(X, y), np.ones(len(y))
-    upper = np.linalg.qr(np.column_stack([ones, X, y]), "r")
+    first_y, ones = y[::-1].copy(), np.ones(len(y))
+    model, merged = fastreg.LinearRegression().partial_fit(X, first_y), 0
+    upper = np.linalg.qr(np.column_stack([ones, X, first_y]), "r")
+    so_far = (upper.T @ upper)[:-1]
 
-    def peer():
-        merged = np.linalg.qr(np.vstack([upper, np.column_stack([ones, X, y])]), "r")
-        return np.linalg.solve(merged[:-1, :-1], merged[:-1, -1])
+    def ours():
+        nonlocal merged
+        merged += 1
+        return model.partial_fit(X, y)
 
-    ours = partial(model.partial_fit, X, y)
-    return Case(ours, lambda fitted: close(fitted.coef_, peer()[1:]), {"numpy": peer})
+    def by_products():
+        sums = so_far.copy()
+        sums[0] += np.concatenate([[len(y)], totals := ones @ X, [y.sum()]])
+        sums[1:] += np.column_stack([totals, X.T @ X, y @ X])
+        return np.linalg.solve(sums[:, :-1], sums[:, -1])
+
+    def by_qr():
+        factor = np.linalg.qr(np.vstack([upper, np.column_stack([ones, X, y])]), "r")
+        return np.linalg.solve(factor[:-1, :-1], factor[:-1, -1])
+
+    def verify(fitted):
+        """The chunks share X, so the fit is that of their mean y."""
+        expected = baselines.least_squares(X, (first_y + merged * y) / (1 + merged))
+        close([*fitted.coef_, fitted.intercept_], expected)
+
+    return Case(ours, verify, {"numpy": by_products, "numpy by QR": by_qr})
 
 
 def robust_summary(shape, size):
@@ -168,20 +227,21 @@ def robust_summary(shape, size):
 def bias_variance(shape, size):
     ours, peer = (
         partial(fastreg.bias_variance, model, *gaussian(shape, size), n_rounds=20, random_state=0)
-        for model in namesakes("Ridge")
+        for model in namesakes.pair("Ridge")
     )
-    return Case(ours, lambda found: close(found.variance, peer().variance), {"sklearn": peer})
+    parts = attrgetter("bias_squared", "variance", "error")
+    return Case(ours, lambda found: close(parts(found), parts(peer())), {"sklearn": peer})
 
 
 def net_path(shape, size):
-    """Both stop at the same duality gap."""
-    from sklearn.linear_model import enet_path
-
+    """scikit-learn stops at its duality gap, on its own copy of the grid."""
     X, y, _, _ = baselines.centre(*gaussian(shape, size))
     ours = partial(fastreg.elastic_net_path, X, y, eps=1e-2, fit_intercept=False)
 
     def verify(path):
         assert baselines.duality_gaps(X, y, path.alphas, path.coefs, 0.5).max() <= 1e-4 * y @ y
+        close(path.alphas, 2 * lasso.grid(X, y, 1e-2))
+        checks.exact_net_path(checks.Problem(X, y), path.alphas, path.coefs, 0.5)
 
     return Case(ours, verify, {"sklearn": partial(enet_path, X, y, eps=1e-2)})
 
@@ -190,33 +250,49 @@ def net(shape, size):
     (X, y), settings = gaussian(shape, size), MODELS["ElasticNet"]
     peer = partial(sklearn_model("ElasticNet", **settings).fit, X, y)
     ours = partial(fastreg.elastic_net, X, y, **settings)
-    return Case(ours, lambda fit: close(fit.coef, peer().coef_, 0.02), {"sklearn": peer})
+
+    def verify(fit):
+        problem = checks.Problem(X, y)
+        checks.exact_net(problem, fit.coef, **settings)
+        problem.check_intercept(fit.coef, fit.intercept, 1e-8)
+
+    return Case(ours, verify, {"sklearn": peer})
 
 
 def descent(shape, size):
     (X, y), settings = gaussian(shape, size), {**MODELS["SGDRegressor"], "eta0": 1e-3}
     peer = partial(sklearn_model("SGDRegressor", **settings).fit, X, y)
     ours = partial(fastreg.sgd, X, y, **settings)
-    return Case(ours, lambda fit: close(fit.coef, peer().coef_, 0.2), {"sklearn": peer})
+
+    def verify(fit):
+        fitted = peer()
+        close(fit.coef, fitted.coef_, 0.2)
+        assert checks.keeps_up(X, y, fit.coef, fit.intercept, fitted, margin=0.01)
+
+    return Case(ours, verify, {"sklearn": peer})
 
 
 def local_predictions(shape, size):
     X, y = datasets.curved(size(shape[0]), shape[1], SEED)
     ours = partial(fastreg.LocalRegression(0.7).fit(X, y).predict, X)
     return Case(
-        ours, local.agrees(X, y, 0.7), {"numpy": partial(baselines.blocked_lwlr, X, y, X, 0.7)}
+        ours,
+        local.agrees_everywhere(X, y, 0.7),
+        {"numpy": partial(baselines.blocked_lwlr, X, y, X, 0.7)},
     )
 
 
 def local_search(shape, size):
     """NumPy's share is a coarse grid of fits, without the work of leaving rows out."""
-    X, y = datasets.curved(size(shape[0]), shape[1], SEED)
+    n, p = shape
+    X, y = datasets.curved(min(n, max(size(n), 60 * p)), p, SEED)
 
     def peer():
         return [baselines.blocked_lwlr(X, y, X[:2000], width) for width in np.geomspace(0.3, 8, 16)]
 
     def verify(model):
         assert model.loo_errors_.min() < y.var()
+        local.check_search(X, y, model.result_)
 
     return Case(partial(fastreg.LocalRegression().fit, X, y), verify, {"numpy": peer})
 
@@ -228,7 +304,7 @@ def group_predictions(shape, size):
 
     def peer():
         chosen = np.searchsorted(fits.keys, keys)
-        return np.einsum("ij,ij->i", X, fits.coef[chosen]) + fits.intercept[chosen]
+        return np.einsum("ij,ij->i", X, fits.coef.take(chosen, axis=0)) + fits.intercept[chosen]
 
     return Case(partial(fits.predict, X, keys), lambda found: close(found, peer()), {"numpy": peer})
 
@@ -238,64 +314,55 @@ def stagewise_estimator(shape, size):
     model = fastreg.StagewiseRegressor(0.01, n_steps=2000, standardize=False, fit_intercept=False)
     peer = partial(baselines.stagewise, X, y, 0.01, 2000)
     return Case(
-        partial(model.fit, X, y), lambda fitted: close(fitted.coef_, peer(), 0.05), {"numpy": peer}
+        partial(model.fit, X, y), lambda fitted: close(fitted.coef_, peer()), {"numpy": peer}
     )
 
 
-def cell(name, make, *arguments, tracked=False):
-    add(f"sweep: {name}", partial(make, *arguments), tracked, best=2)
+def cell(name, make, *arguments):
+    add(f"sweep: {name}", partial(make, *arguments), best=2)
 
 
 def label(shape):
     return "×".join(map(str, shape))
 
 
-for model in MODELS:
-    for shape in SIZES if model == "ElasticNetCV" else SHAPES:
-        cell(
-            f"{model}.fit {label(shape)}",
-            dense,
-            model,
-            "fit",
-            shape,
-            "C",
-            tracked=shape == MIDDLING,
-        )
+def sources(model):
+    """The data that a model is fitted to, by label."""
+    shapes = SIZES if model == "ElasticNetCV" else SHAPES
+    found = {label(shape): partial(dense, shape, "C") for shape in shapes}
     if model == "ElasticNetCV":
-        continue
+        return found
     for form in list(FORMS)[1 : -1 if model in ("LassoCV", "SGDRegressor") else None]:
-        cell(f"{model}.fit {label(MIDDLING)} {form}", dense, model, "fit", MIDDLING, form)
+        found[f"{label(MIDDLING)} {form}"] = partial(dense, MIDDLING, form)
     for shape in SPARSE_SHAPES[model in ("RidgeCV", "LassoCV") :]:
-        cell(f"{model}.fit {label(shape)} sparse", sparse, model, "fit", shape)
+        found[f"{label(shape)} sparse"] = partial(sparse, shape)
     if model != "SGDRegressor":  # scikit-learn's diverges on them.
-        for name in (
-            "abalone",
-            "prostate",
-            "diamonds",
-            "ames",
-            "tecator",
-            "riboflavin",
-            "we8there",
-        ):
-            cell(f"{model}.fit {name}", real, model, name)
+        found |= {name: partial(real, name) for name in REAL_SETS}
+    return found
+
+
+for model, settings in MODELS.items():
+    for name, make in sources(model).items():
+        cell(f"{model}.fit {name}", fit, model, settings, make)
+for grid, alphas in GRIDS.items():
+    for name, make in sources("RidgeCV").items():
+        cell(f"RidgeCV.fit {name}, {grid}", fit, "RidgeCV", {"alphas": alphas}, make)
 for method in ("predict", "score"):
     for form in list(FORMS)[1:]:
-        cell(f"Ridge.{method} {label(MIDDLING)} {form}", dense, "Ridge", method, MIDDLING, form)
-    cell(
-        f"Ridge.{method} {label(SPARSE_SHAPES[0])} sparse",
-        sparse,
-        "Ridge",
-        method,
-        SPARSE_SHAPES[0],
-    )
+        make = partial(dense, MIDDLING, form)
+        cell(f"Ridge.{method} {label(MIDDLING)} {form}", use_ridge, method, make)
+    make = partial(sparse, SPARSE_SHAPES[0])
+    cell(f"Ridge.{method} {label(SPARSE_SHAPES[0])} sparse", use_ridge, method, make)
 for shape in SIZES:
     n, p = shape
     for method in ("predict", "score"):
-        cell(f"Ridge.{method} {label(shape)}", dense, "Ridge", method, shape, "C")
+        cell(f"Ridge.{method} {label(shape)}", use_ridge, method, partial(dense, shape, "C"))
     for method in ("fit", "predict"):
         cell(f"PolynomialRegression.{method} {n}×3", cubic, method, n)
     cell(
-        f"SGDRegressor.partial_fit {label(shape)}", dense, "SGDRegressor", "partial_fit", shape, "C"
+        f"SGDRegressor.partial_fit {label(shape)}",
+        lambda shape, size: epochs("partial_fit", *dense(shape, "C", size)),
+        shape,
     )
     cell(f"LinearRegression.partial_fit {label(shape)}", chunk, shape)
     cell(f"LinearRegression.summary {label(shape)}", robust_summary, shape)
@@ -303,7 +370,7 @@ for shape in SIZES:
         cell(f"{name} {label(shape)}", function, name, shape)
     cell(
         f"ridge_path {label(shape)}",
-        lambda shape, size: ridge_path(*gaussian(shape, size), 1e-8),
+        lambda shape, size: least_squares.ridge_path(*gaussian(shape, size)),
         shape,
     )
     cell(
@@ -323,7 +390,7 @@ for shape in SIZES:
     cell(f"StagewiseRegressor.fit {label(shape)}", stagewise_estimator, shape)
     cell(f"GroupFits.predict {label(shape)}", group_predictions, shape)
 for name in "diamonds", "ames", "tecator", "we8there":  # NumPy's keeps few digits on some.
-    cell(f"ridge_path {name}", lambda name, size: ridge_path(*datasets.real(name), 1e-4), name)
+    cell(f"ridge_path {name}", real_ridge_path, name)
 for shape in SIZES[0], MIDDLING, (2800, 480), (620, 580), (170, 2600):
     cell(
         f"lasso {label(shape)}",

@@ -7,27 +7,26 @@ import numpy as np
 import fastreg
 
 from .. import baselines, datasets
-from .case import Case, add, close, sklearn_model
+from ..checks import close
+from . import namesakes
+from .case import Case, add
+from .namesakes import sklearn_model
 
 
 def tiny_ols(size):
     X, y = datasets.gaussian(100, 2)
-    expected = baselines.least_squares(X, y)[:-1]
+    expected = baselines.least_squares(X, y)
+    peers = {
+        "numpy": partial(np.linalg.lstsq, X, y),
+        "normal equations": partial(baselines.normal_equations, X, y),
+    }
     return Case(
-        partial(fastreg.ols, X, y),
-        lambda fit: close(fit.coef, expected),
-        {"numpy": partial(np.linalg.lstsq, X, y)},
+        partial(fastreg.ols, X, y), lambda fit: close([*fit.coef, fit.intercept], expected), peers
     )
 
 
 def tiny_fit(name, settings, size):
-    X, y = datasets.gaussian(100, 2)
-    peer = sklearn_model(name, **settings).fit(X, y)
-    ours = partial(getattr(fastreg, name)(**settings).fit, X, y)
-    expected = peer.coef_.copy()
-    return Case(
-        ours, lambda model: close(model.coef_, expected, 0.15), {"sklearn": partial(peer.fit, X, y)}
-    )
+    return namesakes.fits(*namesakes.pair(name, **settings), *datasets.gaussian(100, 2))
 
 
 def predict(n, p, order, size):
@@ -39,33 +38,41 @@ def predict(n, p, order, size):
     return Case(partial(ours.predict, X), lambda found: close(found, expected), peers)
 
 
+def check_many(coefs, intercepts, batched, X, y, rows, starts):
+    """Every fit against NumPy's batch, which keeps fewer digits, and nine against the oracle."""
+    found = np.column_stack([coefs, intercepts])
+    close(found, batched, 1e-6)
+    for index in np.linspace(0, len(starts) - 1, 9).astype(int):
+        span = slice(starts[index], starts[index] + rows)
+        close(found[index], baselines.least_squares(X[span], y[span]))
+
+
 def groups(count, rows, p, shuffled, size):
-    count = size(count)
-    X, y = datasets.gaussian(rows * count, p)
-    peer = partial(baselines.group_loop, X, y, rows * np.arange(count + 1))
+    X, y = datasets.gaussian(rows * size(count), p)
     order = np.random.default_rng(0).permutation(len(y)) if shuffled else np.arange(len(y))
-    expected = [
-        baselines.least_squares(X[i : i + rows], y[i : i + rows])[:-1]
-        for i in range(0, 9 * rows, rows)
-    ]
-    ours = partial(fastreg.fit_groups, X[order], y[order], order // rows)
-    return Case(ours, lambda fits: close(fits.coef[:9], expected), {"numpy": peer})
+    given, keys = (X[order], y[order]), order // rows
+    peer = partial(baselines.equal_groups, *given, rows, keys if shuffled else None)
+
+    def verify(fits):
+        check_many(fits.coef, fits.intercept, peer(), X, y, rows, range(0, len(y), rows))
+
+    return Case(partial(fastreg.fit_groups, *given, keys), verify, {"numpy": peer})
 
 
 def rolling(n, p, window, size):
     X, y = datasets.gaussian(max(size(n), 2 * window), p)
 
-    def peer():
+    def statsmodels():
         from statsmodels.regression.rolling import RollingOLS
 
         return RollingOLS(y, np.column_stack([X, np.ones(len(X))]), window).fit(params_only=True)
 
-    expected = baselines.least_squares(X[-window:], y[-window:])[:-1]
-    return Case(
-        partial(fastreg.fit_rolling, X, y, window),
-        lambda fits: close(fits.coef[-1], expected),
-        {"statsmodels": peer},
-    )
+    def verify(fits):
+        full, starts = slice(window - 1, None), range(len(y) - window + 1)
+        check_many(fits.coef[full], fits.intercept[full], peers["numpy"](), X, y, window, starts)
+
+    peers = {"numpy": partial(baselines.rolling, X, y, window), "statsmodels": statsmodels}
+    return Case(partial(fastreg.fit_rolling, X, y, window), verify, peers)
 
 
 def learning_curve(size):
@@ -84,12 +91,16 @@ def curve(X, y, points):
         train_sizes=sizes,
         scoring="neg_root_mean_squared_error",
     )
-    expected = -peer()[2]
+    expected = -np.array(peer()[1:])
     ours = partial(fastreg.learning_curve, fastreg.Ridge(), X, y, train_sizes=sizes)
-    return Case(ours, lambda curve: close(curve.validation_rmse, expected), {"sklearn": peer})
+    return Case(
+        ours,
+        lambda curve: close([curve.train_rmse, curve.validation_rmse], expected),
+        {"sklearn": peer},
+    )
 
 
-add("ols 100×2", tiny_ols, True, numpy=1)
+add("ols 100×2", tiny_ols, numpy=1)
 for name in (
     "LinearRegression",
     "Ridge",
@@ -104,7 +115,7 @@ for name in (
 add("predict, one row", partial(predict, 1, 2, "C"), sklearn=15)
 for order in "CF":
     add(f"predict 1M×50 {order}", partial(predict, 1_000_000, 50, order), numpy=1)
-add("fit_groups 20k×50×5, sorted", partial(groups, 20_000, 50, 5, False), True, numpy=25)
-add("fit_groups 20k×50×5, shuffled", partial(groups, 20_000, 50, 5, True), numpy=8)
-add("fit_rolling 200k×5", partial(rolling, 200_000, 5, 250), statsmodels=30)
+add("fit_groups 20k×50×5, sorted", partial(groups, 20_000, 50, 5, False), numpy=4)
+add("fit_groups 20k×50×5, shuffled", partial(groups, 20_000, 50, 5, True), numpy=4)
+add("fit_rolling 200k×5", partial(rolling, 200_000, 5, 250), statsmodels=30, numpy=2)
 add("learning_curve 100k×20", learning_curve, sklearn=30)

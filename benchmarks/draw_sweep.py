@@ -1,4 +1,4 @@
-"""Draw the sweep's table as docs/images/sweep.png: python -m benchmarks.chart"""
+"""Draw the sweep's table as docs/images/sweep.png: python -m benchmarks.draw_sweep"""
 
 import re
 from collections import defaultdict
