@@ -18,7 +18,7 @@ def centre(X, y, weights=None, fit_intercept=True):
     x_mean = np.average(X, axis=0, weights=weights) * fit_intercept
     y_mean = np.average(y, axis=0, weights=weights) * fit_intercept
     if weights is None:
-        return X - x_mean, y - y_mean, x_mean, y_mean
+        return np.asarray(X - x_mean, float), np.asarray(y - y_mean, float), x_mean, y_mean
     roots = np.sqrt(weights)
     return (X - x_mean) * roots[:, None], (y - y_mean) * roots, x_mean, y_mean
 

@@ -2,10 +2,14 @@
 
 import copy
 import itertools
+import re
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+
+import fastreg
 
 from . import baselines, checks, compare, datasets, timing
 from .asv_suite import calls
@@ -163,6 +167,13 @@ def test_each_tracked_workload_has_its_baseline(suite, monkeypatch):
     for name in suite.params:
         (tracked := suite()).setup(name)
         assert tracked.track_time_over_baseline(name) > 0
+
+
+def test_only_public_names_are_used():
+    """Private modules move, and asv runs these files on other commits."""
+    source = "".join(path.read_text("utf-8") for path in Path(__file__).parent.rglob("*.py"))
+    assert not re.search(r"^\s*from fastreg", source, re.MULTILINE)
+    assert set(re.findall(r"\bfastreg\.(\w+)", source)) <= {*fastreg.__all__, "__all__"}
 
 
 def test_the_baseline_of_per_sample_descent_takes_scikit_learns_steps():
