@@ -24,6 +24,8 @@ ERRORS = [
     ("ols 1M×50 C", "intercept", 1e-4),
     ("ols 100×2", "intercept", 1e-4),
     ("ols and summary 1M×50", "standard_errors", 1e-6),
+    ("ols and summary 1M×50", "coef", 1e-6),
+    ("sweep: LinearRegression.summary 1900×12", "coef", 1e-6),
     ("ridge path 200k×100", "intercepts", 1e-4),
     ("lasso path, wide C", None, 1e-3),
     ("lasso path, sparse", None, 1e-3),

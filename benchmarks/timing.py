@@ -30,7 +30,7 @@ def once(call):
 
 def median(call, small=False):
     """The median time of at least three calls, and the answer of the last."""
-    times, deadline = [], time.perf_counter() + (0.0 if small else 0.3)
+    times, deadline = [], time.perf_counter() + (0.03 if small else 0.3)
     while len(times) < 3 or time.perf_counter() < deadline:
         answer = None  # No call pays for freeing another's answer, or works beside it.
         seconds, answer = once(call)

@@ -96,7 +96,9 @@ def summary(size):
         return OLS(y, design).fit().bse
 
     def verify(found):
-        residuals = y - design @ baselines.normal_equations(design, y)
+        coef = baselines.normal_equations(design, y)
+        close(found.coef, coef)
+        residuals = y - design @ coef
         variance = residuals @ residuals / (len(y) - design.shape[1])
         close(found.standard_errors**2, variance * np.linalg.inv(design.T @ design).diagonal())
 

@@ -216,12 +216,18 @@ def robust_summary(shape, size):
     design = np.column_stack([np.ones(len(X)), X])
 
     def peer():
-        return OLS(y, design).fit(cov_type="HC3").bse
+        fit = OLS(y, design).fit(cov_type="HC3")
+        return fit.params, fit.bse
 
     def ours():
         return fastreg.LinearRegression().fit(X, y).summary(X, y, cov_type="HC3")
 
-    return Case(ours, lambda found: close(found.standard_errors, peer()), {"statsmodels": peer})
+    def verify(found):
+        coef, standard_errors = peer()
+        close(found.coef, coef)
+        close(found.standard_errors, standard_errors)
+
+    return Case(ours, verify, {"statsmodels": peer})
 
 
 def bias_variance(shape, size):
