@@ -12,7 +12,7 @@ import fastreg
 MODELS = {
     "least squares": fastreg.LinearRegression(),
     "ridge": fastreg.Ridge(30.0, standardize=True),
-    "ridge, tuned": fastreg.RidgeCV(np.geomspace(0.1, 1000, 30), standardize=True),
+    "ridge, tuned": fastreg.RidgeCV(standardize=True),
     "lasso": fastreg.Lasso(3.0, standardize=True),
     "lasso, tuned": fastreg.LassoCV(standardize=True),
     "elastic net": fastreg.ElasticNet(0.3, standardize=True),

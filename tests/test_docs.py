@@ -1,3 +1,4 @@
+import re
 import runpy
 
 import pytest
@@ -27,6 +28,11 @@ def test_the_tour_fits_every_estimator(capsys):
     assert min(scores) > 0.35
 
 
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text("utf-8")
+    assert [page.name for page in DOCS.glob("*.md") if f"(docs/{page.name}) |" not in readme] == []
+
+
 def test_the_reference_names_everything_public():
     reference = (DOCS / "api.md").read_text("utf-8")
-    assert [name for name in fastreg.__all__ if f"`{name}" not in reference] == []
+    assert [name for name in fastreg.__all__ if not re.search(f"`{name}[`(]", reference)] == []
