@@ -3,21 +3,28 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastreg.data import options
 from fastreg.data.arrays import Data, as_data, require_one_target
 from fastreg.data.labels import by_label
+from fastreg.docstrings import documented
 from fastreg.feedback import progress
 from fastreg.jit.decorators import Array
 from fastreg.models.local.bandwidth import search_bandwidth
-from fastreg.models.local.records import LocalFit, index_rows
-from fastreg.models.local.robust import direct_lowess, resist_outliers
-from fastreg.models.local.smoother import KERNELS, Shape, Window, rows_in_span
+from fastreg.models.local.kernels.weights import KERNELS
+from fastreg.models.local.records import LocalFit
+from fastreg.models.local.robust import resist_outliers
+from fastreg.models.local.routes import Route, choose_route, fit_sliding
+from fastreg.models.local.smoother import Method, Smoother, rows_in_span
+from fastreg.models.local.windows import Window
+
+Bandwidth = ArrayLike | dict[Any, float]
 
 
 def _used_rows(data: Data) -> tuple[Array, Array, Array]:
     """Float64 copies of the rows of positive weight."""
-    X, y, weights, _ = data
+    X, y, weights = data.rows
     if len(weights):
         data.require_finite()
         kept = np.flatnonzero(weights)
@@ -29,34 +36,66 @@ def _used_rows(data: Data) -> tuple[Array, Array, Array]:
     return X, y, weights
 
 
+@documented()
 def local_fit(
-    X: Any,
-    y: Any,
-    bandwidth: Any = "auto",
+    X: ArrayLike,
+    y: ArrayLike,
+    bandwidth: Bandwidth = "auto",
     kernel: str = "gaussian",
     *,
     degree: int = 1,
     span: float | None = None,
     iterations: int = 0,
     fit_intercept: bool = True,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
     verbose: bool = False,
 ) -> LocalFit:
     """Prepare a local regression, which fits a weighted polynomial around each query.
 
-    kernel: at distance d and bandwidth k, "gaussian" weighs exp(-d²/2k²), "exponential"
-        exp(-d/2k²), "tricube" (1 - (d/k)³)³ and "epanechnikov" 1 - (d/k)².
-    bandwidth: k for the columns as given: a number, or one for each, by position or by label.
-        "auto" scales each column by its standard deviation, and minimises the leave-one-out error
-        of all but isolated rows.
-    span: in place of a bandwidth, each neighbourhood takes in the nearest ``floor(span·n)`` rows.
-    degree: 0, 1 or 2. A slope that a neighbourhood cannot determine is dropped.
-    iterations: rounds of Cleveland's (1979) reweighting against outliers.
-    fit_intercept: if False, each local line passes through the origin, unless X has a constant
-        column.
+    The prediction at a query q is f(q), for the polynomial f that minimises
+    ``Σ weight·kernel(‖x - q‖)·(y - f(x))²``. This function chooses the bandwidth and finds any
+    outliers. The fits themselves are made by `LocalFit.predict`.
 
     Unless you give a bandwidth, a neighbourhood widens where too few rows are near the query, and
     a wide gap in one column is bridged by a straight line between the fits at its ends.
+
+    Parameters
+    ----------
+    {X/dense, y}
+    bandwidth : "auto", float, array-like or dict, default "auto"
+        The kernel's width k, in the units of X: one number, or one for each column, by position or
+        by label. "auto" scales each column by its standard deviation, and minimises the
+        leave-one-out error of all but isolated rows, or of a fixed sample of 2,000 if there are
+        more. Several targets share one bandwidth.
+    kernel : {"gaussian", "exponential", "tricube", "epanechnikov"}, default "gaussian"
+        At a distance d, these weigh a row by exp(-d²/2k²), exp(-d/2k²), (1 - (d/k)³)³ and
+        1 - (d/k)². The last two give no weight beyond k.
+    degree : {0, 1, 2}, default 1
+        Whether to fit a local mean, line or quadratic. A slope that a neighbourhood cannot
+        determine is dropped.
+    span : float, optional
+        A share of the rows, above 0 and at most 1, in place of a bandwidth. The kernel's width at
+        each query is then the distance that takes in the nearest ``floor(span * n_rows)`` rows,
+        measured in the columns as given.
+    iterations : int, default 0
+        Rounds of Cleveland's (1979) reweighting, which discounts rows with large residuals.
+    fit_intercept : bool, default True
+        If False, each local line passes through the origin, unless X has a constant column. That
+        needs ``degree=1``.
+    {sample_weight, verbose}
+
+    Returns
+    -------
+    LocalFit
+        A copy of the rows, with the rule for weighting them.
+
+    Examples
+    --------
+    >>> import numpy as np, fastreg
+    >>> x = np.linspace(0, 6, 100)
+    >>> fit = fastreg.local_fit(x, np.sin(x), bandwidth=0.3, degree=2)
+    >>> fit.predict([1.57, 4.71]).round(2)
+    array([ 1., -1.])
     """
     kernel = options.choice("kernel", kernel, KERNELS)
     degree = options.integer("degree", degree, 0, 2)
@@ -67,7 +106,7 @@ def local_fit(
         if not automatic:
             raise ValueError("give bandwidth or span, not both")
     data = as_data(X, y, sample_weight, sparse=None)
-    widths = None
+    widths = candidates = errors = robustness = None
     if not automatic:
         bandwidth = by_label("bandwidth", bandwidth, data.names, data.shape[1])
         widths = options.several("bandwidth", bandwidth, 1e-75, 1e75, length=data.shape[1])
@@ -78,81 +117,134 @@ def local_fit(
     )
     if through_origin and degree != 1:
         raise ValueError(f"fit_intercept=False needs degree=1, not {degree}")
-    shape, candidates, errors, robustness = Shape(kernel, degree, through_origin), None, None, None
+    method = Method(kernel, degree, through_origin)
     if automatic and span is None:
         with progress(verbose, 0, "bandwidth") as advance:
-            candidates, errors, best = search_bandwidth(Data(X, y, weights, None), shape, advance)
-        widths = candidates[best].copy()
+            widths, candidates, errors = search_bandwidth(X, y, weights, method, advance)
     if iterations:
-        robustness = np.empty(y.shape)
-        for t in range(y.shape[1]):
-            plain = index_rows(X, y[:, t : t + 1], weights, widths, shape)
+        robustness, gains = np.empty(y.shape), method.gains(X, widths)
+        for t, target in enumerate(y.T):
+            plain = Smoother(X, target[:, None], weights, gains, method)
             robustness[plain.order, t] = resist_outliers(plain, Window(span), iterations)
     return LocalFit(
-        X,
-        y,
-        weights,
-        data.names,
-        *shape,
-        widths,
-        span,
-        candidates,
-        errors,
-        robustness,
+        X, y, weights, data.names, *method, widths, span, candidates, errors, robustness
     )
 
 
+@documented(local_fit, LocalFit.predict)
 def lwlr(
-    X: Any,
-    y: Any,
-    X_query: Any,
-    bandwidth: Any = "auto",
+    X: ArrayLike,
+    y: ArrayLike,
+    X_query: ArrayLike,
+    bandwidth: Bandwidth = "auto",
     kernel: str = "gaussian",
     *,
+    degree: int = 1,
+    span: float | None = None,
+    iterations: int = 0,
+    fit_intercept: bool = True,
+    sample_weight: ArrayLike | None = None,
     return_std: bool = False,
     return_slopes: bool = False,
-    **options: Any,
+    verbose: bool = False,
 ) -> Any:
-    """Locally weighted linear regression: `local_fit`, then its `predict` at `X_query`."""
-    fit = local_fit(X, y, bandwidth=bandwidth, kernel=kernel, **options)
-    return fit._predict(
-        "X_query", X_query, return_std, return_slopes, options.get("verbose", False)
+    """Locally weighted linear regression: fit a line around each query, and predict there.
+
+    The prediction at a query q is f(q), for the polynomial f that minimises
+    ``Σ weight·kernel(‖x - q‖)·(y - f(x))²``. This is `local_fit` followed by `LocalFit.predict`.
+    To predict more than once, keep the `local_fit`, which searches for its bandwidth only once.
+
+    Parameters
+    ----------
+    {X, y}
+    X_query : array-like or data frame of shape (n_queries, n_columns)
+        Where to predict. A frame's columns are matched by name.
+    {bandwidth, kernel, degree, span, iterations, fit_intercept, sample_weight}
+    {return_std, return_slopes, verbose}
+
+    Returns
+    -------
+    {values, standard_errors, slopes}
+
+    Examples
+    --------
+    >>> import numpy as np, fastreg
+    >>> x = np.linspace(0, 4, 81)
+    >>> values, slopes = fastreg.lwlr(x, x**2, [1.0, 3.0], bandwidth=0.1, return_slopes=True)
+    >>> values.round(2), slopes[:, 0].round(2)
+    (array([1.01, 9.01]), array([2., 6.]))
+    """
+    fit = local_fit(
+        X,
+        y,
+        bandwidth,
+        kernel,
+        degree=degree,
+        span=span,
+        iterations=iterations,
+        fit_intercept=fit_intercept,
+        sample_weight=sample_weight,
+        verbose=verbose,
     )
+    return fit._predict("X_query", X_query, return_std, return_slopes, verbose)
 
 
+@documented()
 def lowess(
-    x: Any,
-    y: Any,
+    x: ArrayLike,
+    y: ArrayLike,
     frac: float = 2 / 3,
     iterations: int = 3,
     *,
-    x_new: Any = None,
-    sample_weight: Any = None,
+    x_new: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
 ) -> Array:
-    """Cleveland's (1979) robust smoother, at each x in the order given, or at `x_new`.
+    """Smooth a scatter plot by Cleveland's (1979) robust locally weighted regression.
 
-    Each value comes from a tricube-weighted line through the nearest ``floor(frac·n)`` points.
-    `frac` is the `span` of `lwlr`, under its customary name.
+    Each value comes from a line through the nearest points, weighted by the tricube of their
+    distance. Points with large residuals are then discounted, and the lines are fitted again.
+    The values equal statsmodels' with ``delta=0``, except where that would discount a whole
+    neighbourhood or carry a slope across a wide gap.
+
+    Parameters
+    ----------
+    x : array-like of shape (n_rows,)
+        The one column to smooth along, in any order. For several columns, use `lwlr`.
+    {y/one}
+    frac : float, default 2/3
+        The share of the points in each neighbourhood, rounded down to at least 2 points. More is
+        smoother. It is the ``span`` of `lwlr`, under its customary name.
+    iterations : int, default 3
+        Rounds of reweighting against outliers. With 0, no point is discounted.
+    x_new : array-like of shape (n_queries,), optional
+        Where to evaluate the curve. By default, at each x.
+    {sample_weight}
+
+    Returns
+    -------
+    ndarray of shape (n_rows,) or (n_queries,)
+        The smoothed values, in the order given and not sorted.
+
+    Examples
+    --------
+    >>> import fastreg
+    >>> x = [1, 2, 3, 4, 5, 6, 7, 8, 9]
+    >>> y = [1.1, 1.9, 3.0, 4.1, 50.0, 5.9, 7.1, 8.0, 8.9]
+    >>> fastreg.lowess(x, y, frac=1.0).round()
+    array([1., 2., 3., 4., 5., 6., 7., 8., 9.])
     """
     frac = options.number("frac", frac, 0.0, 1.0, above=True)
     data = as_data(x, y, sample_weight, sparse=None)
-    if data.shape[1] != 1:
-        raise ValueError(
-            f"lowess takes one column, but x has {data.shape[1]}: use lwlr with a span"
-        )
+    n, p = data.shape
+    if p != 1:
+        raise ValueError(f"lowess takes one column, but x has {p}: use lwlr with a span")
     require_one_target(data.y, "lowess")
-    iterations = options.integer("iterations", iterations, 0, 1000)
-    if x_new is None and not len(data.weights):
-        data.require_finite()
-        size = rows_in_span(frac, len(data.y))
-        if (fitted := direct_lowess(data.X[:, 0], data.y[:, 0], size, iterations)) is not None:
-            return fitted
+    iterations, size = options.integer("iterations", iterations, 0, 1000), rows_in_span(frac, n)
+    route = choose_route(data, size, at_own_rows=x_new is None)
+    if route is Route.SLIDING and (fitted := fit_sliding(data, size, iterations)) is not None:
+        return fitted
+    x, y = data.X, data.y
     fit = local_fit(
-        data.X,
-        data.y,
-        kernel="tricube",
-        span=frac,
-        iterations=iterations,
-        sample_weight=sample_weight,
+        x, y, kernel="tricube", span=frac, iterations=iterations, sample_weight=sample_weight
     )
-    return fit._predict("x_new", data.X if x_new is None else x_new, False, False, False)
+    return fit._predict("x_new", x if x_new is None else x_new)

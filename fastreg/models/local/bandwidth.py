@@ -7,14 +7,12 @@ import numpy as np
 import scipy
 
 from fastreg.core.kernels.normal import STORAGE_NOISE
-from fastreg.data.arrays import Data
 from fastreg.feedback import Advance
 from fastreg.jit.decorators import Array
-from fastreg.models.local.kernels.givens import TRICUBE
-from fastreg.models.local.smoother import KERNELS, Shape, Smoother
+from fastreg.models.local.kernels.weights import KERNELS, TRICUBE
+from fastreg.models.local.smoother import Method, Smoother
 
-MOST_SCORED = 2000
-"""The search scores a seeded sample of this many rows, each fitted from all the rest."""
+_MOST_SCORED = 2000  # Beyond this, a seeded sample is scored, each row fitted from all the rest.
 _LEAST_GAIN = 1e-4  # A step that saves less of the error shows that the radius no longer matters.
 
 
@@ -45,14 +43,23 @@ def _survey(points: Array) -> tuple[Array, float]:
     return in_company, gaps[len(gaps) // 2] if len(gaps) else math.inf
 
 
+def _leave_one_out(smoother: Smoother, rows: Array, radius: float) -> float:
+    """The weighted mean squared error of these rows, each fitted without itself."""
+    radii = np.full(len(rows), radius**2)
+    fitted = smoother.fit_arranged(smoother.rows[rows], radii, own_rows=rows)
+    squares = np.square(fitted.values - smoother.targets[rows]).mean(axis=1)
+    error = float(np.average(squares, weights=smoother.weights[rows]))
+    return math.inf if math.isnan(error) else error
+
+
 def _search_radius(smoother: Smoother, rounding: float, advance: Advance) -> dict[float, float]:
     """Leave-one-out errors by radius, in standard deviations: a coarse scan, then a fine search."""
     n, d = smoother.rows.shape
     if n == 1:
         return {1.0: math.nan}
     rows = np.arange(n)
-    if n > MOST_SCORED:
-        rows = np.sort(np.random.default_rng(0).choice(n, MOST_SCORED, replace=False))
+    if n > _MOST_SCORED:
+        rows = np.sort(np.random.default_rng(0).choice(n, _MOST_SCORED, replace=False))
     points = (smoother.rows[rows] - smoother.rows[n // 2]) * smoother.gains
     scored, gap = _survey(points)
     rows, errors = rows[scored], dict[float, float]()
@@ -60,7 +67,7 @@ def _search_radius(smoother: Smoother, rounding: float, advance: Advance) -> dic
     def score(log_radius: float) -> float:
         radius = 2.0**log_radius
         if radius not in errors:
-            errors[radius] = smoother.leave_one_out(rows, radius)
+            errors[radius] = _leave_one_out(smoother, rows, radius)
             advance(1)
         return min(errors[radius], 1e300)
 
@@ -71,7 +78,7 @@ def _search_radius(smoother: Smoother, rounding: float, advance: Advance) -> dic
     # clustered rows is far less than their spread suggests.
     widest = math.ceil(math.log2(max(4 * np.linalg.norm(np.ptp(points[scored], axis=0)), 1.0)))
     gap = min(n ** (-1 / d), 2 * gap * (len(points) / n) ** (1 / d))
-    narrowest = math.log2(gap / (1 if KERNELS.index(smoother.shape.kernel) >= TRICUBE else 8))
+    narrowest = math.log2(gap / (1 if KERNELS.index(smoother.method.kernel) >= TRICUBE else 8))
     for exponent in itertools.count(widest, -1):
         # Past its minimum, the error only climbs. A plateau may still hide finer structure.
         if score(exponent) > 1.5 * min(errors.values()):
@@ -90,13 +97,15 @@ def _search_radius(smoother: Smoother, rounding: float, advance: Advance) -> dic
     return errors
 
 
-def search_bandwidth(data: Data, shape: Shape, advance: Advance) -> tuple[Array, Array, int]:
-    """Candidate bandwidths, a row each; their errors; and the best. Every weight is positive."""
-    spread = np.array([_spread(column, data.weights) for column in data.X.T])
-    smoother = Smoother(data.X, data.y, data.weights, 1 / spread, shape)
-    rounding = 1e-26 * data.y.var(axis=0).mean()
+def search_bandwidth(
+    X: Array, y: Array, weights: Array, method: Method, advance: Advance
+) -> tuple[Array, Array, Array]:
+    """The best bandwidth, all the candidates (a row each), and their errors. No weight is zero."""
+    spread = np.array([_spread(column, weights) for column in X.T])
+    smoother = Smoother(X, y, weights, 1 / spread, method)
+    rounding = 1e-26 * y.var(axis=0).mean()
     radii, errors = np.array(sorted(_search_radius(smoother, rounding, advance).items())).T
     # Below the gap between rows the error is level, and the widest such radius is the steadiest.
     tied = errors <= errors.min() * (1 + 1e-8) + rounding
-    candidates = np.outer(radii, spread) ** (0.5 if shape.kernel == "exponential" else 1.0)
-    return candidates, errors.copy(), len(errors) - 1 - int(tied[::-1].argmax())
+    candidates = np.outer(radii, spread) ** (0.5 if method.kernel == "exponential" else 1.0)
+    return candidates[-1 - tied[::-1].argmax()].copy(), candidates, errors.copy()

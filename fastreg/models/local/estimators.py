@@ -2,23 +2,54 @@
 
 from typing import Any, Self
 
+from numpy.typing import ArrayLike
+
+from fastreg.docstrings import documented
 from fastreg.estimator_base.encoding import Encoding
 from fastreg.estimator_base.regressor import Regressor
-from fastreg.models.local.api import local_fit
+from fastreg.models.local.api import Bandwidth, local_fit
+from fastreg.models.local.records import LocalFit
 
 
+@documented(local_fit)
 class LocalRegression(Regressor):
-    """As `fastreg.local_fit`. It keeps a copy of its training rows.
+    """Locally weighted regression, which fits a weighted polynomial around each query.
 
-    `bandwidth_` has a value for each column. After a search, `bandwidths_` and `loo_errors_` hold
-    the leave-one-out curve.
+    The prediction at a query q is f(q), for the polynomial f that minimises
+    ``Σ weight·kernel(‖x - q‖)·(y - f(x))²``. The estimator keeps a copy of its training rows.
+    It takes several targets, but neither sparse X nor Dask collections.
+
+    Unless you give a bandwidth, a neighbourhood widens where too few rows are near the query, and
+    a wide gap in one column is bridged by a straight line between the fits at its ends.
+
+    Parameters
+    ----------
+    {bandwidth, kernel, degree, span, iterations, fit_intercept, verbose}
+
+    Attributes
+    ----------
+    bandwidth_ : ndarray of shape (n_columns,) or None
+        The kernel's width along each column or indicator. It is None with a span.
+    bandwidths_ : ndarray of shape (n_candidates, n_columns) or None
+        The bandwidths that a search tried, in ascending order. It is None without a search.
+    loo_errors_ : ndarray of shape (n_candidates,) or None
+        The leave-one-out mean squared error at each bandwidth that a search tried.
+    {result_, encoding_, n_features_in_, feature_names_in_, target_names_in_}
+
+    Examples
+    --------
+    >>> import numpy as np, fastreg
+    >>> X = np.linspace(0, 6, 100).reshape(-1, 1)
+    >>> model = fastreg.LocalRegression(span=0.2, kernel="tricube").fit(X, np.sin(X[:, 0]))
+    >>> model.predict([[1.57], [4.71]]).round(1)
+    array([ 1., -1.])
     """
 
     _takes_sparse = False
 
     def __init__(
         self,
-        bandwidth: Any = "auto",
+        bandwidth: Bandwidth = "auto",
         *,
         kernel: str = "gaussian",
         degree: int = 1,
@@ -38,15 +69,53 @@ class LocalRegression(Regressor):
     def _by_column(self, encoding: Encoding | None) -> dict[str, Any]:
         return {"bandwidth": encoding._spread("bandwidth", self.bandwidth)} if encoding else {}
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
-        settings = self.get_params() | self._by_column(encoding)
-        fit = local_fit(X, y, sample_weight=sample_weight, **settings)
-        curve = {"bandwidths_": fit.bandwidths, "loo_errors_": fit.loo_errors}
-        return self._keep(fit, X.shape[1], encoding, y, bandwidth_=fit.bandwidth, **curve)
+    @documented()
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Keep the rows, choose a bandwidth if none was given, and find any outliers.
 
-    def predict(self, X: Any, return_std: bool = False, return_slopes: bool = False) -> Any:
-        """Predictions; on request a tuple, followed by standard errors and then by local slopes."""
+        Parameters
+        ----------
+        {X/table, y, sample_weight}
+
+        Returns
+        -------
+        {self/fitted}
+
+        Examples
+        --------
+        >>> import numpy as np, fastreg
+        >>> x = np.linspace(0, 6, 100)
+        >>> y = np.sin(x) + 0.3 * np.cos(1000 * x)
+        >>> fastreg.LocalRegression().fit(x.reshape(-1, 1), y).bandwidth_.round(1)
+        array([0.3])
+        """
+        table, encoding = self._encode(X, y=y, sample_weight=sample_weight)
+        settings = self.get_params() | self._by_column(encoding)
+        fit = local_fit(table, y, sample_weight=sample_weight, **settings)
+        curve = {"bandwidths_": fit.bandwidths, "loo_errors_": fit.loo_errors}
+        return self._keep(fit, table.shape[1], encoding, y, bandwidth_=fit.bandwidth, **curve)
+
+    @documented(LocalFit.predict)
+    def predict(self, X: ArrayLike, return_std: bool = False, return_slopes: bool = False) -> Any:
+        """Fit a weighted polynomial around each row of X, and return its value there.
+
+        Parameters
+        ----------
+        {X, return_std, return_slopes}
+
+        Returns
+        -------
+        {values, standard_errors, slopes}
+
+        Examples
+        --------
+        >>> import numpy as np, fastreg
+        >>> X = np.linspace(0, 4, 81).reshape(-1, 1)
+        >>> model = fastreg.LocalRegression(0.1).fit(X, X[:, 0] ** 2)
+        >>> values, slopes = model.predict([[3.0]], return_slopes=True)
+        >>> values.round(2), slopes.round(2)
+        (array([9.01]), array([[6.]]))
+        """
         X = self._rows(X)
         return self.result_.predict(
             X, return_std=return_std, return_slopes=return_slopes, verbose=self.verbose

@@ -7,18 +7,21 @@ from dataclasses import field
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastreg.data import options
 from fastreg.data.arrays import as_query, require_finite
 from fastreg.data.labels import Names
+from fastreg.docstrings import documented
 from fastreg.feedback import progress, warn
 from fastreg.jit.decorators import Array
-from fastreg.models.local.gaps import fit_with_bridges, wide_gaps
-from fastreg.models.local.kernels.tiles import VARIANCE
-from fastreg.models.local.smoother import KERNELS, Shape, Smoother, Wanted, Window, noise_variance
+from fastreg.models.local.kernels.weights import KERNELS
+from fastreg.models.local.noise import noise_variance
+from fastreg.models.local.smoother import Method, Smoother, Wanted
+from fastreg.models.local.windows import Window, fit_with_bridges, wide_gaps
 from fastreg.public import Record, record
 
-# See `Window`. The fit at a training row has a leverage of at most 1.
+# A `Window` widens past these leverages. The fit at a training row has a leverage of at most 1.
 _MOST_AUTO_LEVERAGE, _MOST_SPAN_LEVERAGE = 2.0, 100.0
 
 
@@ -32,24 +35,47 @@ def _checked(name: str, values: Array, shape: tuple[int, ...], low: float, high:
     return array
 
 
-def index_rows(
-    X: Array, y: Array, weights: Array, bandwidth: Array | None, shape: Shape
-) -> Smoother:
-    if bandwidth is None:
-        # A span sets its own scale. This one only keeps the distances in range.
-        exponent = max(math.frexp(np.ptp(X, axis=0).max())[1], -1000)
-        gains = np.full(X.shape[1], 2.0**-exponent)
-    else:
-        gains = bandwidth ** (-2.0 if shape.kernel == "exponential" else -1.0)
-    return Smoother(X, y, weights, gains, shape)
-
-
+@documented()
 @record
 class LocalFit(Record):
-    """`bandwidth` has one value a column, or is None with a `span`.
+    """A local regression from `local_fit`: its training rows, and the rule for weighting them.
 
-    After a search, `bandwidths` (candidates × columns, ascending) and `loo_errors` hold the
-    leave-one-out curve. `robustness`, rows × targets, holds any weights that discount outliers.
+    It has no coefficients, because `predict` fits a polynomial around each query.
+
+    Attributes
+    ----------
+    X : ndarray of shape (n_rows, n_columns)
+        A copy of the training rows of positive weight.
+    y : ndarray of shape (n_rows, n_targets)
+        Their targets.
+    weights : ndarray of shape (n_rows,)
+        Their sample weights, which are 1 if none were given.
+    {feature_names}
+    kernel : str
+        The name of the kernel that turns a distance into a weight.
+    degree : int
+        The degree of each local polynomial.
+    through_origin : bool
+        Whether each local line passes through the origin.
+    bandwidth : ndarray of shape (n_columns,) or None
+        The kernel's width along each column, as given or as chosen. It is None with a span.
+    span : float or None
+        The share of the rows in each neighbourhood, if one was given.
+    bandwidths : ndarray of shape (n_candidates, n_columns) or None
+        The bandwidths that a search tried, in ascending order. It is None without a search.
+    loo_errors : ndarray of shape (n_candidates,) or None
+        The leave-one-out mean squared error at each bandwidth that a search tried.
+    robustness : ndarray of shape (n_rows, n_targets) or None
+        With ``iterations``, the factor on each row's weight, from 1 down to 0 for an outlier.
+
+    Examples
+    --------
+    >>> import numpy as np, fastreg
+    >>> x = np.arange(20.0)
+    >>> y = x + 0.1 * (-1) ** x + 30 * (x == 7)
+    >>> fit = fastreg.local_fit(x, y, kernel="tricube", span=0.8, iterations=3)
+    >>> np.flatnonzero(fit.robustness == 0)
+    array([7])
     """
 
     X: Array = field(repr=False)
@@ -66,8 +92,8 @@ class LocalFit(Record):
     robustness: Array | None = field(repr=False)
 
     @functools.cached_property
-    def _smoothers(self) -> list[tuple[Smoother, Smoother]]:
-        """The (robust, plain) smoothers: one pair for all targets, or one for each.
+    def _smoothers(self) -> list[Smoother]:
+        """One smoother for all the targets, or one for each if the fit is robust.
 
         The kernels trust these, so the fields of a record made by hand are checked here.
         """
@@ -76,7 +102,7 @@ class LocalFit(Record):
         X = _checked("X", self.X, np.shape(self.X), -1e140, 1e140)
         y = _checked("y", self.y, (len(X), np.shape(self.y)[1]), -1e140, 1e140)
         weights = _checked("weights", self.weights, (len(X),), math.ulp(0.0), sys.float_info.max)
-        shape = Shape(
+        method = Method(
             options.choice("kernel", self.kernel, KERNELS),
             options.integer("degree", self.degree, 0, 2),
             options.flag("through_origin", self.through_origin),
@@ -86,12 +112,12 @@ class LocalFit(Record):
         widths = self.bandwidth
         if widths is not None:
             widths = _checked("bandwidth", widths, X.shape[1:], 1e-300, 1e300)
+        gains = method.gains(X, widths)
         if self.robustness is None:
-            plain = index_rows(X, y, weights, widths, shape)
-            return [(plain, plain)]
+            return [Smoother(X, y, weights, gains, method)]
         robustness = _checked("robustness", self.robustness, y.shape, 0.0, 1.0)
-        plains = [index_rows(X, target[:, None], weights, widths, shape) for target in y.T]
-        return [(s.discounted(r[s.order]), s) for s, r in zip(plains, robustness.T, strict=True)]
+        plains = [Smoother(X, target[:, None], weights, gains, method) for target in y.T]
+        return [plain.discounted(robustness[plain.order, t]) for t, plain in enumerate(plains)]
 
     @functools.cached_property
     def _window(self) -> Window:
@@ -103,37 +129,73 @@ class LocalFit(Record):
 
     @functools.cached_property
     def _gaps(self) -> Array:
-        return wide_gaps(self._smoothers[0][1], self._window)
+        return wide_gaps(self._smoothers[0], self._window)
 
     @functools.cached_property
     def _noise_variances(self) -> list[Array]:
-        return [noise_variance(pair, self._window) for pair in self._smoothers]
+        return [noise_variance(smoother, self._window) for smoother in self._smoothers]
 
+    @documented()
     def predict(
         self,
-        X: Any,
+        X: ArrayLike,
         *,
         return_std: bool = False,
         return_slopes: bool = False,
         verbose: bool = False,
     ) -> Any:
-        """Predictions; on request a tuple, followed by standard errors and then by local slopes.
+        """Fit a weighted polynomial around each row of X, and return its value there.
 
-        A standard error is that of the fitted mean, and ignores the bias of smoothing.
+        Parameters
+        ----------
+        {X/new}
+        return_std : bool, default False
+            Whether to return standard errors too. The first request costs a fit at every
+            training row.
+        return_slopes : bool, default False
+            Whether to return the local slopes too.
+        {verbose}
+
+        Returns
+        -------
+        values : ndarray of shape (n_queries,) or (n_queries, n_targets)
+            The predictions. With either of the following, they come first in a tuple. A query is
+            NaN, with a warning, if a compact kernel has no row within the bandwidth that you gave.
+        standard_errors : ndarray of shape (n_queries,) or (n_queries, n_targets)
+            Only with ``return_std``. They are those of the fitted mean. They assume constant
+            noise, and leave out the bias of smoothing and the choice of bandwidth.
+        slopes : ndarray of shape (n_queries, n_columns) or (n_queries, n_targets, n_columns)
+            Only with ``return_slopes``. They are the gradient of each local polynomial at its
+            query.
+
+        Examples
+        --------
+        >>> import numpy as np, fastreg
+        >>> x = np.arange(50.0)
+        >>> fit = fastreg.local_fit(x, 2 * x + (-1) ** x, bandwidth=5.0)
+        >>> values, errors = fit.predict([0.0, 25.0], return_std=True)
+        >>> values.round(1), errors.round(2)
+        (array([ 0.2, 50. ]), array([0.54, 0.25]))
         """
         return self._predict("X", X, return_std, return_slopes, verbose)
 
     def _predict(
-        self, name: str, X: Any, return_std: bool, return_slopes: bool, verbose: bool
+        self,
+        name: str,
+        X: ArrayLike,
+        return_std: bool = False,
+        return_slopes: bool = False,
+        verbose: bool = False,
     ) -> Any:
-        width = len(self._smoothers[0][0].gains)
+        """As `predict`. An error calls X by `name`, which is the argument that the user passed."""
+        width = len(self._smoothers[0].gains)
         points = as_query(X, width, self.feature_names, None, name).astype(np.float64)
         require_finite(name, points, self.feature_names)
-        wanted = Wanted(slopes=bool(return_slopes), variance=bool(return_std))
+        wanted = Wanted(slopes=bool(return_slopes), variances=bool(return_std))
         with progress(verbose, len(points) * len(self._smoothers), "query") as advance:
             fits = [
-                fit_with_bridges(pair, self._window, self._gaps, points, wanted, advance)
-                for pair in self._smoothers
+                fit_with_bridges(smoother, self._window, self._gaps, points, wanted, advance)
+                for smoother in self._smoothers
             ]
         results = [np.concatenate([fit.values for fit in fits], axis=1)]
         if empty := np.count_nonzero(np.isnan(results[0][:, 0])):
@@ -144,9 +206,7 @@ class LocalFit(Record):
             )
         if return_std:
             pairs = zip(fits, self._noise_variances, strict=True)
-            variances = np.hstack(
-                [np.outer(fit.errors[:, VARIANCE], noise) for fit, noise in pairs]
-            )
+            variances = np.hstack([np.outer(fit.variances, noise) for fit, noise in pairs])
             results.append(np.sqrt(variances.clip(0.0)))
         if return_slopes:
             results.append(np.hstack([fit.slopes for fit in fits]))

@@ -11,40 +11,42 @@ import numpy as np
 
 from fastreg.jit.decorators import Array, allocating, inline, kernel, prange, signed
 from fastreg.jit.simd import LANES, fma, load, splat, store, total
-from fastreg.models.local.kernels.givens import EXPONENTIAL, GAUSSIAN, Model
-from fastreg.models.local.kernels.kdtree import HIGH, LOW, Tree
+from fastreg.models.local.kernels.kdtree import Tree
+from fastreg.models.local.kernels.model import Model
+from fastreg.models.local.kernels.weights import EXPONENTIAL, GAUSSIAN
 
 PROXIES = 24  # Exact for the squared tricube times a quartic, which has degree 22.
-POSITION, WEIGHT, TARGETS = range(3)
+POSITION, WEIGHT, TARGETS = range(3)  # The rows of a node's proxies, in the order of a `Block`.
 
 
 @inline
-def has_proxies(tree: Tree, proxies: Array, node: int) -> bool:
+def _has_proxies(tree: Tree, proxies: Array, node: int) -> bool:
     """Whether the node has them: it is large, and its ends are equal or well apart."""
     if node >= len(proxies):
         return False
-    low, high = tree.boxes[node, LOW, 0], tree.boxes[node, HIGH, 0]
+    low, high = tree.lows[node, 0], tree.highs[node, 0]
     return bool(high == low or high - low > 1e-12 * max(abs(low), abs(high)) + 1e-280)
 
 
 @inline
-def is_smooth(tree: Tree, kernel: int, node: int, near: tuple[float, float], radius: float) -> bool:
-    """Whether proxies serve queries at this range of distances, with at least this radius."""
-    width = ((tree.boxes[node, HIGH, 0] - tree.boxes[node, LOW, 0]) * tree.gains[0]) ** 2
+def proxies_serve(
+    tree: Tree, proxies: Array, node: int, kernel: int, least: float, most: float, radius: float
+) -> bool:
+    """Whether the node's proxies serve queries `least` to `most` away, of this radius or more."""
+    if not _has_proxies(tree, proxies, node):
+        return False
+    width = ((tree.highs[node, 0] - tree.lows[node, 0]) * tree.gains[0]) ** 2
     if kernel == GAUSSIAN:
         return bool(width <= 2.0 * radius)
-    if width == 0.0:
-        return True
     # The other kernels have a kink at the query, and the compact ones another at the radius.
-    return bool(
-        near[0] > 0.0 and (width <= 64 * radius if kernel == EXPONENTIAL else near[1] < radius)
-    )
+    is_smooth = width <= 64 * radius if kernel == EXPONENTIAL else most < radius
+    return bool(width == 0.0 or (least > 0.0 and is_smooth))
 
 
 @allocating
 def _interpolate(tree: Tree, model: Model, proxies: Array, node: int) -> None:
-    own, low, high = proxies[node], tree.boxes[node, LOW, 0], tree.boxes[node, HIGH, 0]
-    if not has_proxies(tree, proxies, node):
+    own, low, high = proxies[node], tree.lows[node, 0], tree.highs[node, 0]
+    if not _has_proxies(tree, proxies, node):
         return
     signs, basis, width = np.empty(PROXIES), np.empty(PROXIES), high - low or 1.0
     for k in range(PROXIES):
@@ -55,8 +57,8 @@ def _interpolate(tree: Tree, model: Model, proxies: Array, node: int) -> None:
         for other in range(PROXIES):
             product *= (own[POSITION, k] - own[POSITION, other]) / width if other != k else 1.0
         signs[k] = 1.0 / product
-    nested = has_proxies(tree, proxies, 2 * node) and has_proxies(tree, proxies, 2 * node + 1)
-    start, stop = tree.spans[node, 0], tree.spans[node, 1]
+    nested = _has_proxies(tree, proxies, 2 * node) and _has_proxies(tree, proxies, 2 * node + 1)
+    start, stop = tree.starts[node], tree.stops[node]
     for i in range(2 * PROXIES if nested else stop - start):
         child = proxies[2 * node + i // PROXIES if nested else node, :, i % PROXIES]
         x = child[POSITION] if nested else tree.points[0, start + i]

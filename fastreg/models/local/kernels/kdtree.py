@@ -7,15 +7,18 @@ the sorted rows. Distances are squared, and measured after multiplying each colu
 import math
 from typing import NamedTuple
 
-from fastreg.jit.decorators import Array, helper, inline, kernel, prange, signed
+import numpy as np
 
-LOW, HIGH = range(2)
+from fastreg.core.kernels.storage import share
+from fastreg.jit.decorators import Array, allocating, helper, inline, kernel, prange, signed
 
 
 class Tree(NamedTuple):
     points: Array  # Columns × rows, in tree order, padded by a vector's length.
-    boxes: Array  # Nodes × 2 × columns.
-    spans: Array  # Nodes × 2: the first row and the end.
+    lows: Array  # Nodes × columns. With `highs`, the corners of the box around a node's rows.
+    highs: Array
+    starts: Array  # With `stops`, the run of rows that each node owns.
+    stops: Array
     gains: Array
 
 
@@ -44,20 +47,20 @@ def partition(keys: Array, order: Array, start: int, stop: int, middle: int) -> 
 
 @helper
 def _split(tree: Tree, node: int, order: Array, keys: Array, moves: Array) -> None:
-    start, stop = tree.spans[node, 0], tree.spans[node, 1]
+    start, stop = tree.starts[node], tree.stops[node]
     widest, reach = 0, -1.0
     for j in range(len(tree.gains)):
         low, high = math.inf, -math.inf
         for i in range(start, stop):
             low, high = min(low, tree.points[j, i]), max(high, tree.points[j, i])
-        tree.boxes[node, LOW, j], tree.boxes[node, HIGH, j] = low, high
+        tree.lows[node, j], tree.highs[node, j] = low, high
         if (high - low) * tree.gains[j] > reach:
             widest, reach = j, (high - low) * tree.gains[j]
     if is_leaf(tree, node):
         return
     middle = (start + stop) >> 1
-    tree.spans[2 * node, 0], tree.spans[2 * node, 1] = start, middle
-    tree.spans[2 * node + 1, 0], tree.spans[2 * node + 1, 1] = middle, stop
+    tree.starts[2 * node], tree.stops[2 * node] = start, middle
+    tree.starts[2 * node + 1], tree.stops[2 * node + 1] = middle, stop
     if len(tree.gains) == 1:
         return  # One column comes sorted.
     for i in range(start, stop):
@@ -86,7 +89,7 @@ def split_levels(
 
 @inline
 def is_leaf(tree: Tree, node: int) -> bool:
-    return 2 * node >= len(tree.spans)
+    return 2 * node >= len(tree.starts)
 
 
 @inline
@@ -102,14 +105,21 @@ def box_range(tree: Tree, node: int, low: Array, high: Array) -> tuple[float, fl
     """The least and greatest distances between a node's box and another."""
     least = most = 0.0
     for j in range(len(tree.gains)):
-        below, above = tree.boxes[node, LOW, j], tree.boxes[node, HIGH, j]
+        below, above = tree.lows[node, j], tree.highs[node, j]
         least += (max(below - high[j], low[j] - above, 0.0) * tree.gains[j]) ** 2
         most += (max(high[j] - below, above - low[j]) * tree.gains[j]) ** 2
     return least, most
 
 
 @inline
-def distance(tree: Tree, row: int, query: Array) -> float:
+def _nearer_child(tree: Tree, node: int, query: Array) -> int:
+    left, _ = box_range(tree, 2 * node, query, query)
+    right, _ = box_range(tree, 2 * node + 1, query, query)
+    return 2 * node + (right < left)
+
+
+@inline
+def _distance(tree: Tree, row: int, query: Array) -> float:
     result = 0.0
     for j in range(len(tree.gains)):
         result += ((tree.points[j, row] - query[j]) * tree.gains[j]) ** 2
@@ -120,19 +130,21 @@ def distance(tree: Tree, row: int, query: Array) -> float:
 def nearest(
     tree: Tree, weights: Array, query: Array, skip: int, enough: float
 ) -> tuple[int, float]:
-    """The nearest row of positive weight other than `skip`, or the first found within `enough`."""
+    """The nearest row of positive weight other than `skip`, and its distance.
+
+    The search stops early at any row within `enough`.
+    """
     leaf = 1
     while not is_leaf(tree, leaf):
-        left = box_range(tree, 2 * leaf, query, query)[0]
-        leaf = 2 * leaf + (box_range(tree, 2 * leaf + 1, query, query)[0] < left)
+        leaf = _nearer_child(tree, leaf, query)
     best, least, node = -1, math.inf, leaf
     while node and least > enough:
         near = box_range(tree, node, query, query)[0] < least
         if near and not is_leaf(tree, node):
             node *= 2
             continue
-        for i in range(tree.spans[node, 0], tree.spans[node, 1] if near else 0):
-            found = distance(tree, i, query)
+        for i in range(tree.starts[node], tree.stops[node] if near else 0):
+            found = _distance(tree, i, query)
             if found < least and weights[i] > 0.0 and i != skip:
                 best, least = i, found
                 if least <= enough:
@@ -151,8 +163,8 @@ def collect(tree: Tree, query: Array, limit: float, rows: Array, distances: Arra
         if least <= limit < most and not is_leaf(tree, node):
             node *= 2
             continue
-        for i in range(tree.spans[node, 0], tree.spans[node, 1] if least <= limit else 0):
-            rows[count], distances[count] = i, distance(tree, i, query)
+        for i in range(tree.starts[node], tree.stops[node] if least <= limit else 0):
+            rows[count], distances[count] = i, _distance(tree, i, query)
             count += distances[count] <= limit
         node = after(node)
     return count
@@ -160,7 +172,7 @@ def collect(tree: Tree, query: Array, limit: float, rows: Array, distances: Arra
 
 @helper
 def _sorted_radius(tree: Tree, running: Array, query: Array, wanted: float) -> float:
-    """`span_radius` in one column, where a neighbourhood is a run: search for its first row."""
+    """In one column a neighbourhood is a run of rows, so bisect for its first row."""
     x, n = tree.points[0], len(running) - 1
     low, high, best = 0, n - 1, math.inf
     while low <= high:
@@ -183,19 +195,16 @@ def _sorted_radius(tree: Tree, running: Array, query: Array, wanted: float) -> f
 
 
 @helper
-def span_radius(
+def _span_radius(
     tree: Tree, running: Array, query: Array, wanted: float, rows: Array, distances: Array
 ) -> float:
-    """The least distance that takes in `wanted` weight. `running` is the weights' running sum."""
-    if len(tree.gains) == 1:
-        return _sorted_radius(tree, running, query, wanted)
+    """Bound the radius by the smallest nearby node that is heavy enough, then select within it."""
     node, limit = 1, math.inf
-    while running[tree.spans[node, 1]] - running[tree.spans[node, 0]] >= wanted:
+    while running[tree.stops[node]] - running[tree.starts[node]] >= wanted:
         limit = box_range(tree, node, query, query)[1]
         if is_leaf(tree, node):
             break
-        left = box_range(tree, 2 * node, query, query)[0]
-        node = 2 * node + (box_range(tree, 2 * node + 1, query, query)[0] < left)
+        node = _nearer_child(tree, node, query)
     start, stop = 0, collect(tree, query, limit * (1 + 1e-12), rows, distances)
     while stop - start > 1:
         middle, mass = (start + stop) >> 1, 0.0
@@ -207,3 +216,26 @@ def span_radius(
         else:
             start, wanted = middle, wanted - mass
     return distances[start]
+
+
+@allocating
+def _radii_task(tree: Tree, running: Array, points: Array, wanted: float, radii: Array) -> None:
+    rows, distances = np.empty(len(running), np.int64), np.empty(len(running))
+    for q in range(len(points)):
+        if len(tree.gains) == 1:
+            radii[q] = _sorted_radius(tree, running, points[q], wanted)
+        else:
+            radii[q] = _span_radius(tree, running, points[q], wanted, rows, distances)
+
+
+@kernel
+def span_radii(
+    tree: Tree, running: Array, points: Array, wanted: float, radii: Array, n_tasks: int
+) -> None:
+    """Write the least distance that takes in `wanted` weight around each point.
+
+    `running` is the running sum of the rows' weights, from zero.
+    """
+    for task in prange(n_tasks):
+        start, stop = share(len(points), signed(task), n_tasks)
+        _radii_task(tree, running, points[start:stop], wanted, radii[start:stop])

@@ -1,43 +1,41 @@
-"""Lowess: its robustness weights, and sliding windows for data too small to repay an index."""
+"""Lowess: its robustness weights, and a sliding window that needs no index."""
 
 import numpy as np
 
 from fastreg.core.kernels.storage import share
 from fastreg.jit.decorators import Array, helper, kernel, prange, serial, signed
 from fastreg.jit.simd import LANES, fma, load, splat, total
-from fastreg.models.local.kernels.givens import LEAST_PIVOT, TRICUBE, compact
 from fastreg.models.local.kernels.kdtree import partition
+from fastreg.models.local.kernels.model import LEAST_PIVOT
+from fastreg.models.local.kernels.weights import TRICUBE, compact
 
-MOST_CONDITION = 20.0
+MOST_INFLATION = 20.0
 """Robustness weights have vanished where they raise a fit's leverage by more than this factor."""
+X, Y, ROBUSTNESS, LEVERAGE = range(4)  # The rows of the table that `slide_windows` takes.
 
 
 @helper
-def _fit_span(table: Array, size: int, span: tuple[int, int], values: Array) -> int:
-    x, y, weights, plain_leverage = table[0], table[1], table[2], table[3]
-    first, failures = max(span[0] - size, 0), 0
-    for i in range(span[0], span[1]):
+def _slide(table: Array, size: int, start: int, stop: int, values: Array) -> int:
+    x, plain_leverages = table[X], table[LEVERAGE]
+    first, failures = max(start - size, 0), 0
+    for i in range(start, stop):
         while first + size < len(values) and x[i] - x[first] > x[first + size] - x[i]:
             first += 1
         radius = max(x[i] - x[first], x[first + size - 1] - x[i])
-        mass = moment = square = level = tilt = splat(0.0)
+        sum_w = sum_u = sum_uu = sum_y = sum_uy = splat(0.0)
         for k in range(first, first + size, LANES):  # Any rows past the window weigh nothing.
-            u = (load(x, k) - x[i]) / radius
-            weight, target = compact(TRICUBE, u * u) * load(weights, k), load(y, k)
-            mass, level, weighted = mass + weight, fma(weight, target, level), weight * u
-            moment, square, tilt = (
-                moment + weighted,
-                fma(weighted, u, square),
-                fma(weighted, target, tilt),
-            )
-        mean = total(moment) / total(mass)
-        spread = total(square) - mean * total(moment)
-        slope = (total(tilt) - mean * total(level)) / spread
-        values[i] = total(level) / total(mass) - slope * mean
-        is_sound = spread > LEAST_PIVOT * max(total(square), 1e-4 * total(mass), 1e-150)
-        leverage = 1.0 / total(mass) + mean * mean / spread
-        plain_leverage[i] = plain_leverage[i] or leverage
-        is_sound &= leverage <= MOST_CONDITION * plain_leverage[i]
+            u, y = (load(x, k) - x[i]) / radius, load(table, (Y, k))
+            weight = compact(TRICUBE, u * u) * load(table, (ROBUSTNESS, k))
+            sum_w, sum_u, sum_y = sum_w + weight, sum_u + weight * u, fma(weight, y, sum_y)
+            sum_uu, sum_uy = fma(weight * u, u, sum_uu), fma(weight * u, y, sum_uy)
+        mean = total(sum_u) / total(sum_w)
+        spread = total(sum_uu) - mean * total(sum_u)
+        slope = (total(sum_uy) - mean * total(sum_y)) / spread
+        values[i] = total(sum_y) / total(sum_w) - slope * mean
+        is_sound = spread > LEAST_PIVOT * max(total(sum_uu), 1e-4 * total(sum_w), 1e-150)
+        leverage = 1.0 / total(sum_w) + mean * mean / spread
+        plain_leverages[i] = plain_leverages[i] or leverage
+        is_sound &= leverage <= MOST_INFLATION * plain_leverages[i]
         failures += not (is_sound and radius < 1e130 and abs(values[i]) < 1e130)
     return failures
 
@@ -67,13 +65,14 @@ def discount_outliers(residuals: Array, median: float, targets: Array, robustnes
 
 
 @kernel
-def fit_sorted_windows(table: Array, size: int, values: Array, n_tasks: int) -> int:
-    """Fit at each row from its `size` nearest. Return how many fits would need more care.
+def slide_windows(table: Array, size: int, values: Array, n_tasks: int) -> int:
+    """Fit a line at each row from its `size` nearest. Return how many fits are not accurate.
 
-    The table's rows are x, y, the weights and the leverages, padded with zeros for one more vector.
-    The first call fills in the leverages.
+    The table is sorted by x, and padded with zeros for one more vector. Its leverages start as
+    zeros, and the first round, which discounts no row, fills them in.
     """
     failures = 0
     for task in prange(n_tasks):
-        failures += _fit_span(table, size, share(len(values), signed(task), n_tasks), values)
+        start, stop = share(len(values), signed(task), n_tasks)
+        failures += _slide(table, size, start, stop, values)
     return failures

@@ -2,60 +2,57 @@
 
 The tile gathers the rows in reach, and forms their products of terms once, about its own centre.
 Every query's normal equations are then its kernel weights times those products. A query whose
-equations lose too many digits goes to `fit_stably`.
+equations lose too many digits is handed on to `fit_by_rotations`.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fastreg.core.kernels.products import NOTHING_AHEAD, add_products
-from fastreg.core.kernels.storage import new_block, share
+from fastreg.core.kernels.storage import new_block
 from fastreg.jit.decorators import Array, allocating, helper, inline, kernel, prange, signed
 from fastreg.jit.simd import LANES, copy, exp2, fill, fma, load, padded, splat, store
-from fastreg.models.local.kernels.chebyshev import (
-    POSITION,
-    PROXIES,
-    TARGETS,
-    WEIGHT,
-    has_proxies,
-    is_smooth,
-)
-from fastreg.models.local.kernels.givens import (
-    GAUSSIAN,
-    LEAST_PIVOT,
-    TRICUBE,
-    Model,
-    compact,
-    decay,
-    fit_stably,
-    influence,
-    local_terms,
-    reach,
-    write_fit,
-)
-from fastreg.models.local.kernels.kdtree import (
-    Tree,
-    after,
-    box_range,
-    is_leaf,
-    nearest,
-    span_radius,
-)
+from fastreg.models.local.kernels.chebyshev import PROXIES, proxies_serve
+from fastreg.models.local.kernels.givens import BUCKETS, Neighbours, fit_by_rotations
+from fastreg.models.local.kernels.kdtree import Tree, after, box_range, is_leaf, nearest
+from fastreg.models.local.kernels.model import LEAST_PIVOT, Factor, Model, evaluate
+from fastreg.models.local.kernels.weights import GAUSSIAN, TRICUBE, compact, decay, reach
 
 TILE = 96  # The most queries in a tile.
-_GATHER = 256
-_CLOSE = 12.0  # In bits of weight: a row this near can stand for the nearest.
-LEVERAGE, VARIANCE = range(2)
+_BLOCK_ROWS, _BLOCK_QUERIES = 256, 6
+_CLOSE = 12.0  # A row that loses under this many bits of weight can stand for the nearest.
 
 
 class Queries(NamedTuple):
-    points: Array  # Queries × columns, nearby ones together.
+    points: Array  # Queries × columns, with nearby ones together.
     radii: Array  # Squared.
     own_rows: Array  # For leave-one-out, the training row that each query is; otherwise empty.
     fits: Array  # Queries × targets × (the value, then any slopes).
-    errors: Array  # Queries × (LEVERAGE, VARIANCE), or empty. The model must ask for VARIANCE.
+    leverages: Array
+    variances: Array
+
+
+class Tile(NamedTuple):
+    """The box around some queries, and then an entry for each query."""
+
+    low: Array
+    high: Array
+    centre: Array
+    offsets: Array  # From the centre, times the gains.
+    floors: Array  # The bits by which the weights are raised, so that the nearest is about 1.
+    sums: Array  # Of the products, each times the query's weights.
+    squared_sums: Array  # The same with squared weights, for a variance.
+
+
+class Block(NamedTuple):
+    """Some of the training rows in a tile's reach, transposed."""
+
+    gathered: Array  # The columns, then the weights, then the weighted targets.
+    terms: Array
+    products: Array  # Of each `_pair` of terms, then of each target with each term.
+    weights: Array  # The kernel's, for a few queries at a time.
 
 
 @inline
@@ -65,9 +62,9 @@ def _pair(a: int, b: int) -> int:
 
 
 @helper
-def _form_products(tree: Tree, model: Model, centre: Array, count: int, blocks: Any) -> int:
-    """From gathered points, weights and weighted targets, form every product. Return how many."""
-    gathered, terms, products = blocks[:3]
+def _form_products(tree: Tree, model: Model, centre: Array, block: Block, count: int) -> int:
+    """Centre the block's `count` rows and form their products. Return how many products."""
+    gathered, terms, products = block.gathered, block.terms, block.products
     d, m, k = len(tree.gains), len(model.parent), len(model.targets)
     for row in range(d + 1 + k):
         fill(gathered[row, count:], centre[row] if row < d else 0.0, padded(count) - count)
@@ -76,7 +73,7 @@ def _form_products(tree: Tree, model: Model, centre: Array, count: int, blocks: 
             store(gathered, (j, i), (load(gathered, (j, i)) - centre[j]) * tree.gains[j])
         store(terms, (0, i), splat(1.0))
         for t in range(1, m):
-            j = model.factor[t]
+            j = model.column[t]
             offset = load(gathered, (j, i)) + centre[j] * tree.gains[j] * model.through_origin
             store(terms, (t, i), load(terms, (model.parent[t], i)) * offset)
         for a in range(m):
@@ -90,90 +87,108 @@ def _form_products(tree: Tree, model: Model, centre: Array, count: int, blocks: 
 
 
 @helper
-def _weigh(kernel: int, gathered: Array, tile: Array, q: int, count: int, weights: Array) -> None:
-    """Row q of `tile` has the query's offsets from the centre, 1/radius² and its least decay."""
-    d = tile.shape[1] - 2
-    inverse, floor = tile[q, d], tile[q, d + 1]
+def _weigh(
+    kernel: int, gathered: Array, count: int, query: Array, radius: float, floor: float, out: Array
+) -> None:
+    """Write the kernel's weight of each gathered row. Two vectors at a time hide the latency."""
     for i in range(0, count, 2 * LANES):
         first = second = splat(0.0)
-        for j in range(d):
-            a, b = load(gathered, (j, i)) - tile[q, j], load(gathered, (j, i + LANES)) - tile[q, j]
+        for j in range(len(query)):
+            a, b = load(gathered, (j, i)) - query[j], load(gathered, (j, i + LANES)) - query[j]
             first, second = fma(a, a, first), fma(b, b, second)
-        store(weights, i, first)
-        store(weights, i + LANES, second)
+        store(out, i, first)
+        store(out, i + LANES, second)
+    inverse = 1.0 / radius
     if kernel == GAUSSIAN:
         rate = -decay(GAUSSIAN, inverse)
-        # The exponential is one long chain, so two go through together.
         for i in range(0, count, 2 * LANES):
-            first = exp2(fma(load(weights, i), rate, floor))
-            second = exp2(fma(load(weights, i + LANES), rate, floor))
-            store(weights, i, first)
-            store(weights, i + LANES, second)
+            first = exp2(fma(load(out, i), rate, floor))
+            second = exp2(fma(load(out, i + LANES), rate, floor))
+            store(out, i, first)
+            store(out, i + LANES, second)
         return
     for i in range(0, count, LANES):
-        u2 = load(weights, i) * inverse
-        store(
-            weights,
-            i,
-            compact(kernel, u2) if kernel >= TRICUBE else exp2(floor - decay(kernel, u2)),
-        )
+        u2 = load(out, i) * inverse
+        store(out, i, compact(kernel, u2) if kernel >= TRICUBE else exp2(floor - decay(kernel, u2)))
 
 
 @helper
-def _accumulate(
-    tree: Tree, model: Model, centre: Array, tile: Array, count: int, blocks: Any
+def _add_block(
+    tree: Tree, model: Model, tile: Tile, radii: Array, block: Block, count: int
 ) -> None:
-    gathered, _, products, weights, sums, squared_sums = blocks
-    width = _form_products(tree, model, centre, count, blocks)
-    for top in range(0, len(tile), 6):
-        size = min(6, len(tile) - top)
-        for q in range(size):
-            _weigh(model.kernel, gathered, tile, top + q, count, weights[q])
-        add_products(weights, products, sums[top:], (0, size, width, count), False, NOTHING_AHEAD)
-        if model.with_errors:
+    """Add the block's `count` rows to the sums of each query."""
+    gathered, _, products, weights = block
+    width = _form_products(tree, model, tile.centre, block, count)
+    for top in range(0, len(radii), _BLOCK_QUERIES):
+        size = min(_BLOCK_QUERIES, len(radii) - top)
+        for q in range(top, top + size):
+            out = weights[q - top]
+            _weigh(model.kernel, gathered, count, tile.offsets[q], radii[q], tile.floors[q], out)
+        extent = (0, size, width, count)
+        add_products(weights, products, tile.sums[top:], extent, False, NOTHING_AHEAD)
+        if model.with_variances:
             for q in range(size):
                 for i in range(0, count, LANES):
                     store(weights, (q, i), load(weights, (q, i)) * load(weights, (q, i)))
             extent = (0, size, _pair(len(model.parent), 0), count)
-            add_products(weights, products, squared_sums[top:], extent, False, NOTHING_AHEAD)
+            add_products(weights, products, tile.squared_sums[top:], extent, False, NOTHING_AHEAD)
 
 
 @helper
-def _gather(tree: Tree, model: Model, proxies: Array, frame: Any, tile: Array, blocks: Any) -> bool:
-    """Accumulate over every node in reach of the tile's box. Return whether proxies were used."""
-    box, limit, least_radius = frame
-    gathered, d = blocks[0], len(tree.gains)
-    node, count, used = 1, 0, False
+def _prepare(tree: Tree, model: Model, query: Array, radius: float, tile: Tile, q: int) -> float:
+    """Set the tile's offsets and floor for one query, and return how far its weights reach."""
+    for j in range(len(query)):
+        tile.offsets[q, j] = (query[j] - tile.centre[j]) * tree.gains[j]
+    tile.floors[q] = 0.0
+    if model.kernel >= TRICUBE or not radius > 0.0:
+        return radius
+    row, away = nearest(tree, model.weights, query, -1, radius * reach(model.kernel, _CLOSE))
+    tile.floors[q] = decay(model.kernel, away / radius)
+    # Beyond this reach, all the rows together weigh under 2^-70 of the near one.
+    spare = math.log2(len(model.weights) * model.heaviest / model.weights[row])
+    return radius * reach(model.kernel, tile.floors[q] + 70.0 + spare)
+
+
+@helper
+def _sum_tile(
+    tree: Tree, model: Model, proxies: Array, points: Array, radii: Array, tile: Tile, block: Block
+) -> bool:
+    """Form the tile's sums over every node in its reach. Return whether proxies were used."""
+    for q in range(len(points) + 2):  # `add_products` rounds its rows up to a multiple of three.
+        fill(tile.sums[q], 0.0, tile.sums.shape[1])
+        fill(tile.squared_sums[q], 0.0, tile.sums.shape[1] if model.with_variances else 0)
+    limit, least_radius = 0.0, math.inf
+    for q in range(len(points)):
+        limit = max(limit, _prepare(tree, model, points[q], radii[q], tile, q))
+        least_radius = min(least_radius, radii[q])
+    gathered, d = block.gathered, len(tree.gains)
+    node, count, used_proxies = 1, 0, False
     while node:
-        near = box_range(tree, node, box[0], box[1])
-        if near[0] > limit:
+        least, most = box_range(tree, node, tile.low, tile.high)
+        if least > limit:
             node = after(node)
             continue
-        stand_in = has_proxies(tree, proxies, node)
-        stand_in = stand_in and is_smooth(tree, model.kernel, node, near, least_radius)
-        if not (stand_in or is_leaf(tree, node)):
+        by_proxy = proxies_serve(tree, proxies, node, model.kernel, least, most, least_radius)
+        if not (by_proxy or is_leaf(tree, node)):
             node *= 2
             continue
-        start = tree.spans[node, 0]
-        size = PROXIES if stand_in else tree.spans[node, 1] - start
-        if count + size > _GATHER:
-            _accumulate(tree, model, box[2], tile, count, blocks)
+        start = tree.starts[node]
+        size = PROXIES if by_proxy else tree.stops[node] - start
+        if count + size > _BLOCK_ROWS:
+            _add_block(tree, model, tile, radii, block, count)
             count = 0
-        if stand_in:
-            for row in range(POSITION, TARGETS + len(model.targets)):
-                copy(gathered[row, count:], proxies[node, row], size)
-        for i in range(0, 0 if stand_in else size, LANES):
+        for row in range(proxies.shape[1] if by_proxy else 0):
+            copy(gathered[row, count:], proxies[node, row], size)
+        for i in range(0, 0 if by_proxy else size, LANES):
             for j in range(d):
                 store(gathered, (j, count + i), load(tree.points, (j, start + i)))
-            for lane in range(min(LANES, size - i)):
-                gathered[d, count + i + lane] = weight = model.weights[start + i + lane]
+            for at in range(i, min(i + LANES, size)):
+                gathered[d, count + at] = weight = model.weights[start + at]
                 for t in range(len(model.targets)):
-                    gathered[d + WEIGHT + t, count + i + lane] = (
-                        weight * model.targets[t, start + i + lane]
-                    )
-        node, count, used = after(node), count + size, used or stand_in
-    _accumulate(tree, model, box[2], tile, count, blocks)
-    return used
+                    gathered[d + 1 + t, count + at] = weight * model.targets[t, start + at]
+        node, count, used_proxies = after(node), count + size, used_proxies or by_proxy
+    _add_block(tree, model, tile, radii, block, count)
+    return used_proxies
 
 
 @helper
@@ -197,133 +212,90 @@ def _eliminate(model: Model, sums: Array, least_spread: float, upper: Array, piv
 
 
 @helper
-def _tile_end(tree: Tree, model: Model, queries: Queries, start: int, stop: int, box: Array) -> int:
-    """Take queries while they stay within a few radii, and fill their box: low, high, centre."""
+def _tile_size(tree: Tree, model: Model, points: Array, radii: Array, tile: Tile) -> int:
+    """Take queries while they stay within a few radii of each other, and set the tile's box."""
     side = 2.0 if model.kernel >= TRICUBE else 36.0 if model.kernel == GAUSSIAN else 144.0
-    d, radius = len(tree.gains), math.inf
-    copy(box[0], queries.points[start], d)
-    copy(box[1], queries.points[start], d)
-    for q in range(start, stop):
-        point, radius = queries.points[q], min(radius, queries.radii[q])
+    d, radius, low, high = len(tree.gains), math.inf, tile.low, tile.high
+    copy(low, points[0], d)
+    copy(high, points[0], d)
+    for q in range(len(points)):
+        point, radius = points[q], min(radius, radii[q])
         for j in range(d):
-            width = max(box[1, j], point[j]) - min(box[0, j], point[j])
+            width = max(high[j], point[j]) - min(low[j], point[j])
             if (width * tree.gains[j]) ** 2 > side * radius:
                 return q
         for j in range(d):
-            box[0, j], box[1, j] = min(box[0, j], point[j]), max(box[1, j], point[j])
-            box[2, j] = box[0, j] / 2 + box[1, j] / 2
-    return stop
+            low[j], high[j] = min(low[j], point[j]), max(high[j], point[j])
+            tile.centre[j] = low[j] / 2 + high[j] / 2
+    return len(points)
 
 
 @helper
-def _frame(tree: Tree, model: Model, queries: Queries, start: int, tile: Array, box: Array) -> Any:
-    """Fill the tile's table. Return its box, how far it reaches, and its least radius."""
-    d, limit, least_radius = len(tree.gains), 0.0, math.inf
-    for q in range(len(tile)):
-        query, radius, extent = queries.points[start + q], queries.radii[start + q], 1.0
-        for j in range(d):
-            tile[q, j] = (query[j] - box[2, j]) * tree.gains[j]
-        tile[q, d], tile[q, d + 1] = 1.0 / radius, 0.0
-        if model.kernel < TRICUBE and radius > 0.0:
-            row, away = nearest(
-                tree, model.weights, query, -1, radius * reach(model.kernel, _CLOSE)
-            )
-            tile[q, d + 1] = floor = decay(model.kernel, away / radius)
-            # Beyond this, all the rows together weigh under 2^-70 of the near one.
-            spare = math.log2(len(model.weights) * model.heaviest / model.weights[row])
-            extent = reach(model.kernel, floor + 70.0 + spare)
-        limit, least_radius = max(limit, radius * extent), min(least_radius, radius)
-    return box, limit, least_radius
-
-
-@helper
-def _fit_tile(
-    tree: Tree, model: Model, proxies: Array, queries: Queries, span: Any, space: Any
+def _solve_tile(
+    tree: Tree,
+    model: Model,
+    queries: Queries,
+    run: tuple[int, int],
+    tile: Tile,
+    used_proxies: bool,
+    near: Neighbours,
+    factor: Factor,
 ) -> None:
-    (start, stop), (blocks, table, box, lists, (upper, work)) = span, space
-    sums, squared_sums, tile = blocks[4], blocks[5], table[: stop - start]
-    d, m, pivots, terms, x = len(tree.gains), len(upper), work[0], work[1], work[2]
-    for q in range(len(tile) + 2):
-        fill(sums[q], 0.0, sums.shape[1])
-        fill(squared_sums[q], 0.0, sums.shape[1] if model.with_errors else 0)
-    frame = _frame(tree, model, queries, start, tile, box)
-    used_proxies = _gather(tree, model, proxies, frame, tile, blocks)
-    for q in range(len(tile)):
-        at = start + q
+    """Fit at a run of queries from their sums, or by rotations where those are not accurate."""
+    start, stop = run
+    for q in range(stop - start):
+        at, floor, x = start + q, tile.floors[q], factor.solution
         query, radius, out = queries.points[at], queries.radii[at], queries.fits[at]
         own = queries.own_rows[at] if len(queries.own_rows) else -1
-        floor = tile[q, d + 1]
         # Proxies err relative to a node's whole weight, so they suit only a well-filled window.
         sound = radius > 0.0 and not (used_proxies and floor > _CLOSE)
         spread = 1e-2 * radius if used_proxies else 1e-4 * radius
-        sound = sound and _eliminate(model, sums[q], spread, upper, pivots)
+        sound = sound and _eliminate(model, tile.sums[q], spread, factor.upper, factor.pivots)
         leverage = variance = 0.0
         if sound:
-            local_terms(tree, model, query, box[2], terms)
-            write_fit(tree, model, upper, terms, x, out)
-        if sound and (own >= 0 or len(queries.errors) > 0):
-            leverage = influence(upper, pivots, terms, x) * 2.0**floor
-            for a in range(m if model.with_errors else 0):
-                for b in range(m):
-                    variance += x[a] * x[b] * squared_sums[q, _pair(max(a, b), min(a, b))]
-        if sound and own >= 0:
+            leverage = evaluate(tree, model, factor, query, tile.centre, out) * 2.0**floor
+            for a in range(len(model.parent) if model.with_variances else 0):
+                for b in range(len(model.parent)):
+                    variance += x[a] * x[b] * tile.squared_sums[q, _pair(max(a, b), min(a, b))]
+        if sound and own >= 0:  # Leaving a row out divides its residual by 1 - its leverage.
             rest = 1.0 - leverage * model.weights[own]
             sound = rest > 1e-4
             for t in range(len(out)):
                 out[t, 0] = model.targets[t, own] + (out[t, 0] - model.targets[t, own]) / rest
         if not sound:
-            how = radius, own
-            leverage, variance = fit_stably(tree, model, query, how, lists, (upper, work), out)
-        if len(queries.errors):
-            queries.errors[at, LEVERAGE], queries.errors[at, VARIANCE] = leverage, variance
+            leverage, variance = fit_by_rotations(
+                tree, model, query, radius, own, near, factor, out
+            )
+        queries.leverages[at], queries.variances[at] = leverage, variance
 
 
 @allocating
-def _fit_tiles(
+def _fit_task(
     tree: Tree, model: Model, proxies: Array, queries: Queries, task: int, n_tasks: int
 ) -> None:
     d, m, k, n = len(tree.gains), len(model.parent), len(model.targets), len(model.weights)
-    width, length = _pair(m, 0) + k * m, _GATHER + 2 * LANES
-    sums = np.empty((2, TILE + 3, width + 4))
-    gathered, products = new_block(d + 1 + k, length), new_block(width, length)
-    blocks = gathered, new_block(m, length), products, new_block(6, length), sums[0], sums[1]
-    # Only a stable fit touches these lists, and then only as far as its neighbourhood.
-    lists = (
-        np.empty(n + 1, np.int64),
-        np.empty(n + 1),
-        np.empty(n, np.int64),
-        np.empty(260, np.int64),
-    )
-    scratch = np.empty((m, m + k)), np.empty((4, m + k + d))
-    box = np.empty((3, d))
-    space = blocks, np.empty((TILE, d + 2)), box, lists, scratch
+    width, length = _pair(m, 0) + k * m, _BLOCK_ROWS + 2 * LANES
+    box, sums = np.empty((3, d)), np.empty((2, TILE + 3, width + 4))
+    tile = Tile(box[0], box[1], box[2], np.empty((TILE, d)), np.empty(TILE), sums[0], sums[1])
+    gathered, weights = new_block(d + 1 + k, length), new_block(_BLOCK_QUERIES, length)
+    block = Block(gathered, new_block(m, length), new_block(width, length), weights)
+    # Only a fit by rotations touches these lists, and then only as far as its neighbourhood.
+    rows, ranks = np.empty(n + 1, np.int64), np.empty(n, np.int64)
+    near = Neighbours(rows, np.empty(n + 1), ranks, np.empty(BUCKETS + 1, np.int64), np.empty(d))
+    factor = Factor(np.empty((m, m + k)), np.empty(m), np.empty(m + k), np.empty(m + k))
     for first in range(task * TILE, len(queries.points), n_tasks * TILE):
         start, last = first, min(first + TILE, len(queries.points))
         while start < last:
-            stop = _tile_end(tree, model, queries, start, last, box)
-            _fit_tile(tree, model, proxies, queries, (start, stop), space)
-            start = stop
+            points, radii = queries.points[start:last], queries.radii[start:last]
+            size = _tile_size(tree, model, points, radii, tile)
+            used_proxies = _sum_tile(tree, model, proxies, points[:size], radii[:size], tile, block)
+            run = start, start + size
+            _solve_tile(tree, model, queries, run, tile, used_proxies, near, factor)
+            start += size
 
 
 @kernel
 def fit_tiles(tree: Tree, model: Model, proxies: Array, queries: Queries, n_tasks: int) -> None:
-    """Fit at every query. Tasks take alternate tiles, since neighbours cost alike."""
+    """Fit at every query. Tasks take alternate tiles, since neighbouring tiles cost alike."""
     for task in prange(n_tasks):
-        _fit_tiles(tree, model, proxies, queries, signed(task), n_tasks)
-
-
-@allocating
-def _radii_task(tree: Tree, running: Array, points: Array, wanted: float, radii: Array) -> None:
-    rows, distances = np.empty(len(running), np.int64), np.empty(len(running))
-    for q in range(len(points)):
-        radii[q] = span_radius(tree, running, points[q], wanted, rows, distances)
-
-
-@kernel
-def span_radii(
-    tree: Tree, running: Array, points: Array, wanted: float, radii: Array, n_tasks: int
-) -> None:
-    """The squared radius that takes in `wanted` weight around each query."""
-    for task in prange(n_tasks):
-        start, stop = share(len(points), signed(task), n_tasks)
-        _radii_task(tree, running, points[start:stop], wanted, radii[start:stop])
+        _fit_task(tree, model, proxies, queries, signed(task), n_tasks)
