@@ -24,12 +24,12 @@ class Monomials:
     """The terms in `PolynomialFeatures` order, each as the sorted columns that it multiplies."""
 
     factors: tuple[tuple[int, ...], ...]
-    parent: Array
+    parent: Array  # Term t is term parent[t] times column factor[t]. The constant counts last.
     factor: Array
 
     @functools.cached_property
     def moves(self) -> Array:
-        """The steps of a Taylor shift, for `expand_shift`."""
+        """The steps of a Taylor shift, as (source term, target term, column) for `expand_shift`."""
         position = {term: j for j, term in enumerate((*self.factors, ()))}
         # Horner's shift takes one column at a time. Its sweep s folds each power from s up into the
         # power below, highest first.

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from fastreg.data import options
 from fastreg.data.arrays import Data, as_data, require_one_target
-from fastreg.data.labels import by_label
+from fastreg.data.labels import ByColumn, by_label
 from fastreg.docstrings import documented
 from fastreg.feedback import progress
 from fastreg.jit.decorators import Array
@@ -18,8 +18,6 @@ from fastreg.models.local.robust import resist_outliers
 from fastreg.models.local.routes import Route, choose_route, fit_sliding
 from fastreg.models.local.smoother import Method, Smoother, rows_in_span
 from fastreg.models.local.windows import Window
-
-Bandwidth = ArrayLike | dict[Any, float]
 
 
 def _used_rows(data: Data) -> tuple[Array, Array, Array]:
@@ -40,7 +38,7 @@ def _used_rows(data: Data) -> tuple[Array, Array, Array]:
 def local_fit(
     X: ArrayLike,
     y: ArrayLike,
-    bandwidth: Bandwidth = "auto",
+    bandwidth: ByColumn = "auto",
     kernel: str = "gaussian",
     *,
     degree: int = 1,
@@ -136,7 +134,7 @@ def lwlr(
     X: ArrayLike,
     y: ArrayLike,
     X_query: ArrayLike,
-    bandwidth: Bandwidth = "auto",
+    bandwidth: ByColumn = "auto",
     kernel: str = "gaussian",
     *,
     degree: int = 1,

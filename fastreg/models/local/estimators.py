@@ -1,17 +1,21 @@
 """Local regression as an estimator."""
 
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
+from fastreg.data.labels import ByColumn
 from fastreg.docstrings import documented
 from fastreg.estimator_base.encoding import Encoding
+from fastreg.estimator_base.parameters import with_parameters
 from fastreg.estimator_base.regressor import Regressor
-from fastreg.models.local.api import Bandwidth, local_fit
+from fastreg.models.local.api import local_fit
 from fastreg.models.local.records import LocalFit
 
 
 @documented(local_fit)
+@with_parameters
 class LocalRegression(Regressor):
     """Locally weighted regression, which fits a weighted polynomial around each query.
 
@@ -47,24 +51,14 @@ class LocalRegression(Regressor):
 
     _takes_sparse = False
 
-    def __init__(
-        self,
-        bandwidth: Bandwidth = "auto",
-        *,
-        kernel: str = "gaussian",
-        degree: int = 1,
-        span: float | None = None,
-        iterations: int = 0,
-        fit_intercept: bool = True,
-        verbose: bool = False,
-    ) -> None:
-        self.bandwidth = bandwidth
-        self.kernel = kernel
-        self.degree = degree
-        self.span = span
-        self.iterations = iterations
-        self.fit_intercept = fit_intercept
-        self.verbose = verbose
+    bandwidth: ByColumn = "auto"
+    _: KW_ONLY
+    kernel: str = "gaussian"
+    degree: int = 1
+    span: float | None = None
+    iterations: int = 0
+    fit_intercept: bool = True
+    verbose: bool = False
 
     def _by_column(self, encoding: Encoding | None) -> dict[str, Any]:
         return {"bandwidth": encoding._spread("bandwidth", self.bandwidth)} if encoding else {}
@@ -87,7 +81,7 @@ class LocalRegression(Regressor):
         >>> x = np.linspace(0, 6, 100)
         >>> y = np.sin(x) + 0.3 * np.cos(1000 * x)
         >>> fastreg.LocalRegression().fit(x.reshape(-1, 1), y).bandwidth_.round(1)
-        array([0.3])
+        array([0.4])
         """
         table, encoding = self._encode(X, y=y, sample_weight=sample_weight)
         settings = self.get_params() | self._by_column(encoding)

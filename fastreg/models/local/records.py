@@ -175,7 +175,7 @@ class LocalFit(Record):
         >>> fit = fastreg.local_fit(x, 2 * x + (-1) ** x, bandwidth=5.0)
         >>> values, errors = fit.predict([0.0, 25.0], return_std=True)
         >>> values.round(1), errors.round(2)
-        (array([ 0.2, 50. ]), array([0.54, 0.25]))
+        (array([ 0.2, 50. ]), array([0.59, 0.25]))
         """
         return self._predict("X", X, return_std, return_slopes, verbose)
 

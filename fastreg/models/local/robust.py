@@ -4,7 +4,7 @@ import numpy as np
 
 from fastreg.jit.decorators import Array
 from fastreg.models.local.kernels.lowess import MOST_INFLATION, discount_outliers
-from fastreg.models.local.smoother import Method, Smoother
+from fastreg.models.local.smoother import LEVERAGES, Method, Smoother
 from fastreg.models.local.windows import Window, fit_at
 
 
@@ -22,7 +22,7 @@ def _starved_rows(plain: Smoother, window: Window, robustness: Array, leverage: 
         return rows
     # With a trace of every row left, a slope that the others cannot determine shows as leverage.
     traced = plain.discounted(robustness + 1e-4)
-    inflated = fit_at(traced, window, plain.rows[rows]).leverages
+    inflated = fit_at(traced, window, plain.rows[rows], LEVERAGES).leverages
     return rows[inflated > MOST_INFLATION * leverage[rows]]
 
 
@@ -48,7 +48,7 @@ def resist_outliers(plain: Smoother, window: Window, iterations: int) -> Array:
     than elsewhere, or one wild row has dragged it, and its rows are judged against each other.
     """
     targets, weights = plain.targets[:, 0].copy(), plain.weights
-    fitted = fit_at(plain, window, plain.rows)
+    fitted = fit_at(plain, window, plain.rows, LEVERAGES)
     leverage, robustness = fitted.leverages, np.empty(len(targets))
     for turn in range(iterations):
         if turn:

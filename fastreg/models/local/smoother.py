@@ -74,22 +74,23 @@ class Method(NamedTuple):
 
 
 class Wanted(NamedTuple):
-    """What to compute beside the values and the leverages."""
+    """What to compute beside the values. Variances bring the leverages with them."""
 
     slopes: bool = False
+    leverages: bool = False
     variances: bool = False
 
 
-VALUES = Wanted()
+VALUES, LEVERAGES = Wanted(), Wanted(leverages=True)
 
 
 class Fitted(NamedTuple):
-    """Local fits. The first axis of each array is the queries'."""
+    """Local fits. The first axis is the queries'. A field that was not `Wanted` means nothing."""
 
     values: Array  # Queries × targets.
-    slopes: Array  # Queries × targets × columns. The last axis is empty unless they were wanted.
+    slopes: Array  # Queries × targets × columns.
     leverages: Array  # Of a row of weight 1 at the query.
-    variances: Array  # Of the fit, per unit of noise. They are zero unless they were wanted.
+    variances: Array  # Of the fit, per unit of noise.
 
     def overwrite(self, queries: Array, other: "Fitted") -> None:
         for whole, part in zip(self, other, strict=True):
@@ -211,7 +212,9 @@ class Smoother:
             advance(len(points))
             values, slopes = [part.values for part in parts], [part.slopes for part in parts]
             return parts[0]._replace(values=np.hstack(values), slopes=np.hstack(slopes))
-        model = self._model._replace(is_span=is_span, with_variances=wanted.variances)
+        model = self._model._replace(
+            is_span=is_span, with_leverages=wanted.leverages, with_variances=wanted.variances
+        )
         (count, d), k, m = points.shape, len(model.targets), len(model.parent)
         points, fits = np.ascontiguousarray(points), np.empty((count, k, 1 + d * wanted.slopes))
         queries = Queries(points, radii, own_rows, fits, np.empty(count), np.empty(count))
@@ -222,7 +225,9 @@ class Smoother:
             tasks = min(threads.task_count(size * each, 64), -(-size // TILE))
             fit_tiles.sized(size * each)(self._tree, model, self._proxies, some, tasks)
             advance(size)
-        return Fitted(fits[:, :, 0] + self._level, fits[:, :, 1:], queries.leverages, queries.variances)
+        return Fitted(
+            fits[:, :, 0] + self._level, fits[:, :, 1:], queries.leverages, queries.variances
+        )
 
     def arrange(self, points: Array) -> tuple[Array, Array]:
         """The points in an order for `fit_arranged`, and each original's place among them."""

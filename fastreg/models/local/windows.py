@@ -7,7 +7,7 @@ import numpy as np
 
 from fastreg.feedback import Advance
 from fastreg.jit.decorators import Array
-from fastreg.models.local.smoother import VALUES, Fitted, Smoother, Wanted
+from fastreg.models.local.smoother import LEVERAGES, VALUES, Fitted, Smoother, Wanted
 
 _MOST_UNARRANGED_PAIRS = 4096  # With so few pairs of a query and a row, order saves nothing.
 _RUN = 10  # By chance, only 1 gap in 60,000 is twice as wide as this many spacings beside it.
@@ -37,7 +37,7 @@ def _widened_radii(smoother: Smoother, points: Array, low: Array, limit: float) 
     high = np.maximum(farthest.clip(max=1e300) * 4, low)
     while len(open_ := np.flatnonzero(high > 1.1 * low)):
         trial = np.minimum(4 * low[open_], np.sqrt(low[open_]) * np.sqrt(high[open_]))
-        enough = smoother.fit_arranged(points[open_], trial).leverages <= limit
+        enough = smoother.fit_arranged(points[open_], trial, LEVERAGES).leverages <= limit
         high[open_[enough]], low[open_[~enough]] = trial[enough], trial[~enough]
     return high
 
@@ -46,6 +46,7 @@ def _fit_arranged(
     smoother: Smoother, window: Window, points: Array, wanted: Wanted, advance: Advance
 ) -> Fitted:
     radii, is_span = smoother.radii(points, window.span), window.span is not None
+    wanted = wanted._replace(leverages=True) if window.adapts else wanted
     fitted = smoother.fit_arranged(points, radii, wanted, is_span=is_span, advance=advance)
     if window.adapts:
         limit = window.most_leverage / smoother.light_weight

@@ -7,7 +7,7 @@ from fastreg.core.kernels.doubled import HIGH
 from fastreg.core.records import per_target
 from fastreg.data.arrays import as_data
 from fastreg.docstrings import documented
-from fastreg.models.elastic_net.api import fit_elastic_net
+from fastreg.models.elastic_net.fitting import fit_elastic_net
 from fastreg.models.least_squares.routes import solve
 from fastreg.models.polynomial.records import PolynomialFit
 from fastreg.models.polynomial.routes import Route, pose_problem
@@ -73,7 +73,16 @@ def polynomial(
     """
     data = as_data(X, y, sample_weight, sparse=None)
     problem = pose_problem(
-        data, degree, interaction_only, fit_intercept, penalty, alpha, l1_ratio, standardize, tol, max_iter
+        data,
+        degree,
+        interaction_only,
+        fit_intercept,
+        penalty,
+        alpha,
+        l1_ratio,
+        standardize,
+        tol,
+        max_iter,
     )
     objective, rank, sweeps = problem.objective, None, 1
     if problem.elastic_net:

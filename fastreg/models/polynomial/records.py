@@ -1,31 +1,68 @@
 """A fitted polynomial."""
 
 from dataclasses import field, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastreg.core.records import PerTarget, as_lines, column_labels
 from fastreg.core.terms import MAX_DEGREE, Monomials, monomials
 from fastreg.data.arrays import as_query
 from fastreg.data.designs import Design
 from fastreg.data.options import integer
+from fastreg.docstrings import documented
 from fastreg.jit.decorators import Array
 from fastreg.models.least_squares.records import LeastSquaresFit
 from fastreg.public import record
 
 
+@documented()
 @record
 class PolynomialFit(LeastSquaresFit):
-    """`coef` is for the raw terms, in `PolynomialFeatures` order, without the constant.
+    """A fitted polynomial, from `polynomial`. Its ``predict`` takes the original columns.
 
-    Predictions use `shifted_coef` and `shifted_intercept`, for the terms of (x - centre)·scale,
-    because raw powers of a year or a timestamp cancel.
+    Raw powers of a year or a timestamp cancel, so predictions use a second set of coefficients,
+    for the terms of ``(x - centre) * scale``.
+
+    Attributes
+    ----------
+    coef : ndarray of shape (n_terms,) or (n_targets, n_terms)
+        The coefficients of the raw terms, which ``term_names`` lists. Their order is that of
+        scikit-learn's ``PolynomialFeatures``, without the constant.
+    intercept : float or ndarray of shape (n_targets,)
+        The constant term, which is 0 if none was fitted.
+    {feature_names}
+    rank : int or None
+        The rank of the centred terms. It is None with an L1 penalty.
+    fit_intercept : bool
+        Whether an intercept was fitted.
+    is_unconstrained : bool
+        Whether the fit has no penalty, which ``summary`` needs.
+    degree : int
+        The most columns in one term, counting repeats.
+    interaction_only : bool
+        Whether the terms are only products of distinct columns.
+    n_iter : int or ndarray of shape (n_targets,)
+        The sweeps of coordinate descent with an L1 penalty, and otherwise 1.
+    centre, scale : ndarray of shape (n_columns,)
+        What shifts each column to about [-1, 1]. They are 0 and 1 if the raw terms were fitted.
+    shifted_coef : ndarray of shape (n_targets, n_terms)
+        The coefficients of the shifted terms.
+    shifted_intercept : ndarray of shape (n_targets,)
+        The intercept that goes with them.
+
+    Examples
+    --------
+    >>> import fastreg
+    >>> fit = fastreg.polynomial([2020, 2021, 2022, 2023], [0, 1, 4, 9], degree=2)
+    >>> fit.predict([2030]).round(3)
+    array([100.])
     """
 
     degree: int
     interaction_only: bool
-    n_iter: PerTarget = field(repr=False)  # Sweeps, with an L1 penalty; otherwise 1.
+    n_iter: PerTarget = field(repr=False)
     centre: Array = field(repr=False)
     scale: Array = field(repr=False)
     shifted_coef: Array = field(repr=False)
@@ -33,13 +70,15 @@ class PolynomialFit(LeastSquaresFit):
 
     @property
     def n_features(self) -> int:
+        """The number of columns of X, and not of terms."""
         return len(self.centre)
 
     @property
     def term_names(self) -> list[str]:
+        """A label for each coefficient, such as "x0^2 x1"."""
         return self._monomials().names(column_labels(self.feature_names, self.n_features))
 
-    def _with_raw(self, coef: Any, intercept: Any) -> Self:
+    def _with_raw(self, coef: Array, intercept: PerTarget) -> Self:
         """The same terms, with other coefficients for the raw ones."""
         centre = np.zeros(self.n_features)
         shifted = {"shifted_coef": coef, "shifted_intercept": intercept}
@@ -54,11 +93,10 @@ class PolynomialFit(LeastSquaresFit):
         return centre, scale
 
     def _monomials(self) -> Monomials:
-        return monomials(
-            self.n_features, integer("degree", self.degree, 1, MAX_DEGREE), self.interaction_only
-        )
+        degree = integer("degree", self.degree, 1, MAX_DEGREE)
+        return monomials(self.n_features, degree, self.interaction_only)
 
-    def _design(self, X: Any) -> Design:
+    def _design(self, X: ArrayLike) -> Design:
         base = as_query(X, self.n_features, self.feature_names, sparse=None)
         return self._monomials().over(base, *self._units())
 

@@ -10,8 +10,7 @@ from fastreg.core.terms import MAX_DEGREE, Monomials, monomials, require_term_ro
 from fastreg.data import options
 from fastreg.data.arrays import Data
 from fastreg.jit.decorators import Array
-from fastreg.models.elastic_net.api import as_penalty
-from fastreg.models.elastic_net.penalty import Penalty
+from fastreg.models.elastic_net.penalty import Penalty, as_penalty
 from fastreg.models.least_squares.objective import Objective
 
 _FEW_TERMS = 256  # Up to here, a terms × terms matrix is cheap however few the rows.

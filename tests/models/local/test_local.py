@@ -8,6 +8,9 @@ from statsmodels.nonparametric.smoothers_lowess import lowess
 
 import fastreg
 from benchmarks import baselines, datasets
+from fastreg.models.local import api
+from fastreg.models.local.kernels.chebyshev import TARGETS
+from fastreg.models.local.routes import Route
 from tests.helpers import assert_close, peak_bytes
 
 KERNELS = list(baselines.KERNELS)
@@ -19,7 +22,7 @@ KERNELS = list(baselines.KERNELS)
     ("n", "d", "width"), [(80, 1, 0.6), (6000, 1, 0.25), (3000, 2, 0.4), (400, 4, 3.0)]
 )
 @pytest.mark.parametrize("by_span", [False, True])
-def test_every_route_matches_the_oracle(kernel, degree, n, d, width, by_span, rng):
+def test_values_and_slopes_match_the_oracle(kernel, degree, n, d, width, by_span, rng):
     X, y = datasets.curved(n, d)
     weights = rng.integers(1, 4, n).astype(float)
     queries = rng.uniform(-2, 2, (150, d))
@@ -67,12 +70,17 @@ def test_automatic_bandwidth_minimises_the_exact_leave_one_out_error(kernel, d):
     X = X * [1.0, 1e4][:d]
     fit = fastreg.local_fit(X, y, kernel=kernel)
     scaled = X / fit.bandwidth ** (2 if kernel == "exponential" else 1)
-    left_out = [
-        baselines.local_operator(np.delete(scaled, i, 0), scaled[i], 1.0, kernel)[0]
-        @ np.delete(y, i)
-        for i in range(130)
-    ]
-    assert fit.loo_errors.min() == pytest.approx(np.square(y - left_out).mean(), rel=1e-7)
+
+    def error(width):
+        left_out = [
+            baselines.local_operator(np.delete(scaled, i, 0), scaled[i], width, kernel)[0]
+            @ np.delete(y, i)
+            for i in range(130)
+        ]
+        return np.square(y - left_out).mean()
+
+    assert fit.loo_errors.min() == pytest.approx(error(1.0), rel=1e-7)
+    assert fit.loo_errors.min() < min(error(0.95), error(1.05))
     assert 0 < fit.loo_errors.argmin() < len(fit.loo_errors) - 1
     assert_close(fit.predict(X), fastreg.lwlr(X, y, X, fit.bandwidth, kernel))
 
@@ -113,6 +121,14 @@ def test_undetermined_slopes_are_dropped():
     assert fastreg.lwlr([[1.0, 2.0]], [5.0], [[0.0, 0.0]])[0] == 5
 
 
+def test_a_constant_column_has_no_slope_and_leaves_the_others_in_place():
+    X, y = datasets.curved(200, 2)
+    padded, wanted = np.insert(X, 1, 7.0, axis=1), {"degree": 2, "return_slopes": True}
+    _, slopes = fastreg.lwlr(padded, y, padded[:9], 0.8, **wanted)
+    expected = [baselines.local_operator(X, x, 0.8, "gaussian", 2)[1:3] @ y for x in X[:9]]
+    assert_close(slopes, np.insert(expected, 1, 0.0, axis=1))
+
+
 def test_empty_neighbourhoods_are_nan_with_one_warning():
     with pytest.warns(UserWarning, match="2 of 3 queries") as caught:
         found = fastreg.lwlr(
@@ -135,10 +151,10 @@ def test_targets_are_fitted_apart(iterations):
     both = fastreg.lwlr(
         X, np.column_stack([y, y**3]), X, 0.5, iterations=iterations, return_std=True
     )
-    assert_close(
-        np.array(both)[:, :, 1],
-        fastreg.lwlr(X, y**3, X, 0.5, iterations=iterations, return_std=True),
-    )
+    for t, target in enumerate([y, y**3]):
+        alone = fastreg.lwlr(X, target, X, 0.5, iterations=iterations, return_std=True)
+        for whole, part in zip(both, alone, strict=True):
+            assert_close(whole[:, t], part)
 
 
 @pytest.mark.parametrize(("n", "frac"), [(25, 0.5), (300, 0.08), (3000, 0.3), (1000, 1.0)])
@@ -159,6 +175,46 @@ def test_lowess_equals_statsmodels(n, frac, iterations, tied, rng):
         lowess(y, x, frac, iterations, xvals=new),
         1e-8,
     )
+
+
+@pytest.mark.parametrize(
+    ("n", "frac", "ties", "given", "routes"),
+    [
+        (300, 0.5, 1, {}, [Route.SLIDING]),
+        (300, 0.1, 100, {}, [Route.SLIDING, Route.INDEXED]),  # A window of ties has no slope.
+        (3000, 0.5, 1, {}, [Route.INDEXED]),
+        (40_000, 0.02, 1, {}, [Route.INDEXED]),
+        (300, 0.5, 1, {"x_new": [1.0]}, [Route.INDEXED]),
+        (300, 0.5, 1, {"sample_weight": np.ones(300)}, [Route.INDEXED]),
+    ],
+)
+def test_lowess_takes_the_route_that_suits(n, frac, ties, given, routes, rng, monkeypatch):
+    taken = []
+
+    def watch(name, route):
+        real = getattr(api, name)
+        monkeypatch.setattr(api, name, lambda *a, **k: taken.append(route) or real(*a, **k))
+
+    watch("fit_sliding", Route.SLIDING)
+    watch("local_fit", Route.INDEXED)
+    fastreg.lowess(np.arange(n) // ties, rng.standard_normal(n), frac, 1, **given)
+    assert taken == routes
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_proxies_serve_wide_windows_and_rotations_serve_far_queries(kernel):
+    x = np.linspace(0, 1, 5000)
+    fit = fastreg.local_fit(x, 2 * x, 0.2, kernel)
+    assert fit.predict([0.3])[0] == pytest.approx(0.6)
+    fit._smoothers[0]._proxies[:, TARGETS] = 0.0  # Now only a fit that avoids them can be right.
+    assert abs(fit.predict([0.3])[0] - 0.6) > 0.01
+    if kernel in ("gaussian", "exponential"):
+        assert fit.predict([5.0])[0] == pytest.approx(10.0)
+
+
+def test_a_misspelt_option_names_lwlr():
+    with pytest.raises(TypeError, match=r"lwlr\(\).*'spam'"):
+        fastreg.lwlr([1.0, 2.0], [1.0, 2.0], [1.5], spam=0.5)
 
 
 def test_lowess_of_heavy_ties_is_their_mean(rng):
@@ -322,7 +378,7 @@ def test_a_record_made_by_hand_is_checked_before_any_kernel_sees_it(name, value)
     X, y = datasets.curved(50, 2)
     changed = dataclasses.replace(fastreg.local_fit(X, y, 1.0), **{name: value})
     for fit in changed, pickle.loads(pickle.dumps(changed)):
-        with pytest.raises(ValueError, match=name):
+        with pytest.raises(ValueError, match=rf"(^|LocalFit's |either a |or a ){name}\b"):
             fit.predict(X, return_std=True)
 
 

@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.linear_model import Lasso, Ridge
 from sklearn.preprocessing import PolynomialFeatures
 
 import fastreg
 from benchmarks import baselines
+from fastreg.models.polynomial import routes
+from fastreg.models.polynomial.routes import Route
 from tests.helpers import assert_close, flat, problem
 
 
@@ -40,6 +43,28 @@ def test_penalties_act_on_the_raw_terms(penalty, model, standardize):
     assert_close(
         fit.predict(X), model(expanded, y, 0.1, standardize=standardize).predict(expanded), 1e-6
     )
+
+
+@pytest.mark.parametrize(
+    ("n", "p", "penalty", "route"),
+    [
+        (200, 3, "l2", Route.SHIFTED),
+        (8, 3, "l2", Route.SHIFTED),
+        (200, 3, "l1", Route.RAW),
+        (40, 22, "l2", Route.WRITTEN_OUT),
+        (40, 22, "l1", Route.WRITTEN_OUT),
+    ],
+)
+def test_each_route_equals_scikit_learn(n, p, penalty, route, rng, monkeypatch):
+    taken, choose = [], routes.choose_route
+    monkeypatch.setattr(routes, "choose_route", lambda *a: taken.append(choose(*a)) or taken[-1])
+    X = rng.standard_normal((n, p))
+    y = X[:, 0] * X[:, 1] + rng.standard_normal(n)
+    fit = fastreg.polynomial(X, y, penalty=penalty, alpha=0.2, tol=1e-12)
+    peer = Ridge(0.2) if penalty == "l2" else Lasso(0.2, tol=1e-12, max_iter=10**5)
+    peer.fit(PolynomialFeatures(include_bias=False).fit_transform(X), y)
+    assert taken == [route]
+    assert_close(flat(fit), flat(peer), 1e-7)
 
 
 def test_exact_quintic():

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from fastreg.jit.decorators import Array, helper
 from fastreg.jit.simd import copy, fill
 from fastreg.models.local.kernels.kdtree import Tree, collect, nearest
-from fastreg.models.local.kernels.model import Factor, Model, evaluate, local_terms
+from fastreg.models.local.kernels.model import Factor, Model, evaluate, leverage_of, local_terms
 from fastreg.models.local.kernels.weights import TRICUBE, compact, decay, reach
 
 BUCKETS = 256  # Each holds the weights within a factor of 16.
@@ -157,8 +157,8 @@ def fit_by_rotations(
             break
         else:  # The second-nearest point's weight has underflowed, but still sets the slope.
             radius *= 16.0
-    leverage = evaluate(tree, model, factor, query, near.centre, out) / model.heaviest * 2.0**floor
-    variance = 0.0
+    evaluate(tree, model, factor, query, near.centre, out)
+    leverage, variance = leverage_of(factor) / model.heaviest * 2.0**floor, 0.0
     for k in range(count if model.with_variances else 0):
         local_terms(tree, model, tree.points[:, near.rows[k]], near.centre, factor.terms)
         influence = 0.0

@@ -26,6 +26,7 @@ class Model(NamedTuple):
     through_origin: bool  # Then the terms are not centred, and the constant term is zero.
     heaviest: float = 0.0  # The largest weight.
     is_span: bool = False
+    with_leverages: bool = False
     with_variances: bool = False
 
 
@@ -59,12 +60,9 @@ def _back_substitute(upper: Array, x: Array) -> None:
 @helper
 def evaluate(
     tree: Tree, model: Model, factor: Factor, query: Array, centre: Array, out: Array
-) -> float:
-    """Write each target's value and any slopes into a row of `out`, and return the leverage.
-
-    This leaves (UᵀDU)⁻¹ times the query's terms in `factor.solution`, for the fit's variance.
-    """
-    upper, pivots, terms, x = factor
+) -> None:
+    """Set `factor.terms` to the query's, and write each target's value and any slopes to `out`."""
+    upper, _, terms, x = factor
     m, with_slopes = len(upper), out.shape[1] > 1
     local_terms(tree, model, query, centre, terms)
     for target in range(len(out)):
@@ -79,8 +77,14 @@ def evaluate(
                 if parent:
                     j = model.column[parent]
                     out[target, 1 + j] += x[t] * terms[model.linear[t]] * tree.gains[j]
+
+
+@helper
+def leverage_of(factor: Factor) -> float:
+    """The leverage of `factor.terms`. This leaves (UᵀDU)⁻¹ times them in `factor.solution`."""
+    upper, pivots, terms, x = factor
+    m, leverage = len(upper), 0.0
     copy(x, terms, m)
-    leverage = 0.0
     for j in range(m):
         for k in range(j + 1, m):
             x[k] -= upper[j, k] * x[j]

@@ -17,7 +17,7 @@ from fastreg.jit.simd import LANES, copy, exp2, fill, fma, load, padded, splat, 
 from fastreg.models.local.kernels.chebyshev import PROXIES, proxies_serve
 from fastreg.models.local.kernels.givens import BUCKETS, Neighbours, fit_by_rotations
 from fastreg.models.local.kernels.kdtree import Tree, after, box_range, is_leaf, nearest
-from fastreg.models.local.kernels.model import LEAST_PIVOT, Factor, Model, evaluate
+from fastreg.models.local.kernels.model import LEAST_PIVOT, Factor, Model, evaluate, leverage_of
 from fastreg.models.local.kernels.weights import GAUSSIAN, TRICUBE, compact, decay, reach
 
 TILE = 96  # The most queries in a tile.
@@ -253,7 +253,9 @@ def _solve_tile(
         sound = sound and _eliminate(model, tile.sums[q], spread, factor.upper, factor.pivots)
         leverage = variance = 0.0
         if sound:
-            leverage = evaluate(tree, model, factor, query, tile.centre, out) * 2.0**floor
+            evaluate(tree, model, factor, query, tile.centre, out)
+        if sound and (own >= 0 or model.with_leverages or model.with_variances):
+            leverage = leverage_of(factor) * 2.0**floor
             for a in range(len(model.parent) if model.with_variances else 0):
                 for b in range(len(model.parent)):
                     variance += x[a] * x[b] * tile.squared_sums[q, _pair(max(a, b), min(a, b))]
