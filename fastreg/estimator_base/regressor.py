@@ -115,13 +115,6 @@ class Regressor(RegressorMixin, BaseEstimator, metaclass=Public):
         encoding = Encoding._learn(frame, text, not self._is_penalised(), self.fit_intercept)
         return encoding.transform(X), encoding
 
-    def _on_numbers(self, X: Any) -> tuple[Self, Any]:
-        """X encoded once, and this model for that, so that no subset of rows lacks a level."""
-        X, encoding = self._encode(X)
-        if encoding is None:
-            return self, X
-        return clone(self).set_params(**self._by_column(encoding)), X
-
     def _by_column(self, encoding: Encoding | None) -> dict[str, Any]:
         """The options that have a value for each column, as they apply to the encoded X."""
         return {}
@@ -201,6 +194,17 @@ class Regressor(RegressorMixin, BaseEstimator, metaclass=Public):
             state.pop(name, None)
         self.__dict__ = state | attributes
         return self
+
+
+def on_numbers(model: Any, X: Any) -> tuple[Any, Any]:
+    """X encoded once, and the model for that, so that no subset of the rows lacks a level.
+
+    Anything but one of our estimators and a frame with text columns comes back unchanged.
+    """
+    if not isinstance(model, Regressor) or as_frame(X) is None:
+        return model, X
+    X, encoding = model._encode(X)
+    return model if encoding is None else clone(model).set_params(**model._by_column(encoding)), X
 
 
 class LinearRegressor(Regressor):

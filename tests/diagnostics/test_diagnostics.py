@@ -1,13 +1,16 @@
+import importlib
+
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from sklearn import model_selection
+from sklearn import linear_model, model_selection
 from sklearn.dummy import DummyRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import fastreg
+from fastreg.diagnostics.routes import Route
 from tests.helpers import assert_close, problem
 
 MODELS = [
@@ -43,6 +46,44 @@ def test_learning_curve_equals_scikit_learn(model, collinear):
     )
 
 
+@pytest.mark.parametrize(
+    ("model", "change", "route"),
+    [
+        (MODELS[0], None, Route.CROSS_PRODUCTS),
+        (MODELS[2], None, Route.CROSS_PRODUCTS),
+        (MODELS[3], None, Route.CROSS_PRODUCTS),
+        (MODELS[0], "collinear", Route.QR),
+        (MODELS[0], "noiseless", Route.QR),
+        (MODELS[3], "collinear", Route.QR),
+        (MODELS[1], None, Route.QR),
+        (MODELS[4], None, Route.QR),
+        (MODELS[5], None, Route.QR),
+        (MODELS[6], None, Route.CROSS_PRODUCTS),
+        (MODELS[0], "sparse", Route.REFIT),
+        (MODELS[7], None, Route.REFIT),
+        (fastreg.PolynomialRegression(alpha=1.0, standardize=True), None, Route.REFIT),
+    ],
+    ids=str,
+)
+def test_a_learning_curve_refits_only_what_moments_cannot_solve(model, change, route, monkeypatch):
+    """A refit is scikit-learn's own code, so comparing the two would not notice one."""
+    X, y, _ = problem(120, 3)
+    X[:, 2] = X[:, 0] if change == "collinear" else X[:, 2]
+    y = X.sum(axis=1) if change == "noiseless" else y
+    X = scipy.sparse.csr_array(X) if change == "sparse" else X
+    module = importlib.import_module("fastreg.diagnostics.learning_curve")
+    taken, refitted, choose, refit = [], set(), module.choose_route, model_selection.learning_curve
+    monkeypatch.setattr(module, "choose_route", lambda *a: taken.append(choose(*a)) or taken[-1])
+    monkeypatch.setattr(
+        model_selection,
+        "learning_curve",
+        lambda *a, **k: refitted.update(k["train_sizes"]) or refit(*a, **k),
+    )
+    fastreg.learning_curve(model, X, y, train_sizes=[2, 60, 80], cv=3)
+    assert taken == [route]
+    assert refitted == ({2, 60, 80} if route is Route.REFIT else {2})
+
+
 def test_a_point_for_every_size():
     X, y, _ = problem(200, 2)
     curve = fastreg.learning_curve(fastreg.Ridge(), X, y, train_sizes="all", cv=2)
@@ -63,6 +104,8 @@ def test_bias_and_variance_of_a_mean(rng):
     blind = fastreg.bias_variance(DummyRegressor(), X, y, n_rounds=400, random_state=0)
     assert np.isnan(blind.noise)
     assert_close(blind.bias_squared + blind.variance, blind.error)
+    assert blind.bias_squared == pytest.approx(y.var(), rel=0.02)
+    assert y.var() / 100 < blind.variance < 2.5 * y.var() / 100
     assert_close(parts.bias_squared + parts.variance + parts.noise, parts.error)
     assert blind.error == pytest.approx(np.mean((y - y.mean()) ** 2), rel=0.04)
 
@@ -123,16 +166,19 @@ def test_the_trade_off_along_a_parameter(rng, capsys):
     assert "120/120" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("model", [MODELS[0], MODELS[2], MODELS[3]], ids=str)
-@pytest.mark.parametrize("storage", [np.asarray, pd.DataFrame, scipy.sparse.coo_matrix])
-def test_bootstrap_weights_equal_resampled_rows(model, storage):
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [("LinearRegression", {}), ("Ridge", {}), ("ElasticNet", {"alpha": 0.1, "tol": 1e-12})],
+)
+@pytest.mark.parametrize("storage", [np.asfortranarray, pd.DataFrame, scipy.sparse.coo_matrix])
+def test_the_bootstrap_of_any_storage_equals_that_of_scikit_learns_model(name, settings, storage):
     X, y, _ = problem(60, 3)
-    weighted, resampled = (
-        fastreg.bias_variance(own, storage(X), y, n_rounds=10, random_state=0)
-        for own in (model, make_pipeline(model))
+    ours, peer = (
+        fastreg.bias_variance(getattr(home, name)(**settings), own, y, n_rounds=10, random_state=0)
+        for home, own in ((fastreg, storage(X)), (linear_model, X))
     )
-    assert weighted.variance == pytest.approx(resampled.variance)
-    assert weighted.error == pytest.approx(resampled.error)
+    assert ours.variance == pytest.approx(peer.variance)
+    assert ours.error == pytest.approx(peer.error)
 
 
 @pytest.mark.parametrize(
