@@ -83,6 +83,13 @@ def write_reference(app):
             (folder / f"{name}.rst").write_text(reference_page(name), "utf-8")
 
 
+def escape_shapes(app, what, name, value, options, lines):
+    """In a type such as "shape (n_features_in_,)", the last underscore would make a link."""
+    for place, line in enumerate(lines):
+        entry, colon, kind = line.partition(" : ")
+        lines[place] = entry + colon + re.sub(r"(?<=\w)_(?=[,)])", r"\\_", kind)
+
+
 def add_sidebar(app, page, source):
     """The sidebar lists the pages of the README's table, and then the reference."""
     if page == root_doc:
@@ -100,5 +107,6 @@ def add_front_page(app, error):
 
 def setup(app):
     app.connect("builder-inited", write_reference)
+    app.connect("autodoc-process-docstring", escape_shapes, priority=100)  # Before numpydoc.
     app.connect("source-read", add_sidebar)
     app.connect("build-finished", add_front_page)
