@@ -8,30 +8,40 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from fastreg.core.moments import cross_products_of
+from fastreg.core.records import Path
 from fastreg.data.arrays import as_data, as_targets, require_one_target
 from fastreg.diagnostics.records import BiasVariance, LearningCurve
+from fastreg.docstrings import documented
 from fastreg.jit.decorators import Array
 from fastreg.models.least_squares.records import LeastSquaresFit
 from fastreg.models.local.records import LocalFit
 from fastreg.models.sgd.records import History
 from fastreg.models.stagewise.records import StagewiseFit
 
-Axes = Any
+_SHARED = """
+model : record or fitted estimator
+    Anything that has a ``predict`` method.
+axes : matplotlib.axes.Axes
+    The axes that were drawn on.
+"""
 _MOST_NAMED = 10  # Lines of a path that get a colour and a name.
 _LITERAL = {"parse_math": False, "usetex": False}
 
 
-def _axes(ax: Axes, xlabel: str, ylabel: str) -> Axes:
+def _axes(ax: Axes | None, xlabel: str, ylabel: str) -> Axes:
     ax = plt.subplots(layout="constrained")[1] if ax is None else ax
     ax.set_xlabel(xlabel, **_LITERAL)
     ax.set_ylabel(ylabel, **_LITERAL)
     return ax
 
 
-def _legend(ax: Axes, lines: list[Any], names: list[str], **placement: Any) -> None:
+def _legend(ax: Axes, lines: list[Line2D], names: list[str], **placement: Any) -> None:
     # Set afterwards, since matplotlib drops a label that starts with an underscore.
     legend = ax.legend(lines, ["name"] * len(lines), **placement)
     for text, name in zip(legend.get_texts(), names, strict=True):
@@ -39,6 +49,7 @@ def _legend(ax: Axes, lines: list[Any], names: list[str], **placement: Any) -> N
 
 
 def _record(model: Any) -> Any:
+    """A fitted estimator's record, or the record itself."""
     if hasattr(model, "get_params"):
         from sklearn.utils.validation import check_is_fitted
 
@@ -56,12 +67,44 @@ def _name_of(values: Any, default: str) -> str:
     return default if name in (None, "") else str(name)
 
 
+@documented(_SHARED)
 def fit(
-    model: Any, X: Any, y: Any, *, sample_weight: Any = None, level: float = 0.95, ax: Axes = None
+    model: Any,
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    level: float = 0.95,
+    ax: Axes | None = None,
 ) -> Axes:
-    """The fitted curve over its one-column training data.
+    """Draw a fitted curve over its one-column training data.
 
-    Least squares and local regression also get a confidence band for the mean.
+    Unpenalised least squares, polynomials and local regression also get a confidence band for the
+    mean.
+
+    Parameters
+    ----------
+    {model}
+    X : array-like or data frame of shape (n_rows,) or (n_rows, 1)
+        The column that was fitted.
+    {y/one}
+    sample_weight : array-like of shape (n_rows,), optional
+        The weights that were fitted, which the band of a least-squares fit needs.
+    level : float, default 0.95
+        The confidence level of the band.
+    {ax}
+
+    Returns
+    -------
+    {axes}
+
+    Examples
+    --------
+    >>> import fastreg
+    >>> x, y = [0, 1, 2, 3, 4, 5], [0.2, 0.9, 4.3, 8.8, 16.1, 25.2]
+    >>> ax = fastreg.plot.fit(fastreg.polynomial(x, y), x, y)
+    >>> ax.get_legend_handles_labels()[1]
+    ['fit', '95% confidence']
     """
     data, result = as_data(X, y, None, sparse=None), _record(model)
     require_one_target(data.y, "plot.fit")
@@ -79,11 +122,8 @@ def fit(
         band = curve[:, None] + errors[:, None] * ndtri([(1 - level) / 2, (1 + level) / 2])
     else:
         curve = np.ravel(model.predict(grid[:, None]))
-    if (
-        isinstance(result, LeastSquaresFit)
-        and result.is_unconstrained
-        and (result.rank or 0) + 1 < len(x)
-    ):
+    is_least_squares = isinstance(result, LeastSquaresFit) and result.is_unconstrained
+    if is_least_squares and (result.rank or 0) + 1 < len(x):
         band = result.summary(X, y, sample_weight, level=level).intervals(grid).confidence
     (line,) = ax.plot(grid, curve, label="fit")
     if band is not None:
@@ -94,8 +134,31 @@ def fit(
     return ax
 
 
-def residuals(model: Any, X: Any, y: Any, *, ax: Axes = None) -> Axes:
-    """Residuals against predictions."""
+@documented(_SHARED)
+def residuals(model: Any, X: ArrayLike, y: ArrayLike, *, ax: Axes | None = None) -> Axes:
+    """Draw residuals against predictions, to show a curve or a spread that the model misses.
+
+    Several targets share the one picture.
+
+    Parameters
+    ----------
+    {model}
+    X : array-like, data frame or sparse matrix of shape (n_rows, n_columns)
+        The rows to predict, whether fitted or new.
+    {y}
+    {ax}
+
+    Returns
+    -------
+    {axes}
+
+    Examples
+    --------
+    >>> import fastreg
+    >>> x, y = [0, 1, 2, 3], [0, 1, 4, 9]
+    >>> fastreg.plot.residuals(fastreg.ols(x, y), x, y).get_ylabel()
+    'residual'
+    """
     predicted = np.asarray(model.predict(X))
     observed = as_targets(y, len(predicted))
     ax = _axes(ax, "prediction", "residual")
@@ -104,8 +167,30 @@ def residuals(model: Any, X: Any, y: Any, *, ax: Axes = None) -> Axes:
     return ax
 
 
-def learning_curve(curve: LearningCurve, *, ax: Axes = None) -> Axes:
-    """Mean errors over the folds, shaded from the least to the greatest."""
+@documented(_SHARED)
+def learning_curve(curve: LearningCurve, *, ax: Axes | None = None) -> Axes:
+    """Draw the training and validation errors against the number of training rows.
+
+    Each line is the mean over the folds, and is shaded from the least fold to the greatest.
+
+    Parameters
+    ----------
+    curve : LearningCurve
+        The result of `fastreg.learning_curve`.
+    {ax}
+
+    Returns
+    -------
+    {axes}
+
+    Examples
+    --------
+    >>> import numpy as np, fastreg
+    >>> X = np.arange(50.0).reshape(-1, 1)
+    >>> curve = fastreg.learning_curve(fastreg.Ridge(), X, np.sin(X[:, 0]))
+    >>> fastreg.plot.learning_curve(curve).get_legend_handles_labels()[1]
+    ['training', 'validation']
+    """
     ax = _axes(ax, "training rows", "RMSE")
     for name, errors in (("training", curve.train_rmse), ("validation", curve.validation_rmse)):
         (line,) = ax.plot(curve.train_sizes, errors.mean(axis=1), label=name)
@@ -117,20 +202,36 @@ def learning_curve(curve: LearningCurve, *, ax: Axes = None) -> Axes:
     return ax
 
 
-def path(model: Any, *, ax: Axes = None) -> Axes:
-    """Coefficients along a ridge, lasso or elastic-net `Path`, or along a stagewise fit.
+@documented(_SHARED)
+def path(model: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw the coefficients as a penalty falls, or as a stagewise fit takes its steps.
 
     The ten that end largest are named, and the rest are grey.
+
+    Parameters
+    ----------
+    model : Path, StagewiseFit or StagewiseRegressor
+        A ridge, lasso or elastic-net path of one target, or a stagewise fit.
+    {ax}
+
+    Returns
+    -------
+    {axes}
+
+    Examples
+    --------
+    >>> import fastreg
+    >>> X, y = [[1, 0], [2, 1], [3, 0], [4, 1]], [1, 5, 3, 7]
+    >>> fastreg.plot.path(fastreg.lasso_path(X, y)).get_xlabel()
+    'alpha'
     """
     result = _record(model)
     if isinstance(result, StagewiseFit):
         every = max(1, result.n_iter // 1000)
         coefs = np.column_stack([np.zeros(result.n_features), result.path(every)])
-        x, ax = (
-            np.minimum(every * np.arange(coefs.shape[1]), result.n_iter),
-            _axes(ax, "step", "coefficient"),
-        )
-    elif getattr(result, "coefs", np.empty(0)).ndim == 2:
+        x = np.minimum(every * np.arange(coefs.shape[1]), result.n_iter)
+        ax = _axes(ax, "step", "coefficient")
+    elif isinstance(result, Path) and result.coefs.ndim == 2:
         x, coefs, ax = result.alphas, result.coefs, _axes(ax, "alpha", "coefficient")
         ax.set_xscale("log")
         ax.xaxis.set_inverted(True)
@@ -140,33 +241,41 @@ def path(model: Any, *, ax: Axes = None) -> Axes:
     if order[_MOST_NAMED:]:
         ax.plot(x, coefs[order[_MOST_NAMED:]].T, color="0.8", linewidth=0.6)
     if named := order[:_MOST_NAMED]:
-        names = result.term_names
-        placement = {
-            "loc": "center left",
-            "bbox_to_anchor": (1, 0.5),
-            "frameon": False,
-            "fontsize": "small",
-        }
-        _legend(ax, ax.plot(x, coefs[named].T), [names[j] for j in named], **placement)
+        lines, terms = ax.plot(x, coefs[named].T), result.term_names
+        beside = {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
+        _legend(ax, lines, [terms[j] for j in named], frameon=False, fontsize="small", **beside)
     return ax
 
 
-def cv_curve(model: Any, *, ax: Axes = None) -> Axes:
-    """The cross-validation curve of `LassoCV`, `ElasticNetCV`, `RidgeCV` or a bandwidth search.
+@documented(_SHARED)
+def cv_curve(model: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw the cross-validated error against alpha or the bandwidth, and mark the choice.
 
-    It is shaded by one standard error. For the first two, both choices of alpha are marked.
+    With several folds, the curve is shaded by one standard error. For the lasso and the elastic
+    net, both the best alpha and the largest within one standard error of it are marked.
+
+    Parameters
+    ----------
+    model : LassoCV, ElasticNetCV, RidgeCV, LocalRegression or LocalFit
+        A fitted model that chose one alpha, or searched for its bandwidth.
+    {ax}
+
+    Returns
+    -------
+    {axes}
+
+    Examples
+    --------
+    >>> import numpy as np, fastreg
+    >>> x = np.linspace(0, 6, 60)
+    >>> fit = fastreg.local_fit(x, np.sin(x) + 0.3 * np.cos(1000 * x))
+    >>> fastreg.plot.cv_curve(fit).get_ylabel()
+    'leave-one-out MSE'
     """
     result = _record(model)
-    if (
-        isinstance(result, LocalFit)
-        and result.bandwidths is not None
-        and result.bandwidth is not None
-    ):
-        x, scores, marks = (
-            result.bandwidths[:, 0],
-            np.c_[result.loo_errors],
-            {"chosen": result.bandwidth[0]},
-        )
+    if getattr(result, "bandwidths", None) is not None:
+        x, scores = result.bandwidths[:, 0], result.loo_errors[:, None]
+        marks = {"chosen": result.bandwidth[0]}
         first = "" if len(result.bandwidth) == 1 else " of the first column"
         ax = _axes(ax, f"bandwidth{first}", "leave-one-out MSE")
     elif hasattr(model, "mse_path_"):
@@ -195,8 +304,29 @@ def cv_curve(model: Any, *, ax: Axes = None) -> Axes:
     return ax
 
 
-def history(model: Any, *, ax: Axes = None) -> Axes:
-    """The losses of gradient descent by epoch, with the best epoch marked."""
+@documented(_SHARED)
+def history(model: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw the losses of gradient descent by epoch.
+
+    With early stopping, the validation loss is drawn too, and the best epoch is marked.
+
+    Parameters
+    ----------
+    model : SGDFit or SGDRegressor
+        A fit by gradient descent.
+    {ax}
+
+    Returns
+    -------
+    {axes}
+
+    Examples
+    --------
+    >>> import numpy as np, fastreg
+    >>> x = np.linspace(0, 1, 50)
+    >>> fastreg.plot.history(fastreg.sgd(x, 2 * x + np.cos(99 * x), random_state=0)).get_xlabel()
+    'epoch'
+    """
     result, ax = _record(model), _axes(ax, "epoch", "mean loss")
     losses = {"training": result.history.train_loss, "validation": result.history.validation_loss}
     for colour, (name, loss) in enumerate(losses.items()):
@@ -215,40 +345,80 @@ def _trail(model: Any) -> Array:
     return np.column_stack([kept.coef, kept.intercept])
 
 
-def descent(models: Any, X: Any, y: Any, *, ax: Axes = None) -> Axes:
-    """Paths of gradient descent, epoch by epoch, over the contours of the squared error.
+@documented(_SHARED)
+def descent(models: Any, X: ArrayLike, y: ArrayLike, *, ax: Axes | None = None) -> Axes:
+    """Draw the paths of gradient descent, epoch by epoch, over the contours of the squared error.
 
-    `models` is a fit, or a dict of labelled fits. The plane is that of the first two coefficients,
-    or for one column the intercept and slope. Other coefficients stay where the first fit ends.
+    The plane is that of the first two coefficients, or for one column that of the intercept and
+    the slope. Other coefficients stay where the first fit ends.
+
+    Parameters
+    ----------
+    models : SGDFit, SGDRegressor or dict
+        A fit of one target made with ``keep_coefs=True``, or a dict of such fits by their labels.
+    X : array-like, data frame or sparse matrix of shape (n_rows, n_columns)
+        The columns that were fitted.
+    {y/one}
+    {ax}
+
+    Returns
+    -------
+    {axes}
+
+    Examples
+    --------
+    >>> import numpy as np, fastreg
+    >>> x = np.linspace(0, 1, 50)
+    >>> y = 2 * x + np.cos(99 * x)
+    >>> ax = fastreg.plot.descent(fastreg.sgd(x, y, keep_coefs=True, random_state=0), x, y)
+    >>> ax.get_xlabel(), ax.get_ylabel()
+    ('intercept', 'x0')
     """
     models = models if isinstance(models, Mapping) else {"descent": models}
     trails, first = [_trail(model) for model in models.values()], next(iter(models.values()))
     encoding, result = getattr(first, "encoding_", None), _record(first)
-    data = as_data(
-        X if encoding is None else encoding.transform(X), y, None, expected=result.feature_names
-    )
+    X = X if encoding is None else encoding.transform(X)
+    data = as_data(X, y, None, expected=result.feature_names)
     plane, names = ([0, 1] if result.n_features > 1 else [1, 0]), [*result.term_names, "intercept"]
     ax = _axes(ax, names[plane[0]], names[plane[1]])
     visited = np.vstack(trails)[:, plane]
     margin = 0.2 * np.ptp(visited, axis=0) + 1e-9
-    grid = np.meshgrid(
-        *np.linspace(visited.min(axis=0) - margin, visited.max(axis=0) + margin, 80).T
-    )
+    low, high = visited.min(axis=0) - margin, visited.max(axis=0) + margin
+    grid = np.meshgrid(*np.linspace(low, high, 80).T)
     points = np.tile(trails[0][-1], (grid[0].size, 1))
     points[:, plane] = np.reshape(grid, (2, -1)).T
-    errors = (
-        cross_products_of(data, True)
-        .squared_errors(points[:, :-1], points[:, -1])
-        .reshape(grid[0].shape)
-    )
-    ax.contour(*grid, np.sqrt(errors - errors.min()), 15, colors="0.8", linewidths=0.7)
+    errors = cross_products_of(data, True).squared_errors(points[:, :-1], points[:, -1])
+    heights = np.sqrt(errors - errors.min()).reshape(grid[0].shape)
+    ax.contour(*grid, heights, 15, colors="0.8", linewidths=0.7)
     lines = [ax.plot(*trail[:, plane].T, ".-", markersize=4, linewidth=1)[0] for trail in trails]
     _legend(ax, lines, list(map(str, models)))
     return ax
 
 
-def bias_variance(parts: BiasVariance, *, ax: Axes = None) -> Axes:
-    """The parts of the error: as bars, or as lines along the parameter's range."""
+@documented(_SHARED)
+def bias_variance(parts: BiasVariance, *, ax: Axes | None = None) -> Axes:
+    """Draw the parts of a model's error, as bars, or as lines along a parameter's range.
+
+    Parameters
+    ----------
+    parts : BiasVariance
+        The result of `fastreg.bias_variance`.
+    {ax}
+
+    Returns
+    -------
+    {axes}
+
+    Examples
+    --------
+    >>> import numpy as np, fastreg
+    >>> X = np.linspace(0, 3, 40).reshape(-1, 1)
+    >>> parts = fastreg.bias_variance(
+    ...     fastreg.Ridge(), X, np.sin(X[:, 0]), param_name="alpha", param_range=[1, 100]
+    ... )
+    >>> fastreg.plot.bias_variance(parts).get_legend_handles_labels()[1]
+    ['bias² + noise', 'variance', 'total']
+    """
     shown = {"bias²": parts.bias_squared, "variance": parts.variance, "noise": parts.noise}
     if np.isnan(parts.noise).any():
         shown = {"bias² + noise": parts.bias_squared, "variance": parts.variance}
