@@ -16,7 +16,7 @@ from fastreg.core.kernels.moments import (
     multiply_out,
 )
 from fastreg.core.kernels.storage import width_of
-from fastreg.core.kernels.triangular import condition_estimate, solve_both
+from fastreg.core.kernels.triangular import condition_estimate, solve_both, solve_lower, solve_upper
 from fastreg.data.designs import Design
 from fastreg.jit.decorators import Array, Borrowed, allocating, helper, inline, serial
 from fastreg.jit.simd import copy, dot, fill
@@ -27,6 +27,7 @@ STORAGE_NOISE = 2 * EPS  # A spread this small, relative to the mean, is roundin
 # Limits on the `condition_estimate`. The error of a solve is about EPS times it.
 ONE_PASS = 2e3
 ONE_REFINEMENT = 1e5
+REUSABLE = 1e6  # Up to here, a Cholesky factor can stand in for QR's in later work.
 REFINABLE = 1e11
 
 
@@ -61,20 +62,42 @@ def factorise_packed(packed: Array, ridge: Array, factor: Array) -> tuple[float,
     return factorise(packed, ridge, factor, np.empty((2, len(ridge))))
 
 
+@inline
+def intercept_of(packed: Array, coef: Array, p: int, target: int) -> float:
+    """The intercept that goes with a target's coefficients."""
+    near: float = packed[ORIGIN, p + target] - dot(packed[ORIGIN], coef, p)
+    return near + (packed[OFFSET, p + target] - dot(packed[OFFSET], coef, p))
+
+
+@inline
+def solve_target(packed: Array, factor: Array, target: int, projection: Array, fit: Array) -> None:
+    """Fill one target's fit, with the intercept last, from the factor L of the cross-products.
+
+    `projection` gets L⁻¹Xᵀy, whose squares add up to what the fit explains. If that is not wanted,
+    pass `fit` in its place.
+    """
+    p = len(fit) - 1
+    copy(projection, packed[MATRIX + p + target], p)
+    solve_lower(factor, projection, p)
+    copy(fit, projection, p)
+    solve_upper(factor, fit, p)
+    fit[p] = intercept_of(packed, fit, p, target)
+
+
 @helper
 def _solve_targets(packed: Array, factor: Array, solution: Array, step: Array) -> None:
     """Fill a zeroed solution, targets × 2 × (columns + 1), from factored packed moments."""
     p = solution.shape[2] - 1
     for t in range(len(solution)):
-        copy(step, packed[MATRIX + p + t], p)
-        solve_both(factor, step, p)
+        solve_target(packed, factor, t, step, step)
+        # Taken as a step from the mean of y, the slopes give an intercept in doubled precision.
         solution[t, 0, p], solution[t, 1, p] = packed[ORIGIN, p + t], packed[OFFSET, p + t]
         take_step(solution[t], step, packed, 0.0)
 
 
 @serial
 def solve_packed(packed: Array, factor: Array, solution: Array) -> None:
-    _solve_targets(packed, factor, solution, np.empty(len(factor)))
+    _solve_targets(packed, factor, solution, np.empty(len(factor) + 1))
 
 
 @allocating
@@ -126,10 +149,3 @@ def fit_small(
         solve_both(factor, step, p)
         take_step(solution[t], step, packed, step[p] / packed[TOTALS, WEIGHT] if centred else 0.0)
     return rank
-
-
-@inline
-def intercept_of(packed: Array, coef: Array, p: int, target: int) -> float:
-    """The intercept that goes with a target's coefficients."""
-    near: float = packed[ORIGIN, p + target] - dot(packed[ORIGIN], coef, p)
-    return near + (packed[OFFSET, p + target] - dot(packed[OFFSET], coef, p))
