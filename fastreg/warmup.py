@@ -40,7 +40,7 @@ def _least_squares(X: Any, y: Any) -> None:
     for rows, count in itertools.product((data, as_data(X[:20], y[:20], None)), (1, 30)):
         leave_one_out(rows, Objective(True), np.ones(count), False)
     if is_sparse(X):
-        solve_iterative(data, True, 1.0, None)
+        solve_iterative(data, Objective(True, 1.0))
     moments = moments_of(QRFactor, data, True)
     solve_moments(moments.merged(moments), Objective(True))
     moments.cross_products().symmetric()
@@ -88,6 +88,7 @@ def _groups(X: Any, y: Any) -> None:
     for penalty in (None, "l1"):
         keys = np.arange(len(y)) % 3
         fit_groups(X[:, :3], y, keys, penalty=penalty).predict(X[:, :3], keys)
+    fit_groups(X[:, [0, 0, 1]], y, keys)
 
 
 def _rolling(X: Any, y: Any) -> None:

@@ -1,6 +1,7 @@
 """Cholesky factors of cross-products, and the QR factor that a good one stands for."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from fastreg.core.kernels.cholesky import Gram, factor_panels
 from fastreg.core.kernels.moments import MATRIX
 from fastreg.core.kernels.normal import EPS, ONE_PASS, factorise_packed
 from fastreg.core.kernels.products import PANEL
-from fastreg.core.kernels.triangular import estimate_condition, project_rows
+from fastreg.core.kernels.triangular import estimate_condition, project_rows, solve_rows
 from fastreg.core.moments import CrossProducts, QRFactor, rounding_squares
 from fastreg.jit import threads
 from fastreg.jit.decorators import Array
@@ -16,30 +17,43 @@ from fastreg.jit.decorators import Array
 FEW_COLUMNS = 64  # Up to here, a factor is formed whole.
 
 
-def _factor_by_panels(gram: Gram) -> tuple[Array, float, int]:
+class Cholesky(NamedTuple):
+    lower: Array  # A column that is left out has an infinite pivot.
+    condition: float  # See `condition_estimate`. It is infinite if the factorisation failed.
+    rank: int  # How many columns are left in.
+
+    def solve(self, rows: Array) -> Array:
+        """Apply the matrix's inverse to each row, in place, and return the rows."""
+        solve_rows(self.lower, rows)
+        return rows
+
+
+def _factor_by_panels(gram: Gram) -> Cholesky:
     p, rank = len(gram.ridge), 0
     factor = np.zeros((p, p))
     for span in threads.spans(-(-p // PANEL), PANEL * p * p / 4):
         if (found := factor_panels.sized(p**3 / 6)(gram, factor, span.start, span.stop)) < 0:
-            return factor, math.inf, 0
+            return Cholesky(factor, math.inf, 0)
         rank += found
     squares = gram.lower.diagonal()[: len(factor)] + gram.ridge
     norms = np.sqrt(np.where(factor.diagonal() < np.inf, squares, 0.0))
-    return factor, estimate_condition(factor, norms), rank
+    return Cholesky(factor, estimate_condition(factor, norms), rank)
 
 
-def factor_matrix(matrix: Array) -> tuple[Array, float, int]:
-    """The Cholesky factor of a lower triangle, its condition, and how many columns it leaves in."""
+def factor_matrix(matrix: Array) -> Cholesky:
+    """Factor a symmetric matrix, of which only the lower triangle is read."""
     zeros = np.zeros(len(matrix))
     return _factor_by_panels(Gram(matrix, zeros, zeros, 0.0))
 
 
-def cholesky(moments: CrossProducts, ridge: Array, least: float = 0.0) -> tuple[Array, float, int]:
-    """As `factor_matrix`, for X's cross-products. See `Gram` for the columns left out."""
+def cholesky(moments: CrossProducts, ridge: Array, least: float = 0.0) -> Cholesky:
+    """Factor X's cross-products plus diag(ridge). See `Gram` for the columns left out."""
     p = moments.p
-    if p <= FEW_COLUMNS and not least:
+    if p <= FEW_COLUMNS:
         factor = np.zeros((p, p))
-        return factor, *factorise_packed(moments.packed, ridge, factor)
+        condition, rank = factorise_packed(moments.packed, ridge, factor)
+        if not least or condition * least < 1.0:  # Then no pivot is under `least`.
+            return Cholesky(factor, condition, rank)
     noise = rounding_squares(moments.means[:p], moments.weight)
     return _factor_by_panels(Gram(moments.packed[MATRIX:], ridge, noise, least))
 
@@ -55,10 +69,8 @@ def from_factor(moments: CrossProducts, factor: Array) -> QRFactor:
         result.triangle[p:, p:] = np.diag(left)
     else:
         result.triangle[:p], result.triangle[p:, p] = 0.0, left
-    result.triangle[:p, :p], result.triangle[p:, :p] = (
-        np.where(np.isinf(factor), 0.0, factor),
-        targets,
-    )
+    result.triangle[:p, :p] = np.where(np.isinf(factor), 0.0, factor)
+    result.triangle[p:, :p] = targets
     return result
 
 
@@ -69,13 +81,10 @@ def as_factored(
 
     Given the `ridge` that it will be solved with, they need be accurate enough only for that.
     """
-    factor, condition, _ = cholesky(moments, np.zeros(moments.p))
-    if (
-        condition > most_condition
-        and ridge is not None
-        and cholesky(moments, ridge)[1] <= most_condition
-    ):
-        # As much as the products' own rounding lets a singular matrix factor.
-        factor, condition, _ = cholesky(moments, 64 * EPS * moments.squares[: moments.p])
-        return from_factor(moments, factor) if condition < math.inf else None
-    return None if condition > most_condition else from_factor(moments, factor)
+    if (factor := cholesky(moments, np.zeros(moments.p))).condition <= most_condition:
+        return from_factor(moments, factor.lower)
+    if ridge is None or cholesky(moments, ridge).condition > most_condition:
+        return None
+    # A ridge as small as the products' own rounding lets a singular matrix factor.
+    factor = cholesky(moments, 64 * EPS * moments.squares[: moments.p])
+    return from_factor(moments, factor.lower) if factor.condition < math.inf else None

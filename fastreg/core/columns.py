@@ -62,6 +62,11 @@ def centre_targets(data: Data, centred: bool) -> tuple[Array, Array]:
     return origin + offset, shifted
 
 
+def weighted_squares(values: Array, weights: Array) -> float:
+    """Σ weights·values², where empty weights stand for ones."""
+    return float(np.einsum("i,i", values * weights if len(weights) else values, values))
+
+
 def r_squared(rss: Array, tss: Array) -> Array:
     """With scikit-learn's values for a constant y: 1 for a perfect fit, and otherwise 0."""
     return np.where(tss > 0, 1 - rss / np.where(tss > 0, tss, 1.0), rss == 0)
@@ -74,8 +79,7 @@ def mean_r_squared(data: Data, predicted: Array) -> float:
     sums = np.empty((2, predicted.shape[1]))
     for t, column in enumerate(predicted.T):
         errors = data.y[:, t] - column, centre_targets(data.target(t), True)[1][:, 0]
-        for row, error in zip(sums, errors, strict=True):
-            row[t] = np.einsum("i,i", error * data.weights if len(data.weights) else error, error)
+        sums[:, t] = [weighted_squares(error, data.weights) for error in errors]
     if not sums.sum() < np.inf:
         require_finite("y", data.y)
         require_finite("the prediction", predicted)

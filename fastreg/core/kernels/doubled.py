@@ -4,12 +4,18 @@ A value is a pair (high, low) whose exact sum it is, as in Ogita, Rump and Oishi
 arithmetic serves floats and vectors alike.
 """
 
-from typing import Any
-
 import numpy as np
 
 from fastreg.core.kernels.moments import OFFSET, ORIGIN, load_weights
-from fastreg.core.kernels.storage import BLOCK, fill_block, fill_dense, new_block, share, width_of
+from fastreg.core.kernels.storage import (
+    BLOCK,
+    Rows,
+    fill_block,
+    fill_dense,
+    new_block,
+    share,
+    width_of,
+)
 from fastreg.data.designs import Design, Terms
 from fastreg.jit.decorators import (
     Array,
@@ -23,14 +29,14 @@ from fastreg.jit.decorators import (
     serial,
     signed,
 )
-from fastreg.jit.simd import LANES, exact_fma, fma, load, splat, store
+from fastreg.jit.simd import LANES, Vector, exact_fma, fma, load, splat, store
 
-Pair = tuple[Any, Any]
+Pair = tuple[Vector, Vector]
 HIGH, LOW = range(2)
 
 
 @inline
-def two_sum(a: Any, b: Any) -> Pair:
+def two_sum(a: Vector, b: Vector) -> Pair:
     high = a + b
     virtual = high - a
     return high, (a - (high - virtual)) + (b - virtual)
@@ -80,7 +86,7 @@ def _fill_terms(X: Terms, rows: Array, span: tuple[int, int], high: Array, low: 
 
 @helper
 def _add_gradients(
-    data: Any, span: tuple[int, int], solution: Array, space: Any, gradients: Array
+    data: Rows, span: tuple[int, int], solution: Array, space: tuple[Array, Array], gradients: Array
 ) -> None:
     (X, y, weights), (block, rows) = data, space
     p: int = width_of(X)
@@ -116,7 +122,7 @@ def _add_gradients(
 
 
 @allocating
-def add_gradients(data: Any, span: tuple[int, int], solution: Array, gradients: Array) -> None:
+def add_gradients(data: Rows, span: tuple[int, int], solution: Array, gradients: Array) -> None:
     """Add [X 1]ᵀW(y - [X 1]·solution) over a span of the rows of (X, y, weights).
 
     `solution` and `gradients` are targets × 2 × (columns + 1), the intercept last.

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fastreg.core.kernels.cholesky import Gram, factor_rows
-from fastreg.core.kernels.doubled import add_gradients, centre_gradient, take_step
+from fastreg.core.kernels.doubled import HIGH, LOW, add_gradients, centre_gradient, take_step
 from fastreg.core.kernels.moments import (
     MATRIX,
     OFFSET,
@@ -84,22 +84,6 @@ def solve_target(packed: Array, factor: Array, target: int, projection: Array, f
     fit[p] = intercept_of(packed, fit, p, target)
 
 
-@helper
-def _solve_targets(packed: Array, factor: Array, solution: Array, step: Array) -> None:
-    """Fill a zeroed solution, targets × 2 × (columns + 1), from factored packed moments."""
-    p = solution.shape[2] - 1
-    for t in range(len(solution)):
-        solve_target(packed, factor, t, step, step)
-        # Taken as a step from the mean of y, the slopes give an intercept in doubled precision.
-        solution[t, 0, p], solution[t, 1, p] = packed[ORIGIN, p + t], packed[OFFSET, p + t]
-        take_step(solution[t], step, packed, 0.0)
-
-
-@serial
-def solve_packed(packed: Array, factor: Array, solution: Array) -> None:
-    _solve_targets(packed, factor, solution, np.empty(len(factor) + 1))
-
-
 @allocating
 def _solve_small(
     packed: Array, alpha: float, most: float, solution: Array
@@ -109,10 +93,15 @@ def _solve_small(
     factor = np.zeros((p + 3, p + 1))
     ridge, scratch = factor[-1][:p], factor[-3:-1]
     fill(ridge, alpha, p)
-    growth, rank = factorise(packed, ridge, factor, scratch)
-    if growth <= most:
-        _solve_targets(packed, factor, solution, scratch[0])
-    return rank if growth <= most else -1, factor, scratch[0]
+    (condition, rank), step = factorise(packed, ridge, factor, scratch), scratch[0]
+    if not condition <= most:
+        return -1, factor, step
+    for t in range(len(solution)):
+        solve_target(packed, factor, t, step, step)
+        # Taken as a step from the mean of y, the slopes give an intercept in doubled precision.
+        solution[t, HIGH, p], solution[t, LOW, p] = packed[ORIGIN, p + t], packed[OFFSET, p + t]
+        take_step(solution[t], step, packed, 0.0)
+    return rank, factor, step
 
 
 @serial
@@ -145,7 +134,7 @@ def fit_small(
     for t in range(k):
         centre_gradient(gradients[t], packed, step)
         for j in range(p):
-            step[j] -= alpha * solution[t, 0, j]
+            step[j] -= alpha * solution[t, HIGH, j]
         solve_both(factor, step, p)
         take_step(solution[t], step, packed, step[p] / packed[TOTALS, WEIGHT] if centred else 0.0)
     return rank

@@ -54,7 +54,7 @@ def fit_groups(
         kernels.sort_codes(codes, starts, rows)
     fits, errors = np.full((count, p + 1), np.nan), np.full((0 if alpha else count, p + 1), np.nan)
     job = Groups(rows, starts, solver.centred, fits, errors, np.empty(count, np.int8))
-    solve_groups(data, job, sizes, solver if descends else None, alpha)
+    solve_groups(data, job, solver if descends else None, alpha)
     if short := np.count_nonzero(job.status == UNCONVERGED):
         warn_unconverged(f"{short} of {count} groups did not converge: raise max_iter or tol")
     if not solver.centred:

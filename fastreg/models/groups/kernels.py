@@ -5,27 +5,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.core.kernels.moments import (
-    COUNT,
-    MATRIX,
-    OFFSET,
-    ORIGIN,
-    TOTALS,
-    WEIGHT,
-    MomentsPlan,
-    add_rows,
-    clear,
-    in_range,
-)
-from fastreg.core.kernels.normal import ONE_PASS, factorise, intercept_of
+from fastreg.core.kernels import moments
+from fastreg.core.kernels.moments import COUNT, MATRIX, OFFSET, ORIGIN, TOTALS, WEIGHT
+from fastreg.core.kernels.normal import ONE_PASS, factorise, solve_target
 from fastreg.core.kernels.predict import row_dot
-from fastreg.core.kernels.storage import BLOCK, new_block, share, tiled
-from fastreg.core.kernels.triangular import solve_lower, solve_upper
+from fastreg.core.kernels.storage import BLOCK, Rows, new_block, share, tiled
+from fastreg.core.kernels.triangular import solve_lower
 from fastreg.data.designs import Design
 from fastreg.jit.decorators import (
     Array,
     Borrowed,
     allocating,
+    allocating_by_storage,
     helper,
     inline,
     kernel,
@@ -33,12 +24,17 @@ from fastreg.jit.decorators import (
     serial,
     signed,
 )
-from fastreg.jit.simd import copy, dot
+from fastreg.jit.simd import dot
 from fastreg.models.elastic_net.kernels.small import descend_on_moments, new_descent
+from fastreg.models.elastic_net.kernels.tables import Rules
 
 OK, SINGULAR, TOO_FEW_ROWS, NO_WEIGHT, UNCONVERGED, DEFERRED = range(6)
-"""A DEFERRED group is too large or too ill-conditioned for this kernel."""
-MOST_WORK = 2e7
+"""A DEFERRED group is too large or too ill-conditioned for the routes that have tried it."""
+_MOST_WORK = 2e7  # Past this many multiply-adds, a group is worth threads of its own.
+_LEAST_UNEXPLAINED = 1e-6  # A smaller share of y's squares leaves the RSS too few digits.
+
+Models = tuple[Array, Array, Array]
+"""Sorted keys, with a row of coefficients and an intercept for each."""
 
 
 class Groups(NamedTuple):
@@ -70,49 +66,68 @@ def sort_codes(codes: Array, starts: Array, rows: Array) -> None:
 
 
 @helper
-def _accumulate(data: Any, groups: Groups, g: int, packed: Array, block: Array) -> int:
+def _accumulate(
+    data: Rows, groups: Groups, g: int, packed: Array, block: Array, factored: bool | None
+) -> int:
+    """Fill in a group's moments, and return its status so far. See `add_rows` for `factored`."""
     start, stop, width = groups.starts[g], groups.starts[g + 1], data[0].shape[1] + 1
-    if (stop - start) * width * width > MOST_WORK:
+    if (stop - start) * width * width > _MOST_WORK:
         return DEFERRED
-    clear(packed)
-    plan = MomentsPlan(groups.rows, groups.rows[:0], groups.centred, False, 1)
-    add_rows(data, plan, (start, stop, 0), (block, packed, packed[MATRIX:]), None)
-    if not in_range(packed, width, False):
+    moments.clear(packed)
+    plan = moments.MomentsPlan(groups.rows, groups.rows[:0], groups.centred, bool(factored), 1)
+    moments.add_rows(data, plan, (start, stop, 0), (block, packed, packed[MATRIX:]), factored)
+    if not moments.in_range(packed, width, plan.factored):
         return DEFERRED
     return OK if packed[TOTALS, WEIGHT] > 0.0 else NO_WEIGHT
 
 
+@inline
+def _square_at(matrix: Array, packed: Array, j: int) -> float:
+    """The squared length of row j. For the intercept, which is last, it is that of means·matrix."""
+    if j < len(matrix):
+        return dot(matrix[j], matrix[j], matrix.shape[1])
+    square = 0.0
+    for k in range(matrix.shape[1]):
+        entry = 0.0
+        for i in range(len(matrix)):
+            entry += (packed[ORIGIN, i] + packed[OFFSET, i]) * matrix[i, k]
+        square += entry * entry
+    return square
+
+
 @helper
-def _standard_errors(packed: Array, factor: Array, variance: float, x: Array, out: Array) -> None:
-    p = len(out) - 1
+def _standard_errors(
+    packed: Array, whitening: Array, null: Array, noise: float, out: Array
+) -> None:
+    """For noise of this variance. A term that the `null` directions move gets NaN."""
+    p, hides_intercept = len(whitening), False
     for j in range(p + 1):
-        for k in range(p):
-            x[k] = (k == j) if j < p else packed[ORIGIN, k] + packed[OFFSET, k]
-        solve_lower(factor, x, p)
-        out[j] = math.sqrt(variance * (dot(x, x, p) + (j == p) / packed[TOTALS, WEIGHT]))
-    for j in range(p):
-        if factor[j, j] == math.inf:  # A constant column, which hides the intercept unless zero.
-            out[j] = math.nan
-            if packed[ORIGIN, j] + packed[OFFSET, j]:
-                out[p] = math.nan
+        variance = _square_at(whitening, packed, j) + (j == p) / packed[TOTALS, WEIGHT]
+        # A constant column has a row of zeros. Unless it is zero itself, it hides the intercept.
+        hides_intercept |= not variance and packed[ORIGIN, j] + packed[OFFSET, j] != 0.0
+        is_known = _square_at(null, packed, j) < variance and not (j == p and hides_intercept)
+        out[j] = math.sqrt(noise * variance) if is_known else math.nan
 
 
 @helper
 def _solve_ridge(groups: Groups, g: int, packed: Array, ridge: Array, space: Array) -> int:
-    p, fit = len(ridge), groups.fits[g]
-    spare = packed[TOTALS, COUNT] - groups.centred
-    condition, rank = factorise(packed, ridge, space, space[p:])
+    p, spare = len(ridge), packed[TOTALS, COUNT] - groups.centred
+    factor, whitening, scratch = space[:p], space[p : 2 * p], space[2 * p :]
+    condition, rank = factorise(packed, ridge, factor, scratch)
     if condition > ONE_PASS:
         return DEFERRED
-    copy(fit, packed[MATRIX + p], p)
-    solve_lower(space, fit, p)
-    rss = packed[MATRIX + p, p] - dot(fit, fit, p)
-    solve_upper(space, fit, p)
-    fit[p] = intercept_of(packed, fit, p, 0)
+    solve_target(packed, factor, 0, scratch[0], groups.fits[g])
     if len(groups.errors) and spare > rank:
-        if rss < 1e-6 * packed[MATRIX + p, p]:  # Too few of its digits are left.
+        rss = packed[MATRIX + p, p] - dot(scratch[0], scratch[0], p)
+        if rss < _LEAST_UNEXPLAINED * packed[MATRIX + p, p]:
             return DEFERRED
-        _standard_errors(packed, space, rss / (spare - rank), space[p], groups.errors[g])
+        for j in range(p):
+            for k in range(p):
+                whitening[j, k] = k == j
+            solve_lower(factor, whitening[j], p)
+        _standard_errors(
+            packed, whitening, whitening[:, :0], rss / (spare - rank), groups.errors[g]
+        )
     return int(_status_of(rank == p or ridge[0] > 0.0, spare - p))
 
 
@@ -122,46 +137,55 @@ def _workspace(p: int) -> tuple[Array, Array]:
     return np.empty((MATRIX + side, side)), new_block(side, BLOCK + 8)
 
 
-@helper
-def _ridge_loop(data: Any, groups: Groups, turns: range, ridge: Array, spaces: Any) -> None:
-    (packed, block), space = spaces
-    for g in turns:
-        status = _accumulate(data, groups, g, packed, block)
+@allocating_by_storage
+def _fit_run(alpha: float, data: Rows, groups: Groups, run: range) -> None:
+    p = data[0].shape[1]
+    (packed, block), ridge, space = _workspace(p), np.full(p, alpha), np.empty((2 * p + 2, p))
+    for g in run:
+        status = _accumulate(data, groups, g, packed, block, None)
         groups.status[g] = _solve_ridge(groups, g, packed, ridge, space) if status == OK else status
 
 
-@allocating
-def _ridge_task(data: Any, groups: Groups, turns: range, alpha: float) -> None:
-    p = data[0].shape[1]
-    _ridge_loop(data, groups, turns, np.full(p, alpha), (_workspace(p), np.empty((p + 2, p))))
-
-
-@kernel
-def fit_ridge_groups(
-    X: Design, y: Borrowed, weights: Borrowed, groups: Groups, alpha: float, cuts: Array
-) -> None:
-    """Fit least squares or ridge. Each task takes the groups between two `cuts`."""
-    for task in prange(len(cuts) - 1):
-        _ridge_task((X, y, weights), groups, range(cuts[task], cuts[task + 1]), alpha)
-
-
-@allocating
-def _elastic_net_task(data: Any, groups: Groups, turns: range, rules: Any) -> None:
+@_fit_run.of(Rules)
+def _fit_elastic_net_run(rules: Rules, data: Rows, groups: Groups, run: range) -> None:
     (packed, block), space = _workspace(data[0].shape[1]), new_descent(data[0].shape[1])
-    for g in turns:
-        status = _accumulate(data, groups, g, packed, block)
+    for g in run:
+        status = _accumulate(data, groups, g, packed, block, None)
         if status == OK and not descend_on_moments(packed, rules, space, groups.fits[g])[0]:
             status = DEFERRED
         groups.status[g] = status
 
 
 @kernel
-def fit_elastic_net_groups(
-    X: Design, y: Borrowed, weights: Borrowed, groups: Groups, rules: Any, cuts: Array
+def fit_each_group(
+    X: Design, y: Borrowed, weights: Borrowed, groups: Groups, penalty: float | Rules, cuts: Array
 ) -> None:
-    """As `fit_ridge_groups`, where `rules` is (alpha, l1_ratio, tol, max_iter)."""
+    """Fit ridge at an alpha, or the elastic net. Each task takes the groups between two `cuts`."""
     for task in prange(len(cuts) - 1):
-        _elastic_net_task((X, y, weights), groups, range(cuts[task], cuts[task + 1]), rules)
+        _fit_run(penalty, (X, y, weights), groups, range(cuts[task], cuts[task + 1]))
+
+
+@serial
+def factor_groups(
+    X: Design, y: Borrowed, weights: Borrowed, groups: Groups, chosen: Array
+) -> tuple[Array, Array]:
+    """The packed QR factors of the chosen groups, and which of them can be solved."""
+    packed, block = _workspace(X.shape[1])
+    factors, is_usable = np.empty((len(chosen), *packed.shape)), np.empty(len(chosen), np.bool_)
+    for k in range(len(chosen)):
+        is_usable[k] = (
+            _accumulate((X, y, weights), groups, chosen[k], factors[k], block, True) == OK
+        )
+    return factors, is_usable
+
+
+@serial
+def stacked_errors(factors: Array, whitening: Array, null: Array, noises: Array) -> Array:
+    """A row of `_standard_errors` for each of a stack of groups."""
+    errors = np.empty((len(factors), whitening.shape[1] + 1))
+    for k in range(len(factors)):
+        _standard_errors(factors[k], whitening[k], null[k], noises[k], errors[k])
+    return errors
 
 
 @inline
@@ -178,7 +202,7 @@ def _find(keys: Array, key: int) -> int:
 
 
 @helper
-def _each_group(X: Array, given: Array, models: Any, span: tuple[int, int], out: Array) -> int:
+def _each_group(X: Array, given: Array, models: Models, span: tuple[int, int], out: Array) -> int:
     (keys, coef, intercept), failures = models, 0
     for i in range(span[0], span[1]):
         g = _find(keys, given[i])
@@ -191,7 +215,7 @@ def _each_group(X: Array, given: Array, models: Any, span: tuple[int, int], out:
 def predict_groups(X: Borrowed, given: Borrowed, models: Design, out: Array, n_tasks: int) -> int:
     """As `predict_rows`, by the model of each row's integer key. An unknown key gives NaN.
 
-    `models` is the sorted keys, and a row of coefficients and an intercept for each.
+    `models` are `Models`, which may be read-only and in any layout.
     """
     (keys, coef, intercept), failures = models, 0
     for task in prange(n_tasks):

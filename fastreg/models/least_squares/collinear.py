@@ -9,12 +9,15 @@ import scipy.linalg
 from fastreg.core.columns import centre_targets, centred_copy, describe
 from fastreg.core.kernels.moments import COUNT, MATRIX, OFFSET, ORIGIN, TOTALS, WEIGHT
 from fastreg.core.kernels.normal import EPS
+from fastreg.core.kernels.triangular import solve_rows
 from fastreg.core.moments import QRFactor, rounding_squares, varying
 from fastreg.core.room import require_dense_room
 from fastreg.data.arrays import Data
+from fastreg.jit import threads
 from fastreg.jit.decorators import Array
-
-WIDEST_SCALES = 1e4  # Past this ratio of dependent columns' norms, rounding blurs the least norm.
+from fastreg.models.least_squares.least_norm import WIDEST_SCALES, least_norm_basis, sorted_qr
+from fastreg.models.least_squares.objective import Objective, Route, Solution, measured
+from fastreg.models.least_squares.refinement import refine, with_intercepts
 
 
 def residual_noise(norms: Array, header: Array) -> Array:
@@ -73,41 +76,6 @@ class Independent(NamedTuple):
         return len(self.upper)
 
 
-def _sorted_qr(matrix: Array) -> tuple[Array, Array, Array]:
-    """QR that stays accurate in every row when rows differ in scale (Cox and Higham, 1998)."""
-    order = np.argsort(-np.abs(matrix).max(axis=1), kind="stable")
-    q, r, pivots = scipy.linalg.qr(matrix[order], mode="economic", pivoting=True)
-    return q[np.argsort(order)], r, pivots
-
-
-def _least_norm_diagonal(basis: Array, kept: Array, rest: Array, mix: Array, metric: Array) -> None:
-    """Spread each kept column's coefficient over the columns that depend on it."""
-    tied = np.flatnonzero(mix.any(axis=1))
-    members = np.concatenate([kept[tied], rest])
-    constraints = np.hstack([np.eye(len(tied)), mix[tied]]) / metric[members]
-    q, r, pivots = _sorted_qr(constraints.T)
-    inverse = scipy.linalg.solve_triangular(r, q.T).T
-    for _ in range(2):  # With scales far apart, an error that is small in norm can spoil the fit.
-        inverse += inverse @ (np.eye(len(tied)) - constraints[pivots] @ inverse)
-    basis[np.ix_(members, tied[pivots])] = inverse / metric[members, None]
-
-
-def _least_norm_general(
-    basis: Array, kept: Array, rest: Array, mix: Array, metric: Array, norms: Array
-) -> None:
-    null = np.zeros((len(basis), len(rest)))
-    null[kept], null[rest] = -mix, np.eye(len(rest))
-    seen = metric @ null
-    if not np.isfinite(seen).all():
-        return
-    q, r, pivots = _sorted_qr(seen)
-    if r.diagonal().all():
-        move = null[:, pivots] @ scipy.linalg.solve_triangular(r, q.T @ (metric @ basis))
-        # A norm is not worth a move so long that its rounding would spoil the fit.
-        if (np.abs(move * norms[:, None]).max(axis=0) < 1e6 * norms[kept]).all():
-            basis -= move
-
-
 def _prefer_large(r: Array, rank: int, sizes: Array) -> Array | None:
     """An order of a pivoted factor's columns in which none depends on a far smaller one.
 
@@ -115,10 +83,8 @@ def _prefer_large(r: Array, rank: int, sizes: Array) -> Array | None:
     """
     if rank == len(sizes) or sizes.max() < WIDEST_SCALES * sizes.min():
         return None
-    mix, order = (
-        scipy.linalg.solve_triangular(r[:rank, :rank], r[:rank, rank:]),
-        np.arange(len(sizes)),
-    )
+    mix = scipy.linalg.solve_triangular(r[:rank, :rank], r[:rank, rank:])
+    order = np.arange(len(sizes))
     for swaps in range(4 * rank):
         gains = np.abs(mix) * (np.abs(mix) > 1e-4) * sizes[order[rank:]] / sizes[order[:rank], None]
         i, j = np.unravel_index(gains.argmax(), gains.shape)
@@ -129,6 +95,17 @@ def _prefer_large(r: Array, rank: int, sizes: Array) -> Array | None:
         mix -= np.outer(column, row)
         order[[i, rank + j]] = order[[rank + j, i]]
     return order
+
+
+def _dependencies(r: Array, rank: int) -> Array:
+    """How a pivoted factor's first columns make up each of the others, all in units of noise."""
+    if rank == r.shape[1]:
+        return np.empty((rank, 0))
+    inverse = scipy.linalg.solve_triangular(r[:rank, :rank], np.eye(rank))
+    mix = inverse @ r[:rank, rank:]
+    # Left in, noise would tie a column to others of very different scale.
+    mix[np.abs(mix) < np.minimum(np.linalg.norm(inverse, axis=1), 1e-8)[:, None]] = 0.0
+    return mix
 
 
 def independent(problem: Reduced, centred: bool, metric: Array | None = None) -> Independent:
@@ -146,43 +123,48 @@ def independent(problem: Reduced, centred: bool, metric: Array | None = None) ->
     noise = residual_noise(norms, problem.header)
     q, r, pivots = scipy.linalg.qr(design[:, live] / noise[live], mode="economic", pivoting=True)
     rank = max(1, min(int((np.abs(r.diagonal()) > 1.0).sum()), int(count) - centred))
-    sizes = norms if metric is None else norms / metric if metric.ndim == 1 else np.ones(p)
+    metric = np.ones(p) if metric is None else metric
+    sizes = norms / metric if metric.ndim == 1 else np.ones(p)
     if (order := _prefer_large(r, rank, sizes[live[pivots]])) is not None:
         pivots = pivots[order]
         q, r = scipy.linalg.qr(design[:, live[pivots]] / noise[live[pivots]], mode="economic")
     kept, rest = live[pivots[:rank]], live[pivots[rank:]]
-    basis = np.zeros((p, rank))
-    basis[kept, np.arange(rank)] = 1.0
-    aliased[kept] = False
+    mix = _dependencies(r, rank) * (noise[rest] / noise[kept, None])
+    aliased[kept] = mix.any(axis=1)
+    basis = least_norm_basis(kept, rest, mix, metric, norms)
     if len(rest):
-        inverse = scipy.linalg.solve_triangular(r[:rank, :rank], np.eye(rank))
-        mix = inverse @ r[:rank, rank:]
-        # Left in, noise would tie a column to others of very different scale.
-        mix[np.abs(mix) < np.minimum(np.linalg.norm(inverse, axis=1), 1e-8)[:, None]] = 0.0
-        mix *= noise[rest] / noise[kept, None]
-        aliased[kept] = mix.any(axis=1)
-        if metric is not None and metric.ndim == 2:
-            _least_norm_general(basis, kept, rest, mix, metric, norms)
-        elif mix.any():
-            _least_norm_diagonal(basis, kept, rest, mix, np.ones(p) if metric is None else metric)
-    targets = q[:, :rank].T @ problem.targets
-    return Independent(r[:rank, :rank] * noise[kept], targets, basis, aliased)
+        # The basis predicts what the kept columns do only as exactly as `mix` is known. If they are
+        # ill-conditioned, their large coefficients would make much of that error.
+        q, upper = np.linalg.qr(design @ basis)
+    else:
+        upper = r * noise[kept]
+    return Independent(upper, q.T @ problem.targets, basis, aliased)
 
 
-def measured(basis: Array, metric: Array | None) -> Array:
-    """metric·basis."""
-    if metric is None:
-        return basis
-    return metric @ basis if metric.ndim == 2 else metric[:, None] * basis
-
-
-def penalised(system: Independent, alpha: float, metric: Array | None) -> Independent:
+def _penalised(system: Independent, alpha: float, metric: Array | None) -> Independent:
     """The same problem with α‖metric·w‖² folded in."""
     if not alpha or not system.rank:
         return system
-    q, r, pivots = _sorted_qr(
-        np.vstack([system.upper, math.sqrt(alpha) * measured(system.basis, metric)])
-    )
-    return Independent(
-        r, q[: system.rank].T @ system.targets, system.basis[:, pivots], system.aliased
-    )
+    penalty = math.sqrt(alpha) * measured(system.basis, metric)
+    q, r, pivots = sorted_qr(np.vstack([system.upper, penalty]))
+    targets = q[: system.rank].T @ system.targets
+    return Independent(r, targets, system.basis[:, pivots], system.aliased)
+
+
+def solve_by_qr(problem: Reduced, objective: Objective, data: Data | None) -> Solution:
+    """Solve by pivoted QR, and refine by the semi-normal equations if the data is at hand."""
+    system = independent(problem, objective.centred, objective.metric)
+    system = _penalised(system, objective.alpha, objective.metric)
+    coef = system.basis @ scipy.linalg.solve_triangular(system.upper, system.targets)
+    pairs, lower = with_intercepts(coef.T, problem.header), np.ascontiguousarray(system.upper.T)
+
+    def solve(gradients: Array) -> Array:
+        rows = gradients @ system.basis
+        solve_rows(lower, rows)
+        return rows @ system.basis.T
+
+    if data is not None and system.rank:
+        norms = np.linalg.norm(problem.design, axis=0)
+        with threads.beside_blas():
+            refine(data, objective, pairs, problem.header, norms, solve)
+    return Solution(pairs, system.rank, Route.QR)

@@ -5,13 +5,13 @@ So a prediction is [row - means, 1], and the intercept is [-means, 1].
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.linalg
 
 from fastreg.core.cholesky import cholesky
-from fastreg.core.columns import centred_chunks, predict
+from fastreg.core.columns import centred_chunks, predict, weighted_squares
 from fastreg.core.kernels.moments import COUNT, MATRIX, TOTALS, WEIGHT
 from fastreg.core.kernels.normal import EPS, ONE_PASS
 from fastreg.core.kernels.scores import ABOUT_ORIGIN, BY_ONE, BY_RESIDUAL, TALLIES, Sandwich
@@ -21,12 +21,7 @@ from fastreg.core.moments import CrossProducts, QRFactor, cross_products_of, mom
 from fastreg.core.scores import sum_over_rows
 from fastreg.data.arrays import Data
 from fastreg.jit.decorators import Array
-from fastreg.models.least_squares.collinear import (
-    independent,
-    reduce_moments,
-    reduce_wide,
-    residual_noise,
-)
+from fastreg.models.least_squares import collinear
 from fastreg.models.least_squares.kernels.covariance import fill_sandwich
 
 LEVERAGE_POWERS = {"classical": 0, "HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
@@ -65,10 +60,10 @@ def _null_space(design: Array, matrix: Array, aliased: Array, noise: Array) -> A
 
 
 def whiten(data: Data, centred: bool) -> Whitening:
-    """For one target."""
+    """Find orthonormal coordinates for the columns of data with one target."""
     n, p = data.shape
     if p > n:
-        problem = reduce_wide(data, centred)
+        problem = collinear.reduce_wide(data, centred)
     else:
         moments = cross_products_of(data, centred)
         factor, condition, rank = cholesky(moments, np.zeros(p))
@@ -79,25 +74,20 @@ def whiten(data: Data, centred: bool) -> Whitening:
             count, squares = int(header.item(TOTALS, COUNT)), header.diagonal(-MATRIX)[:p]
             freedom = count - p - centred
             return Whitening(header, centred, count, freedom, rows[:p], rows[p], squares)
-        problem = reduce_moments(moments_of(QRFactor, data, centred))
+        problem = collinear.reduce_moments(moments_of(QRFactor, data, centred))
     header, squares = problem.header, np.einsum("ij,ij->j", problem.design, problem.design)
-    noise = residual_noise(np.sqrt(squares), header)
+    noise = collinear.residual_noise(np.sqrt(squares), header)
     noise[noise == 0.0] = 1e-150  # Any use of a column of zeros is past its rounding.
     # What can be estimated is the same for any metric, and this one is free of the columns' units.
-    system = independent(problem, centred, noise)
-    upper, targets = system.upper, system.targets
-    if system.rank < p:  # The factor is of some columns, and holds only roughly for the basis.
-        q, upper = np.linalg.qr(problem.design @ system.basis)
-        targets = q.T @ problem.targets
-    matrix = scipy.linalg.solve_triangular(upper, system.basis.T, trans="T").T
+    system = collinear.independent(problem, centred, noise)
+    matrix = scipy.linalg.solve_triangular(system.upper, system.basis.T, trans="T").T
     rounding = EPS * (ONE_PASS + 16 * math.sqrt(squares @ np.square(matrix).sum(axis=1)))
     count = int(header.item(TOTALS, COUNT))
     freedom, null = count - system.rank - centred, None
     if system.rank < p and freedom > 0:
         null = _null_space(problem.design, matrix, system.aliased, noise)
-    return Whitening(
-        header, centred, count, freedom, matrix, targets[:, 0], squares, rounding, null
-    )
+    coordinates = system.targets[:, 0]
+    return Whitening(header, centred, count, freedom, matrix, coordinates, squares, rounding, null)
 
 
 class Limits(NamedTuple):
@@ -135,12 +125,10 @@ class Filling(NamedTuple):
 
     products: CrossProducts
     root: Array
-    floor: (
-        float | None
-    )  # As in `Limits`. None if it is far from singular, and `root` is Cholesky's.
+    floor: float | None  # As in `Limits`. None if `root` is Cholesky's, and far from singular.
 
     @classmethod
-    def of(cls, products: CrossProducts, centred: bool) -> "Filling":
+    def of(cls, products: CrossProducts, centred: bool) -> Self:
         root, condition, _ = cholesky(products, np.zeros(products.p))
         # Without an intercept its score is zero, and so is left out.
         squares = products.packed.diagonal(-MATRIX).tolist()[: products.p - (not centred)]
@@ -217,7 +205,7 @@ def _lone_moves(data: Data, centres: Array, whitening: Array, margin: float) -> 
 
 
 def infer(data: Data, white: Whitening, coef: Array, intercept: float, cov_type: str) -> Inference:
-    """From data with some freedom left, and the coefficients that were fitted to it."""
+    """Sum the residuals and scores of a fit, over its data. That must have some freedom left."""
     (p, rank), header, is_robust = white.matrix.shape, white.header, cov_type != "classical"
     scores, unit = rank * is_robust, white.centred / math.sqrt(header.item(TOTALS, WEIGHT))
     matrix = np.zeros((scores + 1, p + 1))
@@ -274,8 +262,7 @@ def _constant_direction(data: Data, white: Whitening, found: Inference) -> Array
         return None
     # The length loses half the digits of the distance, so the rows have the last word.
     misses = predict(data.X, white.matrix.dot(ones)[None], np.array([-1.0]))[0]
-    distance = misses.dot(misses * data.weights if len(data.weights) else misses)
-    is_plain = distance < weight * (EPS * ONE_PASS) ** 2
+    is_plain = weighted_squares(misses, data.weights) < weight * (EPS * ONE_PASS) ** 2
     # If rounding leaves a doubt: a constant is among the columns just if centring costs a rank.
     if is_plain or len(whiten(data, True).coordinates) < len(ones):
         return ones / math.sqrt(length)

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from fastreg.core.cholesky import as_factored
+from fastreg.core.kernels.normal import REUSABLE
 from fastreg.core.moments import CrossProducts, Moments, QRFactor, moments_of
 from fastreg.core.sources import Source, as_source
 from fastreg.data import options
@@ -20,7 +21,6 @@ from fastreg.models.least_squares.api import as_objective, ols_record, solve_sou
 from fastreg.models.least_squares.summary import Summary
 
 _MOST_KEPT_COLUMNS = 512  # Past this, the moments of a `fit` would bloat the stored model.
-_RESUMABLE_CONDITION = 1e6
 
 
 class SummaryMixin(Regressor):
@@ -90,7 +90,7 @@ class Streaming(LinearRegressor):
             X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
             data = as_data(X, y, sample_weight)
             return self._fit_source(moments_of(QRFactor, data, centred), data.names, encoding, y)
-        seen, names = self._seen(_RESUMABLE_CONDITION), self.result_.feature_names
+        seen, names = self._seen(REUSABLE), self.result_.feature_names
         if seen is None or self.moments_ is None or self.moments_.get("centred") != centred:
             raise ValueError(
                 "partial_fit cannot continue this fit exactly: its X was wide or ill-conditioned, "

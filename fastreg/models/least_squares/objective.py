@@ -1,14 +1,22 @@
 """What least squares and ridge minimise, and the form of their answer."""
 
-from typing import NamedTuple
+from enum import Enum, auto
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from fastreg.core.columns import describe, scales
+from fastreg.core.kernels.doubled import HIGH
 from fastreg.core.moments import Moments
 from fastreg.data.arrays import Data
 from fastreg.jit.decorators import Array
-from fastreg.models.least_squares.collinear import measured
+
+
+def measured(basis: Array, metric: Array | None) -> Array:
+    """metric·basis."""
+    if metric is None:
+        return basis
+    return metric @ basis if metric.ndim == 2 else metric[:, None] * basis
 
 
 class Objective(NamedTuple):
@@ -20,19 +28,19 @@ class Objective(NamedTuple):
     standardize: bool = False
     positive: bool = False
 
-    def scaled(self, squares: Array, weight: float) -> "Objective":
+    def scaled(self, squares: Array, weight: float) -> Self:
         """With `standardize` folded into the metric."""
         scale, metric = scales(squares, weight), self.metric
         if metric is not None:
             scale = measured(metric, scale) if metric.ndim == 2 else scale * metric
         return self._replace(metric=scale, standardize=False)
 
-    def scaled_by(self, moments: Moments) -> "Objective":
+    def scaled_by(self, moments: Moments) -> Self:
         if not self.standardize:
             return self
         return self.scaled(moments.squares[: moments.p] * moments.live, moments.weight)
 
-    def scaled_for(self, data: Data) -> "Objective":
+    def scaled_for(self, data: Data) -> Self:
         if not self.standardize:
             return self
         columns = describe(data, self.centred)
@@ -59,9 +67,28 @@ class Objective(NamedTuple):
         return self.alpha * coef * (1.0 if self.metric is None else self.metric**2)
 
 
-class Solution(NamedTuple):
-    """Targets × 2 × (columns + 1): high and low parts, with the intercept last."""
+class Route(Enum):
+    """A way to solve. `routes.py` describes each, and chooses among them."""
 
-    pairs: Array
+    SMALL = auto()
+    NORMAL = auto()
+    REFINED = auto()
+    DEPENDENT = auto()
+    DUAL = auto()
+    ITERATED = auto()
+    QR = auto()
+    POSITIVE = auto()
+
+
+class Solution(NamedTuple):
+    pairs: Array  # Targets × 2 × (columns + 1): high and low parts, with the intercept last.
     rank: int | None
+    route: Route  # The one that gave the answer.
     moments: Moments | None = None  # If the route formed them.
+
+    @classmethod
+    def of(cls, coefs: Array, intercepts: Array, rank: int | None, route: Route) -> Self:
+        """From a route that works in ordinary precision."""
+        pairs = np.zeros((len(coefs), 2, coefs.shape[1] + 1))
+        pairs[:, HIGH, :-1], pairs[:, HIGH, -1] = coefs, intercepts
+        return cls(pairs, rank, route)

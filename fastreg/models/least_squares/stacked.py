@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastreg.core.kernels.moments import MATRIX, OFFSET, ORIGIN, TOTALS, WEIGHT
 from fastreg.core.kernels.normal import EPS, STORAGE_NOISE
 from fastreg.jit.decorators import Array
-from fastreg.models.least_squares.collinear import WIDEST_SCALES
+from fastreg.models.least_squares.least_norm import WIDEST_SCALES, NullSpace
 
-MOST_STACKED_WORK = 2e6  # Rows × columns². Past it, a problem is worth a call of its own.
 _LEAST_SINGULAR = 1e-4  # Of unit-norm columns. From here down to rounding, the rank is in doubt.
 
 
@@ -16,43 +16,40 @@ class Stacked(NamedTuple):
     """An entry for each problem. Only those that are `solved` can be trusted."""
 
     solved: Array
-    coef: Array
+    fits: Array  # The intercept is last.
     rank: Array
-    whitening: Array  # Times its transpose, an inverse of the cross-products.
-    live: Array  # Which columns vary.
-    null: Array  # Columns that span their dependencies, each in units of its rounding.
+    rss: Array
+    whitening: Array  # Times its transpose, this is an inverse of the cross-products.
+    null: Array  # Columns that span the dependencies, each in units of its rounding.
 
 
-def solve_stacked(designs: Array, targets: Array, means: Array, weights: Array) -> Stacked:
+def solve_stacked(factors: Array, p: int) -> Stacked:
     """The fits of least norm, by SVD, where the rank is beyond doubt.
 
-    `designs` is problems × rows × columns, centred and weighted, with no fewer rows than columns.
-    `means` is problems × columns, and `weights` a column of each problem's total.
+    `factors` is a stack of packed QR factors of p columns and one target, each of them in range.
     """
-    norms = np.sqrt(np.einsum("gij,gij->gj", designs, designs))
-    noise = STORAGE_NOISE * np.abs(means) * np.sqrt(weights)
+    designs, targets = factors[:, MATRIX : MATRIX + p, :p].mT, factors[:, MATRIX + p, :p]
+    origins, offsets = factors[:, ORIGIN], factors[:, OFFSET]
+    norms, weights = np.linalg.norm(designs, axis=1), factors[:, TOTALS, WEIGHT, None]
+    noise = STORAGE_NOISE * np.abs(origins + offsets)[:, :p] * np.sqrt(weights)
     live = norms > noise
-    in_range = ((norms < 1e140) & (~live | (norms > 1e-130))).all(axis=1)
-    in_range &= (live | ~designs.any(axis=1) | (noise > 1e-130)).all(axis=1)
-    in_range &= np.square(targets).sum(axis=1) < 1e280
-    live &= in_range[:, None]
     gains = live / np.where(live, norms, 1.0)
-    scaled = np.where(live[:, None], designs * gains[:, None], 0.0)
-    u, singular, vt = np.linalg.svd(scaled, full_matrices=False)
-    kept, p = singular > _LEAST_SINGULAR, norms.shape[1]
+    u, singular, vt = np.linalg.svd(designs * gains[:, None])
     rounding = 32 * EPS + (noise * gains).max(axis=1, keepdims=True) / 2
-    is_null, rank = singular < rounding, kept.sum(axis=1)
+    kept, is_null = singular > _LEAST_SINGULAR, singular < rounding
     directions = gains[:, :, None] * vt.mT / np.where(kept, singular, rounding)[:, None]
-    whitening = directions * kept[:, None]
-    coef = whitening @ (u.mT @ targets[:, :, None])
-    solved = in_range & (kept != is_null).all(axis=1)
-    tied = rank < live.sum(axis=1)
-    solved &= ~tied | (norms.max(axis=1) * gains.max(axis=1) < WIDEST_SCALES)
+    whitening, rank = directions * kept[:, None], kept.sum(axis=1)
+    coordinates = np.einsum("gij,gi->gj", u, targets)
+    coef = np.einsum("gij,gj->gi", whitening, coordinates)
+    rss = factors[:, MATRIX + p, p] ** 2 + np.square(coordinates * ~kept).sum(axis=1)
+    tied, has_like_scales = rank < live.sum(axis=1), norms.max(1) * gains.max(1) < WIDEST_SCALES
+    solved = (kept != is_null).all(axis=1) & (~tied | has_like_scales)
     if (tied := tied & solved).any():
         # A constant column is a null direction of its own, in any units.
         units = np.where(live, gains, gains.max(axis=1, keepdims=True))[tied]
         null = vt[tied] * ~kept[tied, :, None]
         null = np.where(np.abs(null) > 1e-13, null, 0.0) * units[:, None]
-        system = null @ null.mT + np.eye(p) * kept[tied, None]
-        coef[tied] -= null.mT @ np.linalg.solve(system, null @ coef[tied])
-    return Stacked(solved, coef[:, :, 0] * live, rank, whitening, live, directions - whitening)
+        coef[tied] = NullSpace.spanned_by(null, np.ones(p)).least_norm(coef[tied]) * live[tied]
+    intercepts = sum(part[:, p] - np.vecdot(part[:, :p], coef) for part in (origins, offsets))
+    fits = np.column_stack([coef, intercepts])
+    return Stacked(solved, fits, rank, rss, whitening, directions - whitening)

@@ -1,22 +1,23 @@
 """Wide data, through the matrix of products of its rows."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from fastreg.core.cholesky import factor_matrix
 from fastreg.core.columns import Columns, centre_targets, correlate, describe, predict
 from fastreg.core.kernels.columns import scale_panel
-from fastreg.core.kernels.normal import ONE_PASS
-from fastreg.core.kernels.triangular import solve_rows
+from fastreg.core.kernels.normal import EPS, ONE_PASS
 from fastreg.core.moments import add_sparse_products, products_of
 from fastreg.core.room import require_dense_room
 from fastreg.data.arrays import Data, as_design, as_scipy
 from fastreg.data.designs import Compressed, Design, Terms
 from fastreg.jit import threads
 from fastreg.jit.decorators import Array
+from fastreg.models.least_squares.objective import Objective, Route, Solution
 
-_MIXED_PRECISION_WORK = 5e8
+_MOST_CONDITION = 1e-3 / EPS  # Up to here, a step of refinement gains three digits.
+_MOST_STEPS = 7
 
 
 class Wide(NamedTuple):
@@ -29,10 +30,9 @@ class Wide(NamedTuple):
     roots: Array
     gains: Array
     centred: bool
-    uses_blas: bool = False  # Once BLAS's threads are awake, they would stall ours.
 
     @classmethod
-    def of(cls, data: Data, centred: bool, metric: Array | None) -> "Wide | None":
+    def of(cls, data: Data, centred: bool, metric: Array | None) -> Self | None:
         """None for a polynomial, or for columns too far from zero to centre implicitly."""
         require_dense_room(data.X, len(data.y), len(data.y), "the rows' products")
         columns = describe(data, centred)
@@ -55,36 +55,27 @@ class Wide(NamedTuple):
         add_sparse_products(transposed, self.gains**2, products)
         return products
 
-    def _dense_products(self, dtype: type) -> Array:
-        """A panel of columns at a time."""
-        X, means = self.data.X, self.columns.means
-        n, p = X.shape
-        # In these units nothing overflows float32.
-        unit = np.sqrt((self.columns.squares * self.gains**2).max() / self.columns.weight) or 1.0
+    def _dense_products(self) -> Array:
+        """The columns are centred and scaled a panel at a time, so that X is never copied whole."""
+        X, means, (n, p) = self.data.X, self.columns.means, self.data.shape
         width = min(p, max(4 * n, 2**20 // n))
-        buffer: Array = np.empty_like(X[:, :width], dtype)
-        products = np.zeros((n, n))
+        buffer, products = np.empty_like(X[:, :width], np.float64), np.zeros((n, n))
         for start in range(0, p, width):
             span = slice(start, min(start + width, p))
             panel = buffer[:, : span.stop - start]
-            tasks = threads.task_count(40.0 * panel.size, width // 256)
-            scale_panel.sized(40.0 * panel.size)(
-                X[:, span], means[span], self.gains[span] / unit, panel, tasks
-            )
-            if dtype is np.float32:
-                products += panel @ panel.T
-            else:
-                products += products_of(panel.T)
-        products *= unit * unit
+            work = 40.0 * panel.size
+            tasks = threads.task_count(work, width // 256)
+            scale_panel.sized(work)(X[:, span], means[span], self.gains[span], panel, tasks)
+            products += products_of(panel.T)
         return products
 
-    def row_products(self, dtype: type, null_value: float) -> Array:
+    def row_products(self, null_value: float) -> Array:
         """Z·Zᵀ, valid only on and below its diagonal.
 
         The null vector that centring makes gets `null_value` times the mean eigenvalue.
         """
         is_dense, n = type(self.data.X) is np.ndarray, len(self.data.y)
-        products = self._dense_products(dtype) if is_dense else self._sparse_products()
+        products = self._dense_products() if is_dense else self._sparse_products()
         if len(self.rows) < n:
             products = products[np.ix_(self.rows, self.rows)]
         lift = null_value * self.centred * np.average(products.diagonal(), weights=self.roots**2)
@@ -102,66 +93,53 @@ class Wide(NamedTuple):
         """The user's coefficients for Zᵀ·dual, for each row of `duals`."""
         spread = np.zeros((len(duals), len(self.data.y)))
         spread[:, self.rows] = duals * self.roots
-        slopes = spread @ self.data.X if self.uses_blas else correlate(self.by_columns, spread)
+        slopes = correlate(self.by_columns, spread)
         slopes -= spread.sum(axis=1, keepdims=True) * self.columns.means
         return np.ascontiguousarray(slopes * self.gains**2)
 
     def fitted(self, coefs: Array) -> Array:
         """(X - means)·coefs, for each row of them."""
-        X, levels = self.data.X, self.at_means(coefs)
-        values = coefs @ X.T - levels[:, None] if self.uses_blas else predict(X, coefs, -levels)
-        return values[:, self.rows]
+        return predict(self.data.X, coefs, -self.at_means(coefs))[:, self.rows]
 
     def at_means(self, coefs: Array) -> Array:
         """coefs·means. BLAS would wake its threads, which stall ours."""
         return np.einsum("...j,j", coefs, self.columns.means)
 
 
-def _refine_dual(wide: Wide, targets: Array, alpha: float, dtype: type) -> Array | None:
-    """Solve (Z·Zᵀ + αI)·dual = targets by refinement on a factor of the given precision."""
-    gram = wide.row_products(dtype, 1.0)  # The targets have no part along the null vector.
+def _refined_slopes(wide: Wide, targets: Array, alpha: float) -> Array | None:
+    """Solve (Z·Zᵀ + αI)·dual = targets, refining on the data if the factor has lost digits."""
+    gram = wide.row_products(1.0)  # The targets have no part along the null vector.
     gram[np.diag_indices_from(gram)] += alpha
-    factor, condition, rank = factor_matrix(gram)
-    if rank < len(gram) or condition * np.finfo(dtype).eps > 1e-3:
+    factor = factor_matrix(gram)
+    if factor.rank < len(gram) or factor.condition > _MOST_CONDITION:
         return None
-    coef, duals = np.zeros((len(targets), len(wide.gains))), np.zeros(targets.shape)
-    step, size, previous = targets.copy(), 0.0, np.inf
-    is_exact = dtype is np.float64 and condition <= ONE_PASS and type(wide.data.X) is np.ndarray
-    for turn in range(8):
-        solve_rows(factor, step)
-        duals += step
+    duals = factor.solve(targets.copy())
+    coef, is_dense = wide.slopes(duals), type(wide.data.X) is np.ndarray
+    if factor.condition <= ONE_PASS and is_dense and not wide.columns.far().any():
+        return coef
+    norms = np.sqrt(wide.columns.squares)
+    size = previous = np.abs(coef * norms).max(axis=1)
+    for _ in range(_MOST_STEPS):
+        misses = targets - wide.fitted(coef) * wide.roots - alpha * duals
+        step = factor.solve(np.ascontiguousarray(misses))
         change = wide.slopes(step)
+        duals += step
         coef += change
-        if is_exact and not wide.columns.far().any():
+        length = np.abs(change * norms).max(axis=1)
+        if (length**2 <= 1e-14 * size * previous).all() and (length <= 1e-8 * size).all():
             return coef
-        length = np.abs(change * np.sqrt(wide.columns.squares)).max(axis=1)
-        if not turn:
-            size = length
-        elif (length**2 <= 1e-14 * size * previous).all() and (length <= 1e-8 * size).all():
-            return coef
-        elif (length > previous / 4).any():
-            return None
+        if (length > previous / 4).any():
+            break
         previous = length
-        step = np.ascontiguousarray(targets - wide.fitted(coef) * wide.roots - alpha * duals)
     return None
 
 
-def solve_dual(
-    data: Data, centred: bool, alpha: float, metric: Array | None
-) -> tuple[Array, Array, int] | None:
-    """Coefficients, intercepts and rank, or None if the rows are too nearly dependent.
-
-    The product of the rows is nearly all the work, so a large one is tried in float32 first.
-    """
-    is_dense, (n, p) = type(data.X) is np.ndarray, data.shape
-    if (wide := Wide.of(data, centred, metric)) is None:
+def solve_dual(data: Data, objective: Objective) -> Solution | None:
+    """None if the rows are too nearly dependent."""
+    if (wide := Wide.of(data, objective.centred, objective.metric)) is None:
         return None
     y_means, targets = wide.targets()
-    coef = None
-    if is_dense and n * n * p >= _MIXED_PRECISION_WORK:
-        with threads.beside_blas():
-            own = wide._replace(uses_blas=data.X.dtype == np.float64)
-            coef = _refine_dual(own, targets, alpha, np.float32)
-    if coef is None and (coef := _refine_dual(wide, targets, alpha, np.float64)) is None:
+    if (coef := _refined_slopes(wide, targets, objective.alpha)) is None:
         return None
-    return coef, y_means - wide.at_means(coef), len(wide.rows) - centred
+    rank = len(wide.rows) - objective.centred
+    return Solution.of(coef, y_means - wide.at_means(coef), rank, Route.DUAL)

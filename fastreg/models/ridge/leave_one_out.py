@@ -90,7 +90,7 @@ def _by_row_factors(data: Data, objective: Objective, alphas: Array, kept: Array
     """For wide X. With G = Z·Zᵀ + αI, the residuals are G⁻¹·y over the diagonal of G⁻¹."""
     if (wide := Wide.of(data, objective.centred, objective.metric)) is None:
         return None
-    (y_means, targets), gram = wide.targets(), wide.row_products(np.float64, 1.0)
+    (y_means, targets), gram = wide.targets(), wide.row_products(1.0)
     null = wide.roots * (objective.centred / np.linalg.norm(wide.roots))
     squares, duals, residuals = gram.diagonal().copy(), [], []
     for alpha in alphas:

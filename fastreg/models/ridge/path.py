@@ -8,16 +8,16 @@ import numpy as np
 
 from fastreg.core.cholesky import FEW_COLUMNS, cholesky
 from fastreg.core.kernels.doubled import HIGH
-from fastreg.core.kernels.normal import ONE_PASS, REFINABLE
+from fastreg.core.kernels.normal import ONE_PASS, REFINABLE, REUSABLE
 from fastreg.core.moments import FEW_TARGETS, CrossProducts, QRFactor, cross_products_of
 from fastreg.core.scores import contrast_products
 from fastreg.data.arrays import Data
 from fastreg.data.designs import Compressed
 from fastreg.jit import threads
 from fastreg.jit.decorators import Array
-from fastreg.models.least_squares.dependence import MOST_CONDITION, Dependence, find_dependence
+from fastreg.models.least_squares.dependence import Dependence, find_dependence
 from fastreg.models.least_squares.objective import Objective
-from fastreg.models.least_squares.routes import solve_sparse
+from fastreg.models.least_squares.routes import solve
 from fastreg.models.ridge.kernels.series import Series, add_terms, fit_small_path, plan_run
 from fastreg.models.ridge.spectrum import (
     FOR_PATHS,
@@ -91,7 +91,7 @@ def _is_as_good_as_qr(moments: CrossProducts, fits: Array, condition: float) -> 
         return True
     p = moments.p
     explained = (fits[:, -1, :p] * moments.products[p:, :p]).sum(axis=1)
-    return condition <= MOST_CONDITION and bool((explained < 0.99 * moments.squares[p:]).all())
+    return condition <= REUSABLE and bool((explained < 0.99 * moments.squares[p:]).all())
 
 
 def _split(alphas: Array, fits: Array) -> Fits:
@@ -128,7 +128,7 @@ def _fit_large_sparse(
         return spectrum.path(alphas)
     fits, start = np.empty((k, len(alphas), p + 1)), None
     for a in np.argsort(-alphas):
-        solution = solve_sparse(data, objective._replace(alpha=float(alphas[a])), start)
+        solution = solve(data, objective._replace(alpha=float(alphas[a])), start)
         fits[:, a], start = solution.pairs[:, HIGH], fits[:, a, :p]
     return fits[:, :, :p], fits[:, :, p]
 

@@ -8,19 +8,13 @@ import scipy.linalg
 
 from fastreg.core.cholesky import as_factored
 from fastreg.core.kernels.moments import TOTALS
-from fastreg.core.kernels.normal import ONE_PASS
+from fastreg.core.kernels.normal import ONE_PASS, REUSABLE
 from fastreg.core.moments import CrossProducts, QRFactor, cross_products_of, moments_of
 from fastreg.data.arrays import Data
 from fastreg.jit import threads
 from fastreg.jit.decorators import Array
-from fastreg.models.least_squares.collinear import (
-    Reduced,
-    independent,
-    measured,
-    reduce_moments,
-    reduce_wide,
-)
-from fastreg.models.least_squares.objective import Objective
+from fastreg.models.least_squares.collinear import Reduced, independent, reduce_moments, reduce_wide
+from fastreg.models.least_squares.objective import Objective, measured
 from fastreg.models.least_squares.wide import Wide
 
 
@@ -37,7 +31,7 @@ FOR_PATHS = Tolerance(ONE_PASS, 1e5, 0.0)
 
 def for_scores(alphas: Array) -> Tolerance:
     """Choosing an alpha can make do with ten digits."""
-    return Tolerance(1e6, 1e6, float(alphas.min()))
+    return Tolerance(REUSABLE, REUSABLE, float(alphas.min()))
 
 
 class Spectrum(NamedTuple):
@@ -127,7 +121,7 @@ def of_rows(data: Data, objective: Objective, tolerance: Tolerance) -> Spectrum 
     wide = Wide.of(data, objective.centred, objective.metric)
     if wide is None:
         return None
-    values, vectors = np.linalg.eigh(wide.row_products(np.float64, -1.0))
+    values, vectors = np.linalg.eigh(wide.row_products(-1.0))
     values, vectors = values[objective.centred :], vectors[:, objective.centred :]
     if not len(values) or not 0 < values[-1] < (values[0] + tolerance.least_alpha) * tolerance.wide:
         return None
