@@ -1,3 +1,4 @@
+import importlib
 import os
 import subprocess
 import sys
@@ -33,6 +34,22 @@ def flat(fit):
 def assert_close(found, expected, tolerance=1e-9):
     """Agreement relative to the largest expected value."""
     assert_allclose(found, expected, rtol=0, atol=tolerance * np.nanmax(np.abs(expected)))
+
+
+def record_calls(monkeypatch, module, *names):
+    """A list that gets the name of each of the module's functions, whenever it is called."""
+    module, calls = importlib.import_module(module), []
+
+    def recorded(name, function):
+        def call(*arguments):
+            calls.append(name)
+            return function(*arguments)
+
+        return call
+
+    for name in names:
+        monkeypatch.setattr(module, name, recorded(name, getattr(module, name)))
+    return calls
 
 
 def peak_bytes(call):

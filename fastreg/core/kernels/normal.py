@@ -69,19 +69,34 @@ def intercept_of(packed: Array, coef: Array, p: int, target: int) -> float:
     return near + (packed[OFFSET, p + target] - dot(packed[OFFSET], coef, p))
 
 
-@inline
+@helper
 def solve_target(packed: Array, factor: Array, target: int, projection: Array, fit: Array) -> None:
     """Fill one target's fit, with the intercept last, from the factor L of the cross-products.
 
-    `projection` gets L⁻¹Xᵀy, whose squares add up to what the fit explains. If that is not wanted,
-    pass `fit` in its place.
+    `projection` gets L⁻¹Xᵀy, whose squares add up to what the fit explains. It may be empty.
     """
     p = len(fit) - 1
-    copy(projection, packed[MATRIX + p + target], p)
-    solve_lower(factor, projection, p)
-    copy(fit, projection, p)
+    copy(fit, packed[MATRIX + p + target], p)
+    solve_lower(factor, fit, p)
+    copy(projection, fit, min(len(projection), p))
     solve_upper(factor, fit, p)
     fit[p] = intercept_of(packed, fit, p, target)
+
+
+@helper
+def _solve_targets(packed: Array, factor: Array, solution: Array, step: Array) -> None:
+    """Fill a zeroed solution, targets × 2 × (columns + 1), from packed moments and their factor."""
+    p = solution.shape[2] - 1
+    for t in range(len(solution)):
+        solve_target(packed, factor, t, step[:0], step)
+        # Taken as a step from the mean of y, the slopes give an intercept in doubled precision.
+        solution[t, HIGH, p], solution[t, LOW, p] = packed[ORIGIN, p + t], packed[OFFSET, p + t]
+        take_step(solution[t], step, packed, 0.0)
+
+
+@serial
+def solve_packed(packed: Array, factor: Array, solution: Array) -> None:
+    _solve_targets(packed, factor, solution, np.empty(len(factor) + 1))
 
 
 @allocating
@@ -96,11 +111,7 @@ def _solve_small(
     (condition, rank), step = factorise(packed, ridge, factor, scratch), scratch[0]
     if not condition <= most:
         return -1, factor, step
-    for t in range(len(solution)):
-        solve_target(packed, factor, t, step, step)
-        # Taken as a step from the mean of y, the slopes give an intercept in doubled precision.
-        solution[t, HIGH, p], solution[t, LOW, p] = packed[ORIGIN, p + t], packed[OFFSET, p + t]
-        take_step(solution[t], step, packed, 0.0)
+    _solve_targets(packed, factor, solution, step)
     return rank, factor, step
 
 

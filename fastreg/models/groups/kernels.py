@@ -106,7 +106,7 @@ def _standard_errors(
         # A constant column has a row of zeros. Unless it is zero itself, it hides the intercept.
         hides_intercept |= not variance and packed[ORIGIN, j] + packed[OFFSET, j] != 0.0
         is_known = _square_at(null, packed, j) < variance and not (j == p and hides_intercept)
-        out[j] = math.sqrt(noise * variance) if is_known else math.nan
+        out[j] = math.sqrt(noise) * math.sqrt(variance) if is_known else math.nan
 
 
 @helper
@@ -137,13 +137,19 @@ def _workspace(p: int) -> tuple[Array, Array]:
     return np.empty((MATRIX + side, side)), new_block(side, BLOCK + 8)
 
 
-@allocating_by_storage
-def _fit_run(alpha: float, data: Rows, groups: Groups, run: range) -> None:
-    p = data[0].shape[1]
-    (packed, block), ridge, space = _workspace(p), np.full(p, alpha), np.empty((2 * p + 2, p))
+@helper
+def _ridge_loop(data: Rows, groups: Groups, run: range, spaces: tuple[Array, ...]) -> None:
+    """As a helper, this loop counts no references, which would add a third to its time."""
+    packed, block, ridge, space = spaces
     for g in run:
         status = _accumulate(data, groups, g, packed, block, None)
         groups.status[g] = _solve_ridge(groups, g, packed, ridge, space) if status == OK else status
+
+
+@allocating_by_storage
+def _fit_run(alpha: float, data: Rows, groups: Groups, run: range) -> None:
+    p = data[0].shape[1]
+    _ridge_loop(data, groups, run, (*_workspace(p), np.full(p, alpha), np.empty((2 * p + 2, p))))
 
 
 @_fit_run.of(Rules)
@@ -170,12 +176,12 @@ def factor_groups(
     X: Design, y: Borrowed, weights: Borrowed, groups: Groups, chosen: Array
 ) -> tuple[Array, Array]:
     """The packed QR factors of the chosen groups, and which of them can be solved."""
-    packed, block = _workspace(X.shape[1])
+    (packed, block), data = _workspace(X.shape[1]), (X, y, weights)
     factors, is_usable = np.empty((len(chosen), *packed.shape)), np.empty(len(chosen), np.bool_)
     for k in range(len(chosen)):
-        is_usable[k] = (
-            _accumulate((X, y, weights), groups, chosen[k], factors[k], block, True) == OK
-        )
+        # Only cross-products show a column too small to square. QR would take it for zeros.
+        is_usable[k] = _accumulate(data, groups, chosen[k], packed, block, None) == OK
+        _accumulate(data, groups, chosen[k], factors[k], block, True)
     return factors, is_usable
 
 

@@ -53,7 +53,7 @@ def _fit_stacked(data: Data, groups: Groups) -> None:
     values = np.diff(groups.starts).clip(p + 8) * p
     chosen = np.flatnonzero((groups.status == DEFERRED) & (values * p < _MOST_STACKED_WORK))
     cuts = np.flatnonzero(np.diff(values[chosen].cumsum() // _STACK_SIZE)) + 1
-    for some in np.split(chosen, cuts):
+    for some in np.split(chosen, cuts) if len(chosen) else ():
         _fit_stack(data, groups, some)
 
 

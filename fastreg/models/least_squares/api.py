@@ -1,35 +1,37 @@
 """Ordinary least squares."""
 
-from typing import Any
+from numpy.typing import ArrayLike
 
 from fastreg.core.kernels.doubled import HIGH
+from fastreg.core.records import PerTarget
 from fastreg.core.sources import Source, as_source
 from fastreg.data import options
 from fastreg.data.arrays import Data
 from fastreg.data.labels import Names
+from fastreg.docstrings import documented
 from fastreg.jit.decorators import Array
 from fastreg.models.least_squares.objective import Objective, Solution
 from fastreg.models.least_squares.records import LeastSquaresFit
 from fastreg.models.least_squares.routes import solve, solve_moments
 
 
-def as_objective(fit_intercept: Any, standardize: Any = False, positive: Any = False) -> Objective:
-    return Objective(
-        options.flag("fit_intercept", fit_intercept),
-        0.0,
-        None,
-        options.flag("standardize", standardize),
-        options.flag("positive", positive),
-    )
+def as_objective(
+    fit_intercept: bool, standardize: bool = False, positive: bool = False
+) -> Objective:
+    """Check the user's options. The objective has no penalty yet."""
+    centred = options.flag("fit_intercept", fit_intercept)
+    standardize = options.flag("standardize", standardize)
+    return Objective(centred, 0.0, None, standardize, options.flag("positive", positive))
 
 
 def solve_source(source: Source, objective: Objective) -> Solution:
-    return (
-        solve(source, objective) if isinstance(source, Data) else solve_moments(source, objective)
-    )
+    if isinstance(source, Data):
+        return solve(source, objective)
+    return solve_moments(source, objective)
 
 
-def unpack(pairs: Array) -> tuple[Array, Any]:
+def unpack(pairs: Array) -> tuple[Array, PerTarget]:
+    """A `Solution`'s coefficients and intercepts, with no axis of targets if there is one."""
     if len(pairs) == 1:
         return pairs[0, HIGH, :-1], pairs.item(0, HIGH, -1)
     return pairs[:, HIGH, :-1].copy(), pairs[:, HIGH, -1].copy()
@@ -42,14 +44,42 @@ def ols_record(solution: Solution, names: Names, objective: Objective) -> LeastS
     )
 
 
+@documented()
 def ols(
-    X: Any, y: Any, *, fit_intercept: bool = True, sample_weight: Any = None, positive: bool = False
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    fit_intercept: bool = True,
+    sample_weight: ArrayLike | None = None,
+    positive: bool = False,
 ) -> LeastSquaresFit:
-    """Ordinary least squares: minimise Σ weight·(y - X·coef - intercept)².
+    """Fit ordinary least squares, which minimises Σ weight·(y - X·coef - intercept)².
 
-    One pass solves the normal equations where a condition estimate shows that to be accurate.
-    Otherwise refinement in doubled precision follows, after QR if need be. Where the data leave a
-    choice, the coefficients have the least norm. `positive` keeps them at or above zero.
+    The columns need no scaling or centring. If they are nearly collinear, the fit is refined until
+    it is accurate. If the data leave a choice, as with a repeated column or with more columns than
+    rows, the coefficients are those of least norm.
+
+    Parameters
+    ----------
+    {X/lazy, y, fit_intercept, sample_weight, positive}
+
+    Returns
+    -------
+    LeastSquaresFit
+        The coefficients, the intercept and the rank, with ``predict`` and ``summary``.
+
+    See Also
+    --------
+    LinearRegression : The same fit, as a scikit-learn estimator that also takes text columns.
+
+    Examples
+    --------
+    >>> import fastreg
+    >>> fit = fastreg.ols([1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8])
+    >>> fit.coef.round(2), round(fit.intercept, 2)
+    (array([1.94]), 1.15)
+    >>> fit.predict([[5]]).round(2)
+    array([10.85])
     """
     objective = as_objective(fit_intercept, False, positive)
     source, names = as_source(X, y, sample_weight, objective.centred)

@@ -5,6 +5,7 @@ import math
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from fastreg.core.cholesky import as_factored
@@ -14,28 +15,49 @@ from fastreg.core.sources import Source, as_source
 from fastreg.data import options
 from fastreg.data.arrays import as_data
 from fastreg.data.labels import Names
+from fastreg.docstrings import documented
 from fastreg.estimator_base.encoding import Encoding
 from fastreg.estimator_base.regressor import LinearRegressor, Regressor, is_column
 from fastreg.jit.decorators import Array
 from fastreg.models.least_squares.api import as_objective, ols_record, solve_source
+from fastreg.models.least_squares.records import LeastSquaresFit
 from fastreg.models.least_squares.summary import Summary
 
 _MOST_KEPT_COLUMNS = 512  # Past this, the moments of a `fit` would bloat the stored model.
 
 
 class SummaryMixin(Regressor):
+    @documented(LeastSquaresFit.summary)
     def summary(
         self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
         *,
         cov_type: str = "classical",
         level: float = 0.95,
     ) -> Summary:
-        """Standard errors, tests and intervals, given the data that was fitted.
+        """Give standard errors, tests and confidence intervals for the coefficients.
 
-        `cov_type` is "classical", or "HC0" to "HC3" for errors of unequal variance.
+        The fit must be of one target, with no penalty and no bound. The estimator keeps no data, so
+        pass all the data that it was fitted to. Other data is refused.
+
+        Parameters
+        ----------
+        {X, y, sample_weight, cov_type, level}
+
+        Returns
+        -------
+        Summary
+            The statistics as arrays and numbers. It prints as a table.
+
+        Examples
+        --------
+        >>> import fastreg
+        >>> X, y = [[1], [2], [3], [4]], [3.1, 4.9, 7.2, 8.8]
+        >>> model = fastreg.LinearRegression().fit(X, y)
+        >>> model.summary(X, y).standard_errors.round(3)
+        array([0.248, 0.091])
         """
         X = self._rows(X, y=y, sample_weight=sample_weight)
         found: Summary = self.result_.summary(X, y, sample_weight, cov_type=cov_type, level=level)
@@ -47,10 +69,30 @@ class Streaming(LinearRegressor):
 
     moments_: dict[str, Any] | None
 
-    def _fit_source(self, source: Source, names: Names, encoding: Encoding | None, y: Any) -> Self:
+    def _fit_source(
+        self, source: Source, names: Names, encoding: Encoding | None, y: ArrayLike
+    ) -> Self:
         raise NotImplementedError
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    @documented()
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the model to these rows, and forget any earlier ones.
+
+        Parameters
+        ----------
+        {X/table, y, sample_weight}
+
+        Returns
+        -------
+        {self/fitted}
+
+        Examples
+        --------
+        >>> import fastreg
+        >>> model = fastreg.LinearRegression().fit([[1], [2], [3]], [5, 7, 9])
+        >>> model.coef_.round(3)
+        array([2.])
+        """
         X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
         return self._fit_source(*as_source(X, y, sample_weight, self.fit_intercept), encoding, y)
 
@@ -66,6 +108,7 @@ class Streaming(LinearRegressor):
         }
 
     def _seen(self, most_condition: float) -> QRFactor | None:
+        """The factor of the rows so far, unless it was not kept or would be too inaccurate."""
         if self.moments_ is None:
             return None
         *targets, p = self.result_.coef.shape
@@ -83,8 +126,32 @@ class Streaming(LinearRegressor):
     def _factored(self, moments: CrossProducts, most_condition: float) -> QRFactor | None:
         return as_factored(moments, most_condition)
 
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Add rows. Any chunking gives the fit to all the rows so far, in constant memory."""
+    @documented()
+    def partial_fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Add rows to the fit. However they are cut into chunks, the fit is that to all of them.
+
+        Memory does not grow with the rows. This can also continue a ``fit``, unless its X was wide
+        or ill-conditioned, was large and sparse, or had more than 512 columns.
+
+        Parameters
+        ----------
+        X : array-like, data frame or sparse matrix of shape (n_rows, n_columns)
+            The next rows, in memory. The first chunk must hold every level of a text column.
+        {y, sample_weight}
+
+        Returns
+        -------
+        {self/fitted}
+
+        Examples
+        --------
+        >>> import fastreg
+        >>> model = fastreg.LinearRegression().partial_fit([[1], [2]], [3.1, 4.9])
+        >>> model.partial_fit([[3], [4]], [7.2, 8.8]).coef_.round(2)
+        array([1.94])
+        """
         centred = options.flag("fit_intercept", self.fit_intercept)
         if "result_" not in self.__dict__:
             X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
@@ -107,8 +174,46 @@ class Streaming(LinearRegressor):
         )
 
 
+@documented()
 class LinearRegression(Streaming, SummaryMixin):
-    """Least squares, as `fastreg.ols`. `copy_X`, `tol` and `n_jobs` have no effect."""
+    """Ordinary least squares, which minimises Σ weight·(y - X·coef - intercept)².
+
+    This is ``fastreg.ols`` as a scikit-learn estimator. It takes sparse X, several targets and Dask
+    collections. A frame's text columns become indicators, without their first levels. If the data
+    leave a choice, the coefficients are those of least norm. ``partial_fit`` adds rows, and
+    ``summary`` gives standard errors and tests. scikit-learn's ``copy_X``, ``tol`` and ``n_jobs``
+    have no effect.
+
+    Parameters
+    ----------
+    {fit_intercept}
+    copy_X : bool, default True
+        No effect: X is never changed.
+    tol : float, default 1e-6
+        No effect: the fit is always as accurate as the data allow.
+    n_jobs : int, optional
+        No effect: large fits use Numba's threads.
+    {positive}
+
+    Attributes
+    ----------
+    {coef_, intercept_}
+    rank_ : int or None
+        The number of independent columns of X, after centring if there is an intercept. It is None
+        for large sparse X, which is never factored.
+    singular_ : ndarray of shape (n_terms,)
+        The singular values of the centred X. They are worked out on request, and need ``moments_``.
+    moments_ : dict or None
+        What ``partial_fit`` needs of the rows so far, or None if the fit did not keep it.
+    {term_names_, result_, encoding_, n_features_in_, feature_names_in_, target_names_in_}
+
+    Examples
+    --------
+    >>> import fastreg
+    >>> model = fastreg.LinearRegression().fit([[1], [2], [3], [4]], [3.1, 4.9, 7.2, 8.8])
+    >>> model.coef_.round(2), model.predict([[5]]).round(2)
+    (array([1.94]), array([10.85]))
+    """
 
     def __init__(
         self,
@@ -128,7 +233,9 @@ class LinearRegression(Streaming, SummaryMixin):
     def _is_penalised(self) -> bool:
         return False
 
-    def _fit_source(self, source: Source, names: Names, encoding: Encoding | None, y: Any) -> Self:
+    def _fit_source(
+        self, source: Source, names: Names, encoding: Encoding | None, y: ArrayLike
+    ) -> Self:
         objective = as_objective(self.fit_intercept, False, self.positive)
         solution = solve_source(source, objective)
         fit = ols_record(solution, names, objective)

@@ -20,7 +20,7 @@ import numpy as np
 
 from fastreg.core.cholesky import FEW_COLUMNS, Cholesky, as_factored, cholesky
 from fastreg.core.kernels.moments import packed_shape
-from fastreg.core.kernels.normal import ONE_PASS, REFINABLE, fit_small, solve_factored
+from fastreg.core.kernels.normal import ONE_PASS, REFINABLE, fit_small, solve_factored, solve_packed
 from fastreg.core.moments import FEW_TARGETS, CrossProducts, QRFactor, cross_products_of, moments_of
 from fastreg.data.arrays import Data, as_design
 from fastreg.data.designs import Compressed, Terms
@@ -35,17 +35,18 @@ from fastreg.models.least_squares.refinement import refine, with_intercepts
 from fastreg.models.least_squares.sparse_dependence import share_out
 from fastreg.models.least_squares.wide import solve_dual
 
-_SMALL = 20_000  # Up to this many elements, refinement is too cheap to skip.
+_FEW_ELEMENTS = 20_000  # Up to here, refinement is too cheap to skip.
 _DIRECT_SPARSE_WORK = 2e9  # Up to this many multiply-adds, sparse data is factored.
 _DIRECT_SPARSE_COLUMNS = 100  # And so it is up to this many columns.
 _TRIAL_ROWS, _TRIAL_SIZE = 200, 2**20  # From here, wide sparse data is iterated first.
+_SMALL = Route.SMALL  # Looking up a member takes 0.1 µs, which shows in a small fit.
 
 
 def choose_route(data: Data, objective: Objective) -> Route:
     """The route to try first."""
     n, p = data.shape
-    if n * p <= _SMALL and p < n and data.y.shape[1] <= FEW_TARGETS and objective.is_plain:
-        return Route.SMALL
+    if n * p <= _FEW_ELEMENTS and p < n and data.y.shape[1] <= FEW_TARGETS and objective.is_plain:
+        return _SMALL
     if _is_for_iteration(data, objective):
         return Route.ITERATED
     return _direct_route(data, objective)
@@ -78,12 +79,12 @@ def _is_worth_a_trial(data: Data) -> bool:
 
 def solve(data: Data, objective: Objective, start: Array | None = None) -> Solution:
     """Take the fastest route that is accurate. An iteration begins at the coefficients `start`."""
-    route, solution = choose_route(data, objective), None
-    if route is Route.SMALL:
-        solution = _solve_small(data, objective)
-    elif route is Route.ITERATED:
-        solution = _solve_iterated(data, objective, start)
-    return solution or _solve_directly(data, objective)
+    route = choose_route(data, objective)
+    if route is _SMALL:
+        return _solve_small(data, objective) or _solve_directly(data, objective)
+    if route is Route.ITERATED:
+        return _solve_iterated(data, objective, start) or _solve_directly(data, objective)
+    return _solve_directly(data, objective)
 
 
 def _solve_small(data: Data, objective: Objective) -> Solution | None:
@@ -91,7 +92,7 @@ def _solve_small(data: Data, objective: Objective) -> Solution | None:
     pairs, packed = np.zeros((k, 2, p + 1)), np.zeros(packed_shape(p + k))
     alpha, centred = objective.alpha, objective.centred
     rank = fit_small(data.X, data.y, data.weights, alpha, centred, packed, pairs)
-    return Solution(pairs, rank, Route.SMALL, CrossProducts(packed, p, k)) if rank >= 0 else None
+    return Solution(pairs, rank, _SMALL, CrossProducts(packed, p, k)) if rank >= 0 else None
 
 
 def _solve_iterated(data: Data, objective: Objective, start: Array | None) -> Solution | None:
@@ -158,15 +159,19 @@ def solve_normal(
     """Solve by Cholesky from cross-products, refining on any data. None if that is not accurate."""
     if objective.positive or (objective.alpha and objective.couples_columns):
         return None
-    p, header = moments.p, moments.header
+    p = moments.p
     factor = factor or cholesky(moments, objective.ridge(p))
     if factor.condition > (ONE_PASS if data is None else REFINABLE):
         return None
-    pairs = with_intercepts(factor.solve(moments.products[p:, :p].copy()), header)
-    is_small = moments.count * p <= _SMALL and moments.k <= FEW_TARGETS
+    if moments.is_square:
+        pairs = np.zeros((moments.k, 2, p + 1))
+        solve_packed(moments.packed, factor.lower, pairs)
+    else:
+        pairs = with_intercepts(factor.solve(moments.products[p:, :p].copy()), moments.header)
+    is_small = moments.count * p <= _FEW_ELEMENTS and moments.k <= FEW_TARGETS
     # Expanding a polynomial's coefficients cancels digits, so it needs spare ones.
     if data and (factor.condition > ONE_PASS or is_small or type(data.X) is Terms):
-        refine(data, objective, pairs, header, np.sqrt(moments.squares[:p]), factor.solve)
+        refine(data, objective, pairs, moments.packed, np.sqrt(moments.squares[:p]), factor.solve)
         return Solution(pairs, factor.rank, Route.REFINED, moments)
     return Solution(pairs, factor.rank, Route.NORMAL, moments)
 
@@ -176,7 +181,7 @@ def solve_moments(moments: QRFactor, objective: Objective) -> Solution:
     if objective.is_plain and moments.p <= FEW_COLUMNS and moments.is_square:
         pairs = np.zeros((moments.k, 2, moments.p + 1))
         if (rank := solve_factored(moments.packed, objective.alpha, pairs)) >= 0:
-            return Solution(pairs, rank, Route.SMALL, moments)
+            return Solution(pairs, rank, _SMALL, moments)
     objective = objective.scaled_by(moments)
     solution = solve_normal(moments.cross_products(), objective)
     solution = solution or _solve_reduced(reduce_moments(moments), objective)

@@ -4,10 +4,11 @@ import functools
 import html
 import math
 from dataclasses import field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy
+from numpy.typing import ArrayLike
 
 from fastreg.core.columns import centred_chunks
 from fastreg.data import options
@@ -26,6 +27,10 @@ from fastreg.models.least_squares.covariance import (
 from fastreg.models.least_squares.kernels.covariance import tabulate
 from fastreg.public import Record, record
 
+if TYPE_CHECKING:
+    from fastreg.estimator_base.encoding import Encoding
+    from fastreg.models.least_squares.records import LeastSquaresFit
+
 _NO_RESIDUAL_NOTE = (
     "no residual: this rests on rows that are fitted exactly, so has no robust error"
 )
@@ -33,9 +38,28 @@ _NO_RESIDUAL_NOTE = (
 
 @record
 class Intervals(Record):
-    """Predictions, with rows × (low, high) bounds for the mean and for a new observation.
+    """Predictions for new rows, with their uncertainty, from ``Summary.intervals``.
 
-    A row's error and bounds are NaN if they cannot be estimated, as for a `Summary`'s terms.
+    A row that the fitted data cannot determine has a mean, but NaN for its error and bounds.
+
+    Attributes
+    ----------
+    mean : ndarray of shape (n_rows,)
+        The predictions.
+    standard_errors : ndarray of shape (n_rows,)
+        The standard error of each prediction, without the noise of a new observation.
+    confidence : ndarray of shape (n_rows, 2)
+        The low and high bounds for the mean of y at each row.
+    prediction : ndarray of shape (n_rows, 2)
+        The low and high bounds for one new observation at each row.
+
+    Examples
+    --------
+    >>> import fastreg
+    >>> x, y = [1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8]
+    >>> intervals = fastreg.ols(x, y).summary(x, y).intervals([[5]])
+    >>> intervals.mean.round(2), intervals.confidence.round(2)
+    (array([10.85]), array([[ 9.78, 11.92]]))
     """
 
     mean: Array
@@ -46,13 +70,79 @@ class Intervals(Record):
 
 @record
 class Summary(Record):
-    """The coefficients' table and the statistics of the fit. Arrays follow `names`.
+    """The table of a least-squares fit's coefficients, and the statistics of the whole fit.
 
-    `aliased` marks the terms, the intercept included, whose errors cannot be estimated. Their
-    statistics and covariances are NaN. Such a term is constant or a combination of others; or,
-    for a robust covariance, it `lacks_residuals`: it rests on rows that are fitted exactly, as a
-    level seen once is. Tests and intervals use Student's t. A constant that is among the columns,
-    or is a combination of them, counts as an intercept for R² and F.
+    Tests and intervals use Student's t, whatever the covariance. A constant that is among the
+    columns, or is a combination of them, counts as an intercept for R² and F.
+
+    Attributes
+    ----------
+    names : list of str
+        The terms, with any intercept first. The arrays follow this order.
+    coef : ndarray of shape (n_terms,)
+        The estimates.
+    standard_errors : ndarray of shape (n_terms,)
+        Their standard errors.
+    t_values : ndarray of shape (n_terms,)
+        Each estimate over its standard error.
+    p_values : ndarray of shape (n_terms,)
+        The two-sided tests that each coefficient is zero.
+    confidence_intervals : ndarray of shape (n_terms, 2)
+        The low and high bounds for each coefficient.
+    aliased : ndarray of bool, of shape (n_terms,)
+        The terms whose errors cannot be estimated, because they are constant, are a combination of
+        others, or lack residuals. Their statistics and covariances are NaN.
+    lacks_residuals : ndarray of bool, of shape (n_terms,)
+        The terms that have no robust error, because they rest on rows that are fitted exactly. A
+        level that is seen once is an example.
+    covariance : ndarray of shape (n_terms, n_terms)
+        The covariance of the estimates.
+    cov_type : str
+        How the covariance was estimated.
+    level : float
+        The coverage of the intervals.
+    n_rows : int
+        The number of rows of positive weight.
+    df_model : int
+        The number of independent terms, without the intercept.
+    df_residual : int
+        The number of rows, less the number of independent terms with the intercept.
+    residual_std : float
+        The estimated standard deviation of the noise, for a row of weight 1.
+    r_squared : float
+        The share of y's variation that the fit explains. Without an intercept, the variation is
+        measured about zero.
+    adjusted_r_squared : float
+        R², adjusted for the number of terms.
+    f_statistic : float
+        The test that every coefficient but the intercept is zero. It is NaN if y is constant, if a
+        robust covariance is singular, or if under one a row has leverage 1.
+    f_p_value : float
+        The p-value of that test.
+    log_likelihood : float
+        The log-likelihood of the fit, for normal errors.
+    aic : float
+        Akaike's information criterion. As in statsmodels, it does not count the noise's variance.
+    bic : float
+        The Bayesian information criterion, with the same count.
+    fit : LeastSquaresFit
+        The fit that is summarised.
+    centres : ndarray of shape (2, n_columns)
+        For ``intervals``: two rows whose sum is the means of the columns.
+    spread : ndarray
+        For ``intervals``: the variance of a prediction is ‖[row - means, 1]·spread‖².
+    limits : dict or None
+        For ``intervals``: what tells the rows that the data cannot determine, if there can be any.
+    encoding : Encoding or None
+        For ``intervals``: how an estimator turned text columns into indicators, if it did.
+
+    Examples
+    --------
+    >>> import fastreg
+    >>> x, y = [1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8]
+    >>> summary = fastreg.ols(x, y).summary(x, y)
+    >>> summary.p_values.round(3), round(summary.r_squared, 3)
+    (array([0.043, 0.002]), 0.996)
     """
 
     names: list[str]
@@ -77,21 +167,44 @@ class Summary(Record):
     log_likelihood: float
     aic: float
     bic: float
-    # For `intervals`: the variance of a prediction is ‖[row - centres, 1]·spread‖².
-    fit: Any = field(repr=False)
+    fit: "LeastSquaresFit" = field(repr=False)
     centres: Array = field(repr=False)
     spread: Array = field(repr=False)
-    limits: dict[str, Any] | None = field(repr=False)  # The fields of any `Limits`.
-    encoding: Any = field(default=None, repr=False)
+    limits: dict[str, Any] | None = field(repr=False)
+    encoding: "Encoding | None" = field(default=None, repr=False)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         unmarked = np.zeros_like(state["aliased"])
         vars(self).update({"limits": None, "lacks_residuals": unmarked} | state)
 
     def intervals(
-        self, X: Any, *, level: float | None = None, sample_weight: Any = None
+        self, X: ArrayLike, *, level: float | None = None, sample_weight: ArrayLike | None = None
     ) -> Intervals:
-        """Confidence and prediction intervals for new rows, whose weights default to 1."""
+        """Predict new rows, with confidence and prediction intervals.
+
+        Parameters
+        ----------
+        X : array-like, data frame or sparse matrix of shape (n_rows, n_columns)
+            New rows, in memory. A frame's columns are matched by name.
+        level : float, optional
+            The coverage of the intervals. By default it is the summary's own.
+        sample_weight : array-like of shape (n_rows,), optional
+            The precision of each new observation, 1 by default. A larger one narrows the
+            prediction interval.
+
+        Returns
+        -------
+        Intervals
+            The predictions, their standard errors, and both kinds of bounds.
+
+        Examples
+        --------
+        >>> import fastreg
+        >>> x, y = [1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8]
+        >>> summary = fastreg.ols(x, y).summary(x, y)
+        >>> summary.intervals([[5]], level=0.9).prediction.round(2)
+        array([[ 9.92, 11.78]])
+        """
         require_same_rows(X=X, sample_weight=sample_weight)
         X = X if self.encoding is None else self.encoding.transform(X)
         mean, design = self.fit.predict(X), self.fit._design(X)
@@ -170,7 +283,12 @@ def _reach(freedom: int, level: float) -> float:
 
 
 def summarise_fit(
-    fit: Any, X: Any, y: Any, sample_weight: Any, cov_type: str, level: float
+    fit: "LeastSquaresFit",
+    X: ArrayLike,
+    y: ArrayLike,
+    sample_weight: ArrayLike | None,
+    cov_type: str,
+    level: float,
 ) -> Summary:
     cov_type, level = options.choice("cov_type", cov_type, LEVERAGE_POWERS), _as_level(level)
     if type(y) is not np.ndarray or sample_weight is not None:

@@ -61,9 +61,11 @@ def _assign(target: Array, source: Array, width: int) -> None:
 
 
 @helper
-def _add_row(data: Rows, windows: Windows, i: int, packed: Array, space: _Workspace) -> None:
-    """Merge row i into the packed moments."""
-    (X, y, weights), single = data, space.single
+def _add_row(
+    data: Rows, windows: Windows, i: int, packed: Array, single: Array, block: Array
+) -> None:
+    """Merge row i into the packed moments, by way of the `_Workspace`'s `single`."""
+    X, y, weights = data
     p, weight = X.shape[1], weights[i] if len(weights) else 1.0
     if weight == 0.0:
         return
@@ -77,7 +79,7 @@ def _add_row(data: Rows, windows: Windows, i: int, packed: Array, space: _Worksp
         else:
             for k in range(j + 1):
                 single[MATRIX + j, k] = weight * x * (X[i, k] if k < p else x)
-    merge(packed, single, p + 1, windows.factored, space.block)
+    merge(packed, single, p + 1, windows.factored, block)
 
 
 @helper
@@ -89,7 +91,7 @@ def _solve(packed: Array, factored: bool, factor: Array, fit: Array) -> bool:
     if not factored:
         if normal.factorise(packed, zeros, factor, factor[-3:])[0] > normal.ONE_PASS:
             return False
-        normal.solve_target(packed, factor, 0, fit, fit)
+        normal.solve_target(packed, factor, 0, fit[:0], fit)
         return True
     for j in range(p):
         copy(factor[j], packed[MATRIX + j], j + 1)
@@ -123,9 +125,9 @@ def _fit_chunk(data: Rows, windows: Windows, chunk: int, space: _Workspace) -> N
         merge(core, windows.totals[other], p + 1, factored, block)
     for k in range(1, core_start - max(first + 1 - windows.length, 0) + 1):
         _assign(suffixes[k], suffixes[k - 1], p + 1)
-        _add_row(data, windows, core_start - k, suffixes[k], space)
+        _add_row(data, windows, core_start - k, suffixes[k], space.single, block)
     for i in range(first, last):
-        _add_row(data, windows, i, prefix, space)
+        _add_row(data, windows, i, prefix, space.single, block)
         if not windows.unsolved[i]:
             continue
         _assign(whole, suffixes[core_start - max(i + 1 - windows.length, 0)], p + 1)

@@ -7,7 +7,7 @@ import statsmodels.api as sm
 
 import fastreg
 from benchmarks import baselines
-from tests.helpers import assert_close, flat, problem
+from tests.helpers import assert_close, flat, problem, record_calls
 
 KEYS = {
     "dense integers": lambda codes: codes - 3,
@@ -168,3 +168,31 @@ def test_group_fits_changed_by_hand_are_right_or_refused():
     for change in empty, {"coef": fits.coef[:1]}, {"intercept": 0.0}, {"keys": np.arange(9)}:
         with pytest.raises(ValueError, match="for each key"):
             dataclasses.replace(fits, **change).predict(X, groups)
+
+
+@pytest.mark.parametrize(
+    ("size", "blur", "routes"),
+    [
+        (30, 1.0, []),
+        (30, 0.0, ["solve_stacked"]),
+        (30, 1e-6, ["solve_stacked", "solve"]),
+        (300_000, 0.0, ["solve"]),
+    ],
+)
+def test_each_route_gives_the_fit_and_the_errors_of_ols(size, blur, routes, monkeypatch):
+    X, y, weights = problem(size, 3)
+    X[:, 1] = X[:, 0] + blur * X[:, 1]
+    ran = record_calls(monkeypatch, "fastreg.models.groups.routes", "solve_stacked", "solve")
+    fits = fastreg.fit_groups(X, y, np.zeros(size, int), sample_weight=weights)
+    assert ran == routes
+    summary = fastreg.ols(X, y, sample_weight=weights).summary(X, y, weights)
+    assert_close(np.append(fits.intercept, fits.coef), summary.coef)
+    errors = np.append(fits.intercept_standard_errors, fits.standard_errors)
+    np.testing.assert_allclose(errors, summary.standard_errors, rtol=1e-7)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_columns_too_small_to_square_are_refused(fit_intercept):
+    X, y, _ = problem(40, 2)
+    with pytest.raises(ValueError, match="too small to square"):
+        fastreg.fit_groups(X * 1e-155, y, np.arange(40) % 2, fit_intercept=fit_intercept)

@@ -3,7 +3,7 @@ import pytest
 
 import fastreg
 from benchmarks import baselines
-from tests.helpers import assert_close, problem
+from tests.helpers import assert_close, problem, record_calls
 
 
 @pytest.mark.parametrize("window", [9, 100, 1300, None])
@@ -48,3 +48,22 @@ def test_windows_count_only_rows_with_weight(window, min_rows, rng):
             assert np.isnan(fits.coef[i]).all()
         else:
             assert_close(fits.coef[i], baselines.least_squares(X[rows], y[rows])[:-1], 1e-7)
+
+
+@pytest.mark.parametrize(
+    ("scale", "blur", "routes"),
+    [
+        (1.0, 1.0, ["_fit_in_kernel"]),
+        (1.0, 1e-4, ["_fit_in_kernel"] * 2),
+        (1.0, 0.0, [*["_fit_in_kernel"] * 3, "solve_stacked"]),
+        (2.0**20, 0.0, [*["_fit_in_kernel"] * 3, "solve_stacked", "solve_moments"]),
+    ],
+)
+def test_each_route_gives_the_fit_of_ols(scale, blur, routes, monkeypatch):
+    X, y, _ = problem(30, 3)
+    X[:, 1] = scale * X[:, 0] + blur * X[:, 1]
+    names = "_fit_in_kernel", "solve_stacked", "solve_moments"
+    ran = record_calls(monkeypatch, "fastreg.models.rolling.routes", *names)
+    fits = fastreg.fit_rolling(X, y, 30)
+    assert ran == routes
+    assert_close(fits.coef[-1], fastreg.ols(X, y).coef)
