@@ -1,12 +1,11 @@
 """Compiling ahead of use."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from fastreg.core.moments import QRFactor, moments_of
+from fastreg.core.moments import QRFactor, cross_products_of, moments_of
 from fastreg.data import options
 from fastreg.data.arrays import as_data, is_sparse
 from fastreg.jit import threads
@@ -19,7 +18,9 @@ from fastreg.models.least_squares.sparse import solve_iterative
 from fastreg.models.local.api import lowess, lwlr
 from fastreg.models.polynomial.api import polynomial
 from fastreg.models.ridge.api import ridge, ridge_path
+from fastreg.models.ridge.kernels.search import default_grid, search_small
 from fastreg.models.ridge.leave_one_out import leave_one_out
+from fastreg.models.ridge.routes import Problem, Task
 from fastreg.models.rolling.api import fit_rolling
 from fastreg.models.sgd.api import as_settings, sgd, sgd_step
 from fastreg.models.stagewise.api import stagewise
@@ -33,12 +34,16 @@ def _least_squares(X: Any, y: Any) -> None:
     ols(X[:20, [0, 0, 1]], y[:20]).summary(X[:20, [0, 0, 1]], y[:20])
     ridge(X, y)
     ridge(X[:20], y[:20])
-    for standardize in (False, True):
-        ridge_path(X[:, :3], y, alphas=[1.0], standardize=standardize)
+    ridge_path(X, y, alphas=[1.0])
     ridge_path(X, y, alphas=2).predict(X)
     data = as_data(X, y, None)
-    for rows, count in itertools.product((data, as_data(X[:20], y[:20], None)), (1, 30)):
-        leave_one_out(rows, Objective(True), np.ones(count), False)
+    for rows in (data, as_data(X[:, :3], y, None), as_data(X[:20], y[:20], None)):
+        for alphas in (np.ones(1), np.ones(30)):
+            problem = Problem(rows, Objective(True), Task.LEAVE_ONE_OUT, alphas)
+            leave_one_out(problem, alphas, False).fits(alphas[:1])
+    few = as_data(X[:, :3], y, None)
+    packed, grid = cross_products_of(few, True).packed, default_grid(np.ones(3), len(y), 0)
+    search_small(few.X, few.responses, packed, True, grid, np.zeros(4))
     if is_sparse(X):
         solve_iterative(data, Objective(True, 1.0))
     moments = moments_of(QRFactor, data, True)

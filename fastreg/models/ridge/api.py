@@ -3,19 +3,22 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastreg.core.moments import Moments
 from fastreg.core.records import Fit, Path, per_target
 from fastreg.core.sources import Source, as_source, size_of
 from fastreg.data import options
 from fastreg.data.arrays import Data
-from fastreg.data.labels import Names, by_label
+from fastreg.data.labels import ByColumn, Names, by_label
 from fastreg.data.options import as_grid
+from fastreg.docstrings import documented
 from fastreg.jit.decorators import Array
 from fastreg.models.least_squares.api import as_objective, solve_source, unpack
 from fastreg.models.least_squares.objective import Objective, Solution
 from fastreg.models.least_squares.routes import solve, solve_moments, solve_tall
 from fastreg.models.ridge.path import fit_path
+from fastreg.models.ridge.routes import Problem, Task
 
 
 def ridge_record(solution: Solution, names: Names) -> Fit:
@@ -35,13 +38,13 @@ def _solve_some(
 
 
 def solve_ridge(
-    source: Source, objective: Objective, alpha: Any, targets: Names = None
+    source: Source, objective: Objective, alpha: ByColumn, targets: Names = None
 ) -> Solution:
     """Solve at an unchecked alpha, or at one for each target, by position or by their names."""
     if isinstance(alpha, float | int):
-        return solve_source(
-            source, Objective(objective[0], options.number("alpha", alpha), *objective[2:])
-        )
+        centred, _, metric, standardize, positive = objective  # `_replace` would slow a small fit.
+        checked = options.number("alpha", alpha)
+        return solve_source(source, Objective(centred, checked, metric, standardize, positive))
     k = size_of(source)[1]
     alphas = options.several("alpha", by_label("alpha", alpha, targets, k, of="y"))
     if len(alphas) not in (1, k):
@@ -62,51 +65,95 @@ def target_labels(y: Any) -> Names:
     return tuple(y.columns) if hasattr(type(y), "columns") else None
 
 
+@documented()
 def ridge(
     X: Any,
-    y: Any,
-    alpha: Any = 1.0,
+    y: ArrayLike,
+    alpha: ByColumn = 1.0,
     *,
     fit_intercept: bool = True,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
     standardize: bool = False,
     positive: bool = False,
 ) -> Fit:
-    """Ridge regression: minimise RSS + alpha·‖coef‖², by the routes of `ols`.
+    """Fit ridge regression, which is least squares with a penalty on large coefficients.
 
-    `alpha` is a number, or one for each target: a list, or a dict or Series by the columns of y.
-    With `standardize`, the penalty applies to the coefficients of unit-variance columns; the result
-    is still in the units of X.
+    It minimises Σ weight·(y − X·coef − intercept)² + α·‖coef‖², where α is ``alpha``. The answer is
+    exact, so there is no tolerance to set.
+
+    Parameters
+    ----------
+    {X/lazy, y}
+    alpha : float, or array-like, dict or Series of shape (n_targets,), default 1.0
+        The strength of the penalty, which is 0 or more. Each target may have its own, by position
+        or by the column names of y. ``RidgeCV`` chooses it from the data.
+    {fit_intercept, sample_weight, standardize, positive}
+
+    Returns
+    -------
+    fit : Fit
+        The coefficients and the intercept, with a ``predict`` method.
+
+    Examples
+    --------
+    >>> import fastreg
+    >>> fit = fastreg.ridge([[1], [2], [3], [4]], [2, 4, 6, 8], alpha=5.0)
+    >>> fit.coef.round(3), round(fit.intercept, 3)
+    (array([1.]), 2.5)
     """
     objective = as_objective(fit_intercept, standardize, positive)
     source, names = as_source(X, y, sample_weight, objective.centred)
     return ridge_record(solve_ridge(source, objective, alpha, target_labels(y)), names)
 
 
+@documented()
 def ridge_path(
     X: Any,
-    y: Any,
+    y: ArrayLike,
     *,
-    alphas: Any = 100,
+    alphas: ArrayLike = 100,
     eps: float = 1e-3,
     fit_intercept: bool = True,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
     standardize: bool = False,
 ) -> Path:
-    """`ridge` at many alphas, for little more than the cost of one. It has no `positive`.
+    """Fit ridge regression at many alphas, for little more than the cost of one.
 
-    `alphas` is a list, or a count. A count runs from where every coefficient is shrunk to `eps` of
-    its size, down to where none is shrunk by more than `eps`.
+    At each α it minimises Σ weight·(y − X·coef − intercept)² + α·‖coef‖².
+
+    Parameters
+    ----------
+    {X/lazy, y}
+    alphas : int or array-like of shape (n_alphas,), default 100
+        The penalties, or how many to take from the data, evenly spaced on a log scale. Sparse X
+        with tens of thousands of columns needs a list.
+    eps : float, default 1e-3
+        A count of alphas runs from where the coefficients are shrunk to ``eps`` of their size, down
+        to where they are shrunk by no more than ``eps``.
+    {fit_intercept, sample_weight, standardize}
+
+    Returns
+    -------
+    path : Path
+        The alphas, from the greatest to the least, and the coefficients and intercept at each.
+
+    Examples
+    --------
+    >>> import fastreg
+    >>> path = fastreg.ridge_path([[1], [2], [3], [4]], [2, 4, 6, 8], alphas=[15.0, 5.0, 0.0])
+    >>> path.coefs.round(3)
+    array([[0.5, 1. , 2. ]])
     """
     objective = as_objective(fit_intercept, standardize)
-    grid, relative = as_grid(alphas, eps)
+    grid, is_count = as_grid(alphas, eps)
     source, names = as_source(X, y, sample_weight, objective.centred)
     p, k = size_of(source)
     options.require_room(len(grid) * p * k, f"a path of {len(grid):,} alphas")
 
-    def spanning(squares: Array) -> Array:
-        squares = squares if len(squares) else np.ones(1)
-        return np.geomspace(squares.max() / eps, squares.min() * eps, len(grid))
+    def spanning(eigenvalues: Array) -> Array:
+        eigenvalues = eigenvalues if len(eigenvalues) else np.ones(1)
+        return np.geomspace(eigenvalues.max() / eps, eigenvalues.min() * eps, len(grid))
 
-    found, coefs, intercepts = fit_path(source, objective, spanning if relative else grid)
-    return Path(found, per_target(coefs.swapaxes(1, 2)), per_target(intercepts), names)
+    problem = Problem(source, objective, Task.PATH, None if is_count else grid)
+    found, fits = fit_path(problem, spanning if is_count else grid)
+    return Path(found, per_target(fits.coefs.swapaxes(1, 2)), per_target(fits.intercepts), names)

@@ -1,45 +1,139 @@
-"""Ridge's errors on held-out rows, and the grid of alphas that it searches by default."""
+"""The two ways in which RidgeCV tries a grid of alphas: leave-one-out, and folds."""
 
-import math
-from collections.abc import Callable, Iterator
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
 
-from fastreg.core import folds
 from fastreg.core.cholesky import as_factored
-from fastreg.core.columns import centre_targets, describe, predict, r_squared
-from fastreg.core.folds import Folds, moment_folds, row_folds
+from fastreg.core.columns import centre_targets, predict, r_squared
+from fastreg.core.folds import Folds, Split, fold_moments, moment_folds, row_folds, suits_moments
 from fastreg.core.moments import CrossProducts, Moments, QRFactor
-from fastreg.core.sources import Source
+from fastreg.core.records import Fit, PerTarget, per_target
+from fastreg.core.sources import Source, size_of
+from fastreg.data import options
 from fastreg.data.arrays import Data, take_rows
+from fastreg.data.labels import Names
+from fastreg.feedback import progress
 from fastreg.jit.decorators import Array
 from fastreg.models.least_squares.objective import Objective
-from fastreg.models.ridge.path import path_for_scores
+from fastreg.models.ridge.api import ridge_record, solve_ridge
+from fastreg.models.ridge.grid import Trial, search_default_grid
+from fastreg.models.ridge.kernels.search import search_small
+from fastreg.models.ridge.leave_one_out import leave_one_out
+from fastreg.models.ridge.path import fit_for_scores
+from fastreg.models.ridge.routes import FEW_ALPHAS, Problem, Route, Task
+from fastreg.models.ridge.scoring import SCORES_FROM_ERRORS, Scorer
+from fastreg.models.ridge.spectrum import Fits
 
-_A_DECADE = 5  # Alphas.
-_MOST_EXTENSIONS = 6  # Of four decades each.
+_BATCH = 2**21  # Numbers. Larger results are scored a few alphas at a time.
 
 
-class Trial(NamedTuple):
-    """A grid of alphas, tried. The other fields have axes of targets and alphas first."""
+class Settings(NamedTuple):
+    objective: Objective
+    alphas: Array | None  # None asks for the default grid.
+    scorer: Scorer
+    stores_rows: bool
+    verbose: bool
 
+
+class Choice(NamedTuple):
+    """The outcome of a search, in the shapes of RidgeCV's attributes."""
+
+    alpha: PerTarget
+    score: PerTarget
+    fit: Fit
     alphas: Array
-    scores: Array  # With a last axis of folds. Targets that are scored together have one row.
-    errors: Array  # Weighted sums of squares on held-out rows.
-    coefs: Array  # Of all the rows, or of the last fold.
-    intercepts: Array
-    by_row: Array | None = None  # What `cv_results_` shows.
+    scores: Array
+    by_row: Array | None = None
 
 
-class Tested(NamedTuple):
-    """One fold's fits, targets × alphas first, and their errors on its test rows."""
+def _batches(alphas: Array, numbers_each: int) -> list[Array]:
+    size = max(FEW_ALPHAS, _BATCH // numbers_each)
+    return [alphas[start : start + size] for start in range(0, len(alphas), size)]
 
-    number: int
-    test: Data | Moments
-    coefs: Array
-    intercepts: Array
-    errors: Array
+
+def _choice(trial: Trial, fit: Fit) -> Choice:
+    alpha, score = per_target(trial.alphas[trial.best]), per_target(trial.best_score)
+    return Choice(alpha, score, fit, trial.alphas, per_target(trial.scores), trial.by_row)
+
+
+class LeaveOneOutSearch:
+    """Scores each alpha by the errors of leaving out one row at a time."""
+
+    def __init__(self, data: Data, settings: Settings) -> None:
+        if (np.count_nonzero(data.weights) or len(data.y)) < 2:
+            raise ValueError("leave-one-out needs 2 rows of positive weight, and has 1 sample")
+        self.data, self.settings = data, settings
+        self.problem = Problem(data, settings.objective, Task.LEAVE_ONE_OUT, settings.alphas)
+
+    def choose(self) -> Choice:
+        if self.problem.route is Route.SMALL and (choice := self._choose_small()):
+            return choice
+        objective, alphas, names = self.settings.objective, self.settings.alphas, self.data.names
+        if alphas is None:
+            known = self.problem.wide.columns if self.problem.wide else self.problem.moments
+            trial = search_default_grid(self.data, objective, known, self._try_alphas)
+        else:
+            trial = self._try_alphas(alphas)
+        best = trial.alphas[trial.best]
+        if trial.spectrum and best.min() < trial.spectrum.least_fitted:
+            solution = solve_ridge(self.data, objective, per_target(best))
+            return _choice(trial, ridge_record(solution, names))
+        coefs, intercepts = trial.fits(best[:, None])
+        return _choice(trial, Fit(per_target(coefs[:, 0]), per_target(intercepts[:, 0]), names))
+
+    def _choose_small(self) -> Choice | None:
+        data, settings, moments = self.data, self.settings, self.problem.moments
+        wants_rows = settings.stores_rows or settings.scorer.scoring is not None
+        if not moments or wants_rows or settings.verbose or settings.objective.standardize:
+            return None
+        given = np.empty(0) if settings.alphas is None else settings.alphas
+        fit = np.zeros(moments.p + 1)
+        alphas, scores, best = search_small(
+            data.X, data.responses, moments.packed, settings.objective.centred, given, fit
+        )
+        if best < 0:
+            return None
+        record = Fit(fit[:-1], fit.item(-1), data.names)
+        return Choice(alphas.item(best), scores.item(best), record, alphas, scores[:, None])
+
+    def _try_alphas(self, alphas: Array) -> Trial:
+        size, stores_rows = self.data.y.size, self.settings.stores_rows
+        options.require_room(stores_rows * size * len(alphas), "the result for each row and alpha")
+        if stores_rows or self.settings.scorer.scoring is None:
+            return self._try_batch(alphas)
+        trials = [self._try_batch(batch) for batch in _batches(alphas, size)]
+        scores = np.hstack([trial.scores for trial in trials])
+        errors = np.hstack([trial.errors for trial in trials])
+        return dataclasses.replace(trials[-1], alphas=alphas, scores=scores, errors=errors)
+
+    def _try_batch(self, alphas: Array) -> Trial:
+        (y, weights), scorer = self.data.responses, self.settings.scorer
+        keeps_rows = self.settings.stores_rows or scorer.scoring is not None
+        with progress(self.settings.verbose, len(y), "row") as advance:
+            found = leave_one_out(self.problem, alphas, keeps_rows, advance)
+        by_row = found.residuals
+        if scorer.scoring is None:
+            by_row **= 2
+            scores = scorer.pooled(found.squares / -len(y))
+        else:
+            by_row /= np.sqrt(np.where(weights > 0, weights, 1.0)) if len(weights) else 1.0
+            scores = scorer.of_predictions(y, np.subtract(y.T[:, None], by_row, out=by_row))
+        stored = np.moveaxis(by_row, -1, 0) if self.settings.stores_rows else None
+        return Trial(alphas, scores[:, :, None], found.squares, found.fits, found.spectrum, stored)
+
+
+def ridge_folds(data: Data, splits: list[Split], centred: bool) -> Folds[Source]:
+    if not suits_moments(data, len(splits)):
+        return row_folds(data, splits)
+    pairs, whole = fold_moments(CrossProducts, data, splits)
+    quick, whole = moment_folds(data, pairs, centred), whole if centred else whole.uncentred()
+    trains = [factor for k in range(len(splits)) if (factor := as_factored(quick.training(k)))]
+    if len(trains) == len(splits):
+        return Folds(data, trains.__getitem__, quick.tests, whole)
+    pairs_by_qr = fold_moments(QRFactor, data, splits)[0]
+    return moment_folds(data, pairs_by_qr, centred)._replace(moments=whole)
 
 
 def _y_squares(rows: Data | Moments) -> Array:
@@ -49,76 +143,74 @@ def _y_squares(rows: Data | Moments) -> Array:
     return rows.weights @ squares if len(rows.weights) else squares.sum(axis=0)
 
 
-def _errors(test: Data | Moments, coefs: Array, intercepts: Array) -> Array:
+def _fold_r_squared(test: Data | Moments, whole: Source, errors: Array) -> Array:
+    """Where y is constant in the fold, as in one row, R² is of the variance of all of y."""
+    squares = _y_squares(test)
+    if not squares.all():
+        squares = np.where(squares > 0, squares, _y_squares(whole) * test.weight / whole.weight)
+    return r_squared(errors, squares[:, None])
+
+
+def _squared_errors(test: Data | Moments, fits: Fits) -> Array:
     if isinstance(test, Moments):
-        return test.squared_errors(coefs, intercepts, slice(None))
+        return test.squared_errors(fits.coefs, fits.intercepts, slice(None))
     weights = test.weights if len(test.weights) else 1.0
-    each = zip(np.ascontiguousarray(coefs), np.ascontiguousarray(intercepts), test.y.T, strict=True)
+    coefs, intercepts = np.ascontiguousarray(fits.coefs), np.ascontiguousarray(fits.intercepts)
+    each = zip(coefs, intercepts, test.y.T, strict=True)
     return np.array([(np.square(predict(test.X, w, b) - y) * weights).sum(1) for w, b, y in each])
 
 
-def fit_folds(folds: Folds[Source], objective: Objective, alphas: Array) -> Iterator[Tested]:
-    """Each fold that has any weight to test on."""
-    for k, held_out in enumerate(folds.tests):
-        test = held_out if isinstance(held_out, Moments) else take_rows(folds.rows, held_out)
-        if not test.weight:
-            continue
-        coefs, intercepts = path_for_scores(folds.training(k), objective, alphas)
-        yield Tested(k, test, coefs, intercepts, _errors(test, coefs, intercepts))
+class FoldSearch:
+    """Scores each alpha on the test rows of each fold."""
 
+    def __init__(self, folds: Folds[Source], settings: Settings) -> None:
+        self.folds, self.settings = folds, settings
+        self._problems: dict[int, Problem] = {}
 
-def fold_r_squared(fold: Tested, whole: Source) -> Array:
-    """R², targets × alphas. Where y is constant in the fold, as in one row, it is of all of y."""
-    squares = _y_squares(fold.test)
-    if not squares.all():
-        squares = np.where(
-            squares > 0, squares, _y_squares(whole) * fold.test.weight / whole.weight
-        )
-    return r_squared(fold.errors, squares[:, None])
+    def choose(self, names: Names) -> Choice:
+        objective, alphas, whole = self.settings.objective, self.settings.alphas, self.folds.whole
+        if alphas is None:
+            trial = search_default_grid(whole, objective, self.folds.moments, self._try_alphas)
+        else:
+            trial = self._try_alphas(alphas)
+        solution = solve_ridge(whole, objective, per_target(trial.alphas[trial.best]))
+        return _choice(trial, ridge_record(solution, names))
 
+    def _problem(self, fold: int) -> Problem:
+        """A fold's moments are small, so their spectrum is kept in case the grid extends."""
+        if fold in self._problems:
+            return self._problems[fold]
+        training, settings = self.folds.training(fold), self.settings
+        problem = Problem(training, settings.objective, Task.FOLD, settings.alphas)
+        if isinstance(training, Moments):
+            self._problems[fold] = problem
+        return problem
 
-def best_alphas(scores: Array) -> Array:
-    """For each row of `Trial.scores`, the place of the best mean. NaN ranks last."""
-    return np.fmax(scores.sum(axis=2), -np.inf).argmax(axis=1)
+    def _try_alphas(self, alphas: Array) -> Trial:
+        (p, k), scores, errors = size_of(self.folds.whole), [], []
+        with progress(self.settings.verbose, len(self.folds.tests), "fold") as advance:
+            for fold, held in enumerate(self.folds.tests):
+                test = held if isinstance(held, Moments) else take_rows(self.folds.rows, held)
+                if not test.weight:
+                    continue
+                fitter = fit_for_scores(self._problem(fold), alphas.min())
+                tested = [self._test(fold, test, a, fitter(a)) for a in _batches(alphas, k * p)]
+                scores.append(np.hstack([score for score, _ in tested]))
+                errors.append(np.hstack([error for _, error in tested]))
+                advance(1)
+        if not scores:
+            raise ValueError("cv: every test set has zero sample_weight")
+        return Trial(alphas, np.stack(scores, axis=-1), np.sum(errors, axis=0), fitter)
 
-
-def _goes_lower(trial: Trial, norms: Array) -> bool:
-    """Whether less than the least alpha might score better, and would change the fit."""
-    fits = trial.coefs[:, : 2 * _A_DECADE + 1 : _A_DECADE] * norms
-    last, before = np.abs(fits[:, :2] - fits[:, 1:]).max(axis=2).T
-    least = trial.errors.min(axis=1)
-    matters = last > 1e-3 * np.sqrt(least) + 1e-11 * np.abs(fits[:, 0]).max(axis=1)
-    # Near least squares the changes shrink tenfold a decade. If not, a weak direction lies ahead.
-    has_more = (last > before / 2) & (trial.errors[:, 0] < 1.05 * least)
-    return bool((matters & (has_more | (best_alphas(trial.scores) == 0))).any())
-
-
-def search_default_grid(
-    whole: Source, objective: Objective, try_alphas: Callable[[Array], Trial]
-) -> Trial:
-    """Try alphas from where the fit is nearly zero, down until the least is not the best."""
-    if isinstance(whole, Moments):
-        squares, weight, rows = whole.squares[: whole.p] * whole.live, whole.weight, whole.count
-    else:
-        columns, rows = describe(whole, objective.centred), len(whole.y)
-        squares, weight = columns.squares, columns.weight
-    live = squares[squares > 0] if squares.any() else np.ones(1)
-    live = np.full(len(live), weight) if objective.standardize else live
-    # The best alpha is about p/n times a column's squares, times the noise's share of y.
-    first = math.floor(math.log10(live.min() * len(live) / rows)) - 3
-    high = math.ceil(math.log10(live.sum())) + 3
-    for low in range(first, first - 4 * _MOST_EXTENSIONS - 1, -4):
-        trial = try_alphas(10.0 ** (np.arange(_A_DECADE * low, _A_DECADE * high + 1) / _A_DECADE))
-        if not _goes_lower(trial, np.sqrt(squares)):
-            break
-    return trial
-
-
-def ridge_folds(data: Data, splits: list[folds.Split], centred: bool) -> Folds[Source]:
-    if not folds.suits_moments(data, len(splits)):
-        return row_folds(data, splits)
-    quick = moment_folds(data, folds.fold_moments(CrossProducts, data, splits)[0], centred)
-    trains = [factor for k in range(len(splits)) if (factor := as_factored(quick.training(k)))]
-    if len(trains) == len(splits):
-        return Folds(data, trains.__getitem__, quick.tests)
-    return moment_folds(data, folds.fold_moments(QRFactor, data, splits)[0], centred)
+    def _test(
+        self, fold: int, test: Data | Moments, alphas: Array, fits: Fits
+    ) -> tuple[Array, Array]:
+        """One fold's scores, and its squared errors."""
+        scorer, errors = self.settings.scorer, _squared_errors(test, fits)
+        if scorer.scoring == "neg_mean_squared_error":
+            return scorer.pooled(-errors / test.weight), errors
+        if scorer.scoring in SCORES_FROM_ERRORS:
+            return scorer.pooled(_fold_r_squared(test, self.folds.whole, errors)), errors
+        assert isinstance(test, Data)
+        scorer = scorer.for_rows(np.asarray(self.folds.tests[fold]), len(self.folds.rows.y))
+        return scorer.of_fits(test, self.settings.objective, alphas, fits), errors

@@ -1,238 +1,201 @@
 """Ridge with alpha chosen by leave-one-out or by any splitter."""
 
-from collections.abc import Callable
-from functools import partial
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, RegressorMixin
+from numpy.typing import ArrayLike
 from sklearn.metrics import get_scorer
+from sklearn.utils import Bunch
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 
-from fastreg.core.folds import Folds
-from fastreg.core.records import Fit, per_target
-from fastreg.core.sources import Source
 from fastreg.data import options
-from fastreg.data.arrays import Data, as_data, as_scipy, is_lazy
-from fastreg.data.designs import Compressed
-from fastreg.data.labels import Names
+from fastreg.data.arrays import as_data, is_lazy
+from fastreg.docstrings import documented
+from fastreg.estimator_base.parameters import with_parameters
 from fastreg.estimator_base.regressor import is_column, shape_of
 from fastreg.estimator_base.splitting import CrossValidated, lazy_folds, split_metadata, split_rows
-from fastreg.feedback import progress, warn_if_at_edge
-from fastreg.jit.decorators import Array
+from fastreg.feedback import warn_if_at_edge
 from fastreg.models.least_squares.api import as_objective
-from fastreg.models.least_squares.objective import Objective
-from fastreg.models.ridge.api import ridge_record, solve_ridge
-from fastreg.models.ridge.cv import (
-    Tested,
-    Trial,
-    best_alphas,
-    fit_folds,
-    fold_r_squared,
-    ridge_folds,
-    search_default_grid,
-)
-from fastreg.models.ridge.estimators import Ridge
-from fastreg.models.ridge.leave_one_out import leave_one_out
-
-_MOMENT_SCORES = (None, "r2", "neg_mean_squared_error")
+from fastreg.models.ridge.cv import Choice, FoldSearch, LeaveOneOutSearch, Settings, ridge_folds
+from fastreg.models.ridge.scoring import SCORES_FROM_ERRORS, Scorer, Scoring
 
 
-class _Predictions(RegressorMixin, BaseEstimator):
-    """Lets a scorer judge predictions that are already made."""
-
-    def predict(self, predicted: Array) -> Array:
-        return predicted
-
-
+@documented()
+@with_parameters
 class RidgeCV(CrossValidated):
-    """Ridge at the best of `alphas`.
+    """Ridge regression at the alpha that best predicts held-out rows.
 
-    With `cv=None` the score is the exact leave-one-out error. With a splitter it is R² by default,
-    as in scikit-learn. `cv_scores_` holds every alpha's score: alphas × folds, with an axis of
-    targets first if `alpha_per_target`. `gcv_mode` has no effect.
+    It minimises RSS + α·‖coef‖². By default it chooses α by the exact leave-one-out error, which
+    needs no refits. It takes sparse X and several targets. It takes Dask collections if ``cv`` is a
+    k-fold splitter and ``scoring`` is None, "r2" or "neg_mean_squared_error".
+
+    Parameters
+    ----------
+    alphas : float or array-like of shape (n_alphas,), optional
+        The penalties to try. By default they come from the data: five a decade, from where the
+        coefficients are nearly zero down to where the penalty stops mattering. If you give them,
+        a warning tells you when the least or the greatest wins.
+    {fit_intercept}
+    scoring : str or callable, optional
+        Any of scikit-learn's scorers. By default the score is minus the mean squared error for
+        leave-one-out, and R² for folds.
+    cv : int, splitter or iterable of (train, test) rows, optional
+        A number of consecutive folds, or any of scikit-learn's splitters. By default, each row is
+        left out in turn, with all of its weight.
+    gcv_mode : {"auto", "svd", "eigen"}, optional
+        scikit-learn's, accepted so that its programs run. It has no effect.
+    store_cv_results : bool, default False
+        Whether to keep ``cv_results_``. It needs ``cv=None``.
+    alpha_per_target : bool, default False
+        Whether each target gets an alpha of its own.
+    {standardize, verbose}
+
+    Attributes
+    ----------
+    alpha_ : float or ndarray of shape (n_targets,)
+        The best alpha.
+    alphas_ : ndarray of shape (n_alphas,)
+        The alphas that were tried.
+    best_score_ : float or ndarray of shape (n_targets,)
+        The mean score of the best alpha.
+    cv_scores_ : ndarray of shape (n_alphas, n_folds) or (n_targets, n_alphas, n_folds)
+        Every alpha's score, for each target if ``alpha_per_target``. Leave-one-out is one fold.
+    cv_results_ : ndarray of shape (n_rows, n_alphas) or (n_rows, n_targets, n_alphas)
+        With ``store_cv_results``: each row's weighted squared leave-one-out error or, if
+        ``scoring`` is given, its leave-one-out prediction.
+    {coef_, intercept_, term_names_}
+    {result_, encoding_, n_features_in_, feature_names_in_}
+    {target_names_in_}
+
+    Examples
+    --------
+    >>> import fastreg
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = fastreg.RidgeCV().fit(X, y)
+    >>> print(f"{model.alpha_:.3f} {model.score(X, y):.2f}")
+    0.004 0.52
     """
 
-    def __init__(
-        self,
-        alphas: Any = None,
-        *,
-        fit_intercept: bool = True,
-        scoring: Any = None,
-        cv: Any = None,
-        gcv_mode: str | None = None,
-        store_cv_results: bool = False,
-        alpha_per_target: bool = False,
-        standardize: bool = False,
-        verbose: bool = False,
-    ) -> None:
-        self.alphas = alphas
-        self.fit_intercept = fit_intercept
-        self.scoring = scoring
-        self.cv = cv
-        self.gcv_mode = gcv_mode
-        self.store_cv_results = store_cv_results
-        self.alpha_per_target = alpha_per_target
-        self.standardize = standardize
-        self.verbose = verbose
+    alphas: ArrayLike | None = None
+    _: KW_ONLY
+    fit_intercept: bool = True
+    scoring: Scoring = None
+    cv: Any = None
+    gcv_mode: str | None = None
+    store_cv_results: bool = False
+    alpha_per_target: bool = False
+    standardize: bool = False
+    verbose: bool = False
 
     def _migrate_format_1(self) -> None:
         if "result_" in self.__dict__:
             self.alphas_ = options.several("alphas", self.alphas)
 
     def get_metadata_routing(self) -> MetadataRouter:
-        router, mapping = (
-            super().get_metadata_routing(),
-            MethodMapping().add(caller="fit", callee="score"),
-        )
+        """Say where ``fit`` sends each piece of metadata, for scikit-learn's meta-estimators.
+
+        Returns
+        -------
+        router : sklearn.utils.metadata_routing.MetadataRouter
+            It leads to the splitter, and to the scorer if there is one.
+
+        Examples
+        --------
+        >>> import fastreg
+        >>> from sklearn.model_selection import GroupKFold
+        >>> fastreg.RidgeCV(cv=GroupKFold()).get_metadata_routing().consumes("fit", ["groups"])
+        {'groups'}
+        """
+        router = super().get_metadata_routing()
         if self.scoring is None:
             return router
+        mapping = MethodMapping().add(caller="fit", callee="score")
         return router.add(scorer=get_scorer(self.scoring), method_mapping=mapping)
 
-    def _score(
-        self,
-        y: Array,
-        metadata: dict[str, Any],
-        judged: Callable[[Any, int], tuple[Any, Any]],
-        count: int,
-    ) -> Array:
-        """Targets × alphas, or one row for all the targets. `judged` gives a model and its X."""
-        scorer = get_scorer(self.scoring)
-        each = range(y.shape[1]) if self.alpha_per_target or y.shape[1] == 1 else [slice(None)]
-        return np.array(
-            [[scorer(*judged(t, a), y[:, t], **metadata) for a in range(count)] for t in each]
-        )
-
-    def _pooled(self, scores: Array) -> Array:
-        is_apart = self.alpha_per_target or len(scores) == 1
-        return scores if is_apart else scores.mean(axis=0, keepdims=True)
-
-    def _leave_one_out(
-        self, data: Data, objective: Objective, metadata: dict[str, Any], alphas: Array
-    ) -> Trial:
-        (n, k), keeps = data.y.shape, self.store_cv_results or self.scoring is not None
-        if (np.count_nonzero(data.weights) or n) < 2:
-            raise ValueError("leave-one-out needs 2 rows of positive weight, and has 1 sample")
-        options.require_room(keeps * n * k * len(alphas), "the result for each row and alpha")
-        with progress(self.verbose, n, "row") as advance:
-            errors, kept, coefs, intercepts = leave_one_out(data, objective, alphas, keeps, advance)
-        scores = errors / -n
-        if self.scoring is None:
-            kept **= 2
-        else:
-            roots = np.sqrt(data.weights) if len(data.weights) else np.ones(n)
-            kept = data.y.T[:, None] - kept / np.where(roots > 0, roots, 1.0)
-            scores = self._score(
-                data.y, metadata, lambda t, a: (_Predictions(), kept[t, a].T), len(alphas)
-            )
-        by_row = np.moveaxis(kept, -1, 0) if self.store_cv_results else None
-        return Trial(alphas, self._pooled(scores)[:, :, None], errors, coefs, intercepts, by_row)
-
-    def _fold_score(
-        self, folds: Folds[Source], fold: Tested, metadata: dict[str, Any], alphas: Array
-    ) -> Array:
-        if self.scoring == "neg_mean_squared_error":
-            return -fold.errors / fold.test.weight
-        if self.scoring in _MOMENT_SCORES:
-            return fold_r_squared(fold, folds.whole)
-        assert isinstance(fold.test, Data)
-        X, rows, n = fold.test.X, folds.tests[fold.number], len(folds.rows.y)
-        X = as_scipy(X, "csr") if type(X) is Compressed else X
-        own = {
-            name: np.asarray(values)[rows] if np.shape(values)[:1] == (n,) else values  # type: ignore[index]
-            for name, values in metadata.items()
-        }
-
-        def judged(t: Any, a: int) -> tuple[Ridge, Any]:
-            model = Ridge(alphas[a], fit_intercept=self.fit_intercept, standardize=self.standardize)
-            return model._keep_fit(
-                Fit(fold.coefs[t, a], fold.intercepts[t, a], None), None, None
-            ), X
-
-        return self._score(fold.test.y, own, judged, len(alphas))
-
-    def _cross_validate(
-        self, folds: Folds[Source], objective: Objective, metadata: dict[str, Any], alphas: Array
-    ) -> Trial:
-        scores, errors = [], []
-        with progress(self.verbose, len(folds.tests), "fold") as advance:
-            for fold in fit_folds(folds, objective, alphas):
-                scores.append(self._fold_score(folds, fold, metadata, alphas))
-                errors.append(fold.errors)
-                advance(1)
-        if not scores:
-            raise ValueError("cv: every test set has zero sample_weight")
-        pooled = self._pooled(np.stack(scores, axis=-1))
-        return Trial(alphas, pooled, np.sum(errors, axis=0), fold.coefs, fold.intercepts)
-
-    def _searcher(
-        self, X: Any, y: Any, sample_weight: Any, objective: Objective, routed: Any, groups: Any
-    ) -> tuple[Source, Names, Callable[[Array], Trial]]:
-        """All the data, its column names, and the function that tries a grid on it."""
-        to_splitter = split_metadata(routed, groups)
-        if is_lazy(X):
-            if self.cv is None or self.scoring not in _MOMENT_SCORES:
-                raise TypeError(
-                    f"with Dask, RidgeCV needs a k-fold cv and scoring in {_MOMENT_SCORES}; "
-                    "otherwise X must be in memory"
-                )
-            from fastreg.core.distributed import names_of
-
-            parts = lazy_folds(self.cv, X, y, sample_weight, to_splitter, objective.centred)
-            return parts.whole, names_of(X), partial(self._cross_validate, parts, objective, {})
-        data = as_data(X, y, sample_weight)
-        to_scorer = {"sample_weight": data.weights} if len(data.weights) else {}
-        to_scorer = routed.scorer.score if routed and self.scoring is not None else to_scorer
-        if self.cv is None:
-            return data, data.names, partial(self._leave_one_out, data, objective, to_scorer)
-        splits = split_rows(self.cv, X, data, to_splitter)
-        folds = ridge_folds(data, splits, objective.centred)
-        if self.scoring not in _MOMENT_SCORES:
-            folds = folds._replace(tests=[test for _, test in splits])
-        return data, data.names, partial(self._cross_validate, folds, objective, to_scorer)
-
-    def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any
-    ) -> Self:
+    def _settings(self, to_scorer: dict[str, Any]) -> Settings:
         objective, alphas = as_objective(self.fit_intercept, self.standardize), None
         if self.alphas is not None:
             alphas = options.several("alphas", self.alphas, above=self.cv is None)
-        options.flag("alpha_per_target", self.alpha_per_target)
         options.choice("gcv_mode", self.gcv_mode, (None, "auto", "svd", "eigen"))
         if options.flag("store_cv_results", self.store_cv_results) and self.cv is not None:
             raise ValueError("cv!=None and store_cv_results=True are incompatible")
+        is_per_target = options.flag("alpha_per_target", self.alpha_per_target)
+        scorer = Scorer(self.scoring, is_per_target, to_scorer)
+        return Settings(objective, alphas, scorer, self.store_cv_results, self.verbose)
+
+    def _choose_lazily(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, routed: Bunch | None
+    ) -> Choice:
+        from fastreg.core.distributed import names_of
+
+        if self.cv is None or self.scoring not in SCORES_FROM_ERRORS:
+            raise TypeError(
+                f"with Dask, RidgeCV needs a k-fold cv and scoring in {SCORES_FROM_ERRORS}; "
+                "otherwise X must be in memory"
+            )
+        settings, to_splitter = self._settings({}), split_metadata(routed, groups)
+        folds = lazy_folds(self.cv, X, y, sample_weight, to_splitter, settings.objective.centred)
+        return FoldSearch(folds, settings).choose(names_of(X))
+
+    def _choose(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, routed: Bunch | None
+    ) -> Choice:
+        data = as_data(X, y, sample_weight)
+        if routed and self.scoring is not None:
+            settings = self._settings(routed.scorer.score)
+        else:
+            settings = self._settings({"sample_weight": data.weights} if len(data.weights) else {})
+        if self.cv is None:
+            return LeaveOneOutSearch(data, settings).choose()
+        splits = split_rows(self.cv, X, data, split_metadata(routed, groups))
+        folds = ridge_folds(data, splits, settings.objective.centred)
+        if self.scoring not in SCORES_FROM_ERRORS:  # The scorer needs the rows themselves.
+            folds = folds._replace(tests=[test for _, test in splits])
+        return FoldSearch(folds, settings).choose(data.names)
+
+    @documented()
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any
+    ) -> Self:
+        """Score each alpha on held-out rows, and fit all the rows at the best.
+
+        Parameters
+        ----------
+        {X/table, y, sample_weight, groups/folds, **params}
+
+        Returns
+        -------
+        {self/fitted}
+
+        Examples
+        --------
+        >>> import fastreg
+        >>> from sklearn.datasets import load_diabetes
+        >>> X, y = load_diabetes(return_X_y=True)
+        >>> fastreg.RidgeCV(cv=5).fit(X, y).cv_scores_.shape
+        (51, 5)
+        """
         routed = self._routed(X, y, sample_weight, groups, params)
         X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
-        whole, names, try_alphas = self._searcher(X, y, sample_weight, objective, routed, groups)
-        trial = (
-            search_default_grid(whole, objective, try_alphas)
-            if alphas is None
-            else try_alphas(alphas)
-        )
-
-        best = best_alphas(trial.scores)
-        best_score = trial.scores[np.arange(len(best)), best].sum(axis=1) / trial.scores.shape[2]
-        if np.count_nonzero(np.isnan(best_score)):
+        choose = self._choose_lazily if is_lazy(X) else self._choose
+        choice = choose(X, y, sample_weight, groups, routed)
+        if self.scoring is not None and np.isnan(choice.score).any():
             raise ValueError(f"scoring={self.scoring!r} gave NaN for every alpha")
-        alpha = per_target(trial.alphas[best])
-        if alphas is not None:
-            warn_if_at_edge(alpha, alphas, "extend them, or leave alphas unset")
-        if self.cv is None:
-            chosen = np.arange(len(trial.coefs)), best
-            fit = Fit(per_target(trial.coefs[chosen]), per_target(trial.intercepts[chosen]), names)
-        else:
-            fit = ridge_record(solve_ridge(whole, objective, alpha), names)
-        extra = {}
-        if trial.by_row is not None:
-            extra["cv_results_"] = trial.by_row if len(shape_of(y)) > 1 else trial.by_row[:, 0]
+        if self.alphas is not None:
+            warn_if_at_edge(choice.alpha, choice.alphas, "extend them, or leave alphas unset")
+        fit, extra = choice.fit, {}
+        if choice.by_row is not None:
+            extra["cv_results_"] = choice.by_row if len(shape_of(y)) > 1 else choice.by_row[:, 0]
         return self._keep_fit(
             fit,
             encoding,
             y,
             intercept_=np.array([fit.intercept]) if is_column(y) else fit.intercept,
-            alpha_=alpha,
-            alphas_=trial.alphas,
-            best_score_=per_target(best_score),
-            cv_scores_=per_target(trial.scores),
+            alpha_=choice.alpha,
+            alphas_=choice.alphas,
+            best_score_=choice.score,
+            cv_scores_=choice.scores,
             **extra,
         )

@@ -1,57 +1,79 @@
 """Ridge as a scikit-learn estimator."""
 
 from collections.abc import Mapping
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastreg.core.cholesky import as_factored
 from fastreg.core.moments import CrossProducts, QRFactor
 from fastreg.core.sources import Source
 from fastreg.data import options
-from fastreg.data.labels import Names
+from fastreg.data.labels import ByColumn, Names
+from fastreg.docstrings import documented
 from fastreg.estimator_base.encoding import Encoding
+from fastreg.estimator_base.parameters import with_parameters
 from fastreg.estimator_base.regressor import is_column
 from fastreg.models.least_squares.api import as_objective
 from fastreg.models.least_squares.estimators import Streaming
-from fastreg.models.ridge.api import ridge_record, solve_ridge, target_labels
+from fastreg.models.ridge.api import ridge, ridge_record, solve_ridge, target_labels
 
 RIDGE_SOLVERS = ("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
 
 
+@documented(ridge)
+@with_parameters
 class Ridge(Streaming):
-    """Ridge regression, as `fastreg.ridge`.
+    """Ridge regression, as a scikit-learn estimator.
 
-    `copy_X`, `max_iter`, `tol`, `solver` and `random_state` have no effect.
+    It minimises RSS + α·‖coef‖², where α is ``alpha``. It takes sparse X, several targets and Dask
+    collections, and ``partial_fit`` adds rows to a fit exactly.
+
+    Parameters
+    ----------
+    {alpha}
+    {fit_intercept, positive, standardize}
+    copy_X, max_iter, tol, solver, random_state : object
+        scikit-learn's, accepted so that its programs run. They have no effect, since the answer is
+        exact and X is never changed.
+
+    Attributes
+    ----------
+    {coef_, intercept_, term_names_}
+    n_iter_ : int
+        Always 1.
+    solver_ : str
+        Always "auto".
+    moments_ : dict or None
+        What ``partial_fit`` needs to know of the rows so far.
+    {result_, encoding_, n_features_in_, feature_names_in_}
+    {target_names_in_}
+
+    Examples
+    --------
+    >>> import fastreg
+    >>> model = fastreg.Ridge(alpha=5.0).fit([[1], [2], [3], [4]], [2, 4, 6, 8])
+    >>> model.predict([[5]]).round(3)
+    array([7.5])
     """
 
-    def __init__(
-        self,
-        alpha: Any = 1.0,
-        *,
-        fit_intercept: bool = True,
-        copy_X: bool = True,
-        max_iter: int | None = None,
-        tol: float = 1e-4,
-        solver: str = "auto",
-        positive: bool = False,
-        random_state: Any = None,
-        standardize: bool = False,
-    ) -> None:
-        self.alpha = alpha
-        self.fit_intercept = fit_intercept
-        self.copy_X = copy_X
-        self.max_iter = max_iter
-        self.tol = tol
-        self.solver = solver
-        self.positive = positive
-        self.random_state = random_state
-        self.standardize = standardize
+    alpha: ByColumn = 1.0
+    _: KW_ONLY
+    fit_intercept: bool = True
+    copy_X: bool = True
+    max_iter: int | None = None
+    tol: float = 1e-4
+    solver: str = "auto"
+    positive: bool = False
+    random_state: object = None
+    standardize: bool = False
 
     def _is_penalised(self) -> bool:
         return bool(np.any(self._alphas()))
 
-    def _alphas(self) -> Any:
+    def _alphas(self) -> ArrayLike:
         """`alpha`, without any labels."""
         return list(self.alpha.values()) if isinstance(self.alpha, Mapping) else self.alpha
 

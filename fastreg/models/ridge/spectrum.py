@@ -1,69 +1,171 @@
-"""Ridge at many alphas, from one decomposition."""
+"""The decompositions that each give ridge at every alpha. `routes.py` chooses among them."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
 
-from fastreg.core.cholesky import as_factored
-from fastreg.core.kernels.moments import TOTALS
+from fastreg.core.cholesky import cholesky
+from fastreg.core.kernels.moments import OFFSET, ORIGIN, TOTALS
 from fastreg.core.kernels.normal import ONE_PASS, REUSABLE
-from fastreg.core.moments import CrossProducts, QRFactor, cross_products_of, moments_of
-from fastreg.data.arrays import Data
+from fastreg.core.moments import CrossProducts
 from fastreg.jit import threads
 from fastreg.jit.decorators import Array
-from fastreg.models.least_squares.collinear import Reduced, independent, reduce_moments, reduce_wide
+from fastreg.models.least_squares.collinear import Reduced, independent
+from fastreg.models.least_squares.dependence import Dependence
 from fastreg.models.least_squares.objective import Objective, measured
 from fastreg.models.least_squares.wide import Wide
+from fastreg.models.ridge.kernels.jacobi import decompose_small
 
 
 class Tolerance(NamedTuple):
-    """How ill-conditioned a matrix of products may be, once the least alpha is added to it."""
+    """The greatest condition of the columns' products (tall) or of the rows' (wide)."""
 
     tall: float
     wide: float
-    least_alpha: float
+    slack: float = 1.0  # The factor by which the ends of a grid may exceed that.
 
 
-FOR_PATHS = Tolerance(ONE_PASS, 1e5, 0.0)
+class Fits(NamedTuple):
+    coefs: Array  # Targets × alphas × columns.
+    intercepts: Array
 
-
-def for_scores(alphas: Array) -> Tolerance:
-    """Choosing an alpha can make do with ten digits."""
-    return Tolerance(REUSABLE, REUSABLE, float(alphas.min()))
+    @classmethod
+    def of(cls, coefs: Array, means: Array) -> "Fits":
+        """With the intercepts that the means of X, and then of y, give."""
+        p = coefs.shape[2]
+        return cls(coefs, means[p:, None] - coefs @ means[:p])
 
 
 class Spectrum(NamedTuple):
-    """The weighted, centred design as U·S·Vᵀ, without its null space.
+    """The weighted, centred design as U·S·Vᵀ. The rows of U are called scores.
 
-    With a `shift`, the design has the rows of that much ridge penalty, and alphas count from it.
+    With a `shift`, the design includes the rows of that much ridge penalty.
     """
 
-    singular: Array
+    values: Array  # S², the eigenvalues of the products.
     targets: Array  # Uᵀy, targets × rank.
     means: Array  # Of X, then of y.
-    slopes: Callable[[Array], Array]  # Rows of coordinates along V, as the user's coefficients.
-    scores: Array  # Either U itself, with no `centres`, or what takes a centred row to its U.
+    slopes: Callable[[Array], Array]  # The coefficients that fit rows of coordinates along U.
+    scores: Array  # Either U itself, with no `centres`, or what takes a centred row to its scores.
     centres: Array | None
     shift: float = 0.0
+    least_scored: float = 0.0  # Below this alpha, rounding exceeds the tolerance.
+    least_fitted: float = 0.0  # Below this alpha, the coefficients have under ten digits.
 
-    def shrinkage(self, alphas: Array) -> Array:
-        """The share of each direction's coefficient that each alpha gives up."""
-        extra = alphas[:, None] - self.shift
-        return extra / (self.singular**2 + extra)
+    def fits(self, alphas: Array) -> Fits:
+        """At a list of alphas, or at a row of them for each target."""
+        shares = self.values / (self.values + (alphas[..., None] - self.shift))
+        coordinates = shares * self.targets[:, None]
+        k, count, rank = coordinates.shape
+        coefs = self.slopes(coordinates.reshape(k * count, rank))
+        return Fits.of(coefs.reshape(k, count, -1), self.means)
 
-    def path(self, alphas: Array) -> tuple[Array, Array]:
-        """Coefficients, targets × alphas × columns, and their intercepts."""
-        gains = self.singular / (self.singular**2 + (alphas[:, None] - self.shift))
-        k, rank = self.targets.shape
-        coordinates = (gains * self.targets[:, None]).reshape(k * len(alphas), rank)
-        coefs = self.slopes(coordinates).reshape(k, len(alphas), -1)
-        return coefs, self.intercepts(coefs)
 
-    def intercepts(self, coefs: Array) -> Array:
-        k = len(self.targets)
-        return self.means[-k:, None] - coefs @ self.means[:-k]
+def _of_whitening(values: Array, targets: Array, whitening: Array, header: Array) -> Spectrum:
+    means = (header[ORIGIN] + header[OFFSET])[: whitening.shape[1] + len(targets)]
+    whitening, targets = np.ascontiguousarray(whitening), np.ascontiguousarray(targets)
+    return Spectrum(
+        values, targets, means, lambda rows: rows @ whitening, whitening, header[:TOTALS]
+    )
+
+
+def _of_products(moments: CrossProducts, values: Array, whitening: Array) -> Spectrum:
+    targets = moments.products[moments.p :, : moments.p] @ whitening.T
+    return _of_whitening(values, targets, whitening, moments.header)
+
+
+def by_jacobi(moments: CrossProducts, metric: Array | None, most: float) -> Spectrum | None:
+    """None if the condition of the columns, their scales aside, is over `most`."""
+    p, metric = moments.p, np.empty(0) if metric is None else metric
+    values, whitening, targets = np.zeros(p), np.zeros((p, p)), np.zeros((moments.k, p))
+    condition, rank = decompose_small(moments.packed, metric, values, whitening, targets)
+    if condition > most:
+        return None
+    return _of_whitening(values[:rank], targets[:, :rank], whitening[:rank], moments.header)
+
+
+def by_eigenvalues(
+    moments: CrossProducts, objective: Objective, tolerance: Tolerance, least_alpha: float
+) -> Spectrum | None:
+    """Every eigenvalue has the rounding error of the largest, so the columns need like scales."""
+    live, units = moments.live, objective._replace(alpha=1.0).ridge(moments.p)
+    if not live.any():
+        return None
+    gains = units[live] ** -0.5
+    gram = moments.gram()[live][:, live] * np.outer(gains, gains)
+    # A factor tells, for little, whether the least eigenvalue is sure to be too small. The greatest
+    # is at least this.
+    greatest = np.einsum("ij,ij", gram / gram.trace(), gram)
+    margin = least_alpha * tolerance.slack - greatest / tolerance.tall
+    if margin < 0 and cholesky(moments, margin * units).condition == math.inf:
+        return None
+    values, vectors = np.linalg.eigh(gram)
+    shift = 0.0 if values[0] * ONE_PASS > values[-1] else values[-1] / REUSABLE
+    whitening = np.zeros((len(values), moments.p))
+    whitening[:, live] = vectors.T * gains / np.sqrt(values + shift)[:, None]
+    lacking = values[-1] / tolerance.tall - values[0]
+    return _of_products(moments, values + shift, whitening)._replace(
+        shift=shift, least_scored=lacking / tolerance.slack, least_fitted=lacking
+    )
+
+
+class Pencil(NamedTuple):
+    """The matrices of the squared error and of the penalty, over the independent columns."""
+
+    gram: Array
+    penalty: Array
+    basis: Array  # For each of those columns, the coefficients of least norm that stand for it.
+    condition: float  # Of those columns, their scales aside.
+
+    @classmethod
+    def of(cls, moments: CrossProducts, objective: Objective, found: Dependence) -> "Pencil":
+        kept = moments.live
+        kept[found.dependent] = False
+        basis = found.least_norm(np.eye(moments.p)[kept])
+        weighed = measured(basis.T, objective.metric)
+        return cls(moments.gram()[kept][:, kept], weighed.T @ weighed, basis, found.condition)
+
+
+def by_pencil(
+    moments: CrossProducts, pencil: Pencil, tolerance: Tolerance, span: tuple[float, float]
+) -> Spectrum | None:
+    """Diagonalise the penalty against the products plus a shift, which is blind to scale.
+
+    An alpha then loses digits by its ratio to the shift, so that lies amid the `span` of alphas.
+    No alpha acts as if it were beyond the eigenvalues, whose range is estimated.
+    """
+    squares = pencil.gram.diagonal() / pencil.penalty.diagonal()
+    low, high = span[0] + squares.min() / pencil.condition, min(span[1], squares.sum())
+    shift = low * min(math.sqrt(max(high / low, 1.0)), tolerance.tall)
+    if high > shift * tolerance.tall * tolerance.slack:
+        return None
+    penalty = shift * pencil.penalty
+    shares, vectors = scipy.linalg.eigh(penalty, pencil.gram + penalty, check_finite=False)
+    spectrum = _of_products(moments, shift / shares.clip(1e-18), vectors.T @ pencil.basis)
+    return spectrum._replace(shift=shift, least_fitted=math.inf)
+
+
+def by_row_eigenvalues(wide: Wide, tolerance: Tolerance) -> Spectrum | None:
+    """From the products of the rows."""
+    values, vectors = np.linalg.eigh(wide.row_products(-1.0))
+    values, vectors = values[wide.centred :], vectors[:, wide.centred :]
+    if not len(values) or values[-1] <= 0:
+        return None
+    values, (y_means, targets) = values.clip(1e-20 * values[-1]), wide.targets()
+    scores = np.zeros((len(wide.data.y), len(values)))
+    scores[wide.rows] = vectors
+
+    def slopes(coordinates: Array) -> Array:
+        with threads.beside_blas():
+            return wide.slopes((coordinates / values) @ vectors.T)
+
+    means, floor = np.concatenate([wide.columns.means, y_means]), values[-1] / tolerance.wide
+    return Spectrum(values, targets @ vectors, means, slopes, scores, None)._replace(
+        least_scored=floor / tolerance.slack - values[0], least_fitted=floor - values[0]
+    )
 
 
 def _svd(matrix: Array) -> tuple[Array, Array, Array]:
@@ -78,92 +180,12 @@ def _svd(matrix: Array) -> tuple[Array, Array, Array]:
     return u, singular * (work[0] / work[1]), v
 
 
-def _of_reduced(problem: Reduced, objective: Objective) -> Spectrum:
+def by_svd(problem: Reduced, objective: Objective) -> Spectrum:
+    """By pivoted QR and then singular values, which is accurate for any data."""
     system = independent(problem, objective.centred, objective.metric)
     # Change to coordinates in which the penalty is a plain sum of squares.
     stretch = np.linalg.qr(measured(system.basis, objective.metric), mode="r")
     shrink = scipy.linalg.solve_triangular(stretch, np.eye(system.rank))
     u, singular, v = _svd(system.upper @ shrink)
-    return _of_directions(
-        singular, system.targets.T @ u, system.basis @ (shrink @ v), problem.header
-    )
-
-
-def _of_directions(singular: Array, targets: Array, directions: Array, header: Array) -> Spectrum:
-    """`directions` is V in the user's coefficients."""
-    means, rows = (header[0] + header[1])[: len(directions) + len(targets)], directions.T
-    whitening = np.ascontiguousarray(rows / singular[:, None])
-    return Spectrum(singular, targets, means, lambda c: c @ rows, whitening, header[:TOTALS])
-
-
-def of_cross(
-    moments: CrossProducts, objective: Objective, tolerance: Tolerance, nullity: int = 0
-) -> Spectrum | None:
-    """From the cross-products' eigenvalues, if all are accurate but `nullity` known zeros."""
-    p, metric = moments.p, objective.scaled_by(moments).metric
-    gains = moments.live / (1.0 if metric is None else metric)
-    gram = moments.gram() * np.outer(gains, gains)
-    squares, floor = gram.diagonal(), tolerance.least_alpha
-    if nullity == p or not (np.sort(squares)[nullity] + floor) * tolerance.tall > squares.max():
-        return None
-    values, vectors = np.linalg.eigh(gram)
-    values, vectors = values[nullity:], vectors[:, nullity:]
-    shift = 0.0 if values[0] * ONE_PASS > values[-1] else floor
-    if not (values[0] + shift) * tolerance.tall > values[-1]:
-        return None
-    singular, directions = np.sqrt(values + shift), vectors * gains[:, None]
-    targets = moments.products[p:, :p] @ directions / singular
-    return _of_directions(singular, targets, directions, moments.header)._replace(shift=shift)
-
-
-def of_rows(data: Data, objective: Objective, tolerance: Tolerance) -> Spectrum | None:
-    """From the products of the rows, if they are well enough conditioned."""
-    wide = Wide.of(data, objective.centred, objective.metric)
-    if wide is None:
-        return None
-    values, vectors = np.linalg.eigh(wide.row_products(-1.0))
-    values, vectors = values[objective.centred :], vectors[:, objective.centred :]
-    if not len(values) or not 0 < values[-1] < (values[0] + tolerance.least_alpha) * tolerance.wide:
-        return None
-    values = values.clip(1e-20 * values[-1])
-    y_means, targets = wide.targets()
-    singular, u = np.sqrt(values), np.zeros((len(data.y), len(values)))
-    u[wide.rows] = vectors
-
-    def slopes(coordinates: Array) -> Array:
-        with threads.beside_blas():
-            return wide.slopes((coordinates / singular) @ vectors.T)
-
-    return Spectrum(
-        singular,
-        targets @ vectors,
-        np.concatenate([wide.columns.means, y_means]),
-        slopes,
-        u,
-        None,
-    )
-
-
-def of_wide(data: Data, objective: Objective, tolerance: Tolerance) -> Spectrum:
-    with threads.beside_blas():
-        objective = objective.scaled_for(data)
-        found = of_rows(data, objective, tolerance)
-        return found or _of_reduced(reduce_wide(data, objective.centred), objective)
-
-
-def of_factor(data: Data, moments: CrossProducts, objective: Objective) -> Spectrum:
-    """By way of QR, or of the cross-products' factor if that is as good."""
-    factored = as_factored(moments) or moments_of(QRFactor, data, objective.centred)
-    return decompose(factored, objective)
-
-
-def decompose(
-    source: Data | QRFactor, objective: Objective, tolerance: Tolerance = FOR_PATHS
-) -> Spectrum:
-    """Decompose data, or its factored moments."""
-    if isinstance(source, QRFactor):
-        return _of_reduced(reduce_moments(source), objective.scaled_by(source))
-    if source.shape[1] > source.shape[0]:
-        return of_wide(source, objective, tolerance)
-    moments = cross_products_of(source, objective.centred)
-    return of_cross(moments, objective, tolerance) or of_factor(source, moments, objective)
+    whitening = (system.basis @ (shrink @ v) / singular).T
+    return _of_whitening(singular**2, system.targets.T @ u, whitening, problem.header)
