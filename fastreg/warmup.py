@@ -22,7 +22,9 @@ from fastreg.models.ridge.kernels.search import default_grid, search_small
 from fastreg.models.ridge.leave_one_out import leave_one_out
 from fastreg.models.ridge.routes import Problem, Task
 from fastreg.models.rolling.api import fit_rolling
-from fastreg.models.sgd.api import as_settings, sgd, sgd_step
+from fastreg.models.sgd.api import sgd
+from fastreg.models.sgd.settings import as_settings
+from fastreg.models.sgd.training import train_on_chunk
 from fastreg.models.stagewise.api import stagewise
 
 _ROWS, _COLUMNS = 600, 60
@@ -69,9 +71,9 @@ def _sgd(X: Any, y: Any) -> None:
     for batch_size in (1, 2, "full"):
         for eta0 in ("auto", 1e-3):
             sgd(X, y, X_val=X, y_val=y, batch_size=batch_size, eta0=eta0, max_iter=2, tol=None)
-            settings = as_settings(batch_size=batch_size, eta0=eta0)
-            fit = sgd_step(as_data(X[:9], y[:9], None), None, settings, 0)
-            sgd_step(as_data(X[:1], y[:1], None), fit, settings, 0).predict(X)
+            settings = as_settings(dict(sgd.__kwdefaults__ or {}, batch_size=batch_size, eta0=eta0))
+            fit = train_on_chunk(as_data(X[:9], y[:9], None), None, settings, 0)
+            train_on_chunk(as_data(X[:1], y[:1], None), fit, settings, 0).predict(X)
     sgd(X, y)
     if not is_sparse(X):
         large_by_columns = np.asfortranarray(np.tile(X, (8, 1)))

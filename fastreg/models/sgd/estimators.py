@@ -1,41 +1,48 @@
 """Gradient descent as an estimator."""
 
 import functools
+import inspect
 import operator
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastreg.data import options
 from fastreg.data.arrays import Data, as_data, as_frame, target_names
-from fastreg.data.labels import Names, as_labelled, require_names, require_same_rows
+from fastreg.data.labels import ByColumn, Names, as_labelled, require_names, require_same_rows
+from fastreg.docstrings import documented
 from fastreg.estimator_base.encoding import Encoding
+from fastreg.estimator_base.parameters import with_parameters
 from fastreg.estimator_base.regressor import LinearRegressor
 from fastreg.jit.decorators import Array
-from fastreg.models.sgd.api import Settings, as_settings, as_start, sgd, sgd_step
+from fastreg.models.sgd.api import sgd
+from fastreg.models.sgd.inputs import Seed, as_start
 from fastreg.models.sgd.kernels.state import STEPS
 from fastreg.models.sgd.records import SGDFit
+from fastreg.models.sgd.settings import DEFAULT_L1_RATIO, Schedule, Settings, as_settings, is_list
+from fastreg.models.sgd.training import train_on_chunk
 
-_SETTINGS = tuple(as_settings.__kwdefaults__ or ())
 
-_read_settings = operator.itemgetter(*_SETTINGS)
+def _as_options(values: tuple[object, ...]) -> dict[str, Any]:
+    """The values of _OPTIONS by name."""
+    given: dict[str, Any] = dict(zip(_OPTIONS, values, strict=True))
+    if is_list(given["eta0"]) or is_list(given["alpha"]):
+        raise TypeError("eta0 and alpha must be single values: sgd() searches lists")
+    return given
 
 
 @functools.lru_cache(64, typed=True)
-def _check_settings(endless: bool, *values: Any) -> Settings:
-    """Cached, because checking costs more than a step on one row."""
-    given = dict(zip(_SETTINGS, values, strict=True))
-    if endless:  # Chunks are not epochs over the same rows, so their losses must not cut the rate.
-        given["tol"] = None
-    settings = as_settings(**given)
-    if settings.is_search:
-        raise TypeError("eta0 and alpha must be single values")
-    return settings
+def _stream_settings(*values: object) -> Settings:
+    """Check the values of _OPTIONS. This is cached, since it costs more than a step on one row."""
+    # Chunks are not epochs over the same rows, so their losses must not cut the rate.
+    return as_settings(_as_options(values) | {"tol": None})
 
 
-def _bytes(values: Any) -> bytes:
-    """For a test of equality that costs far less than a step on one row."""
-    return np.asarray(values).tobytes()
+def _same_bits(first: ArrayLike, second: ArrayLike) -> bool:
+    """A test of equality that costs far less than a step on one row."""
+    return np.asarray(first).tobytes() == np.asarray(second).tobytes()
 
 
 def _places(name: str, found: Names, fitted: Names, role: str) -> list[int] | slice:
@@ -47,79 +54,89 @@ def _places(name: str, found: Names, fitted: Names, role: str) -> list[int] | sl
     return [places[label] for label in found]
 
 
+@documented(sgd)
+@with_parameters
 class SGDRegressor(LinearRegressor):
-    """As `fastreg.sgd`, at one `eta0` and `alpha`.
+    """A linear model fitted by gradient descent, as a scikit-learn estimator.
 
-    `history_` has the losses of each epoch. After early stopping the model holds the weights of
-    the best epoch, whose index in the history is `best_epoch_`.
+    It minimises the mean loss of the rows plus α·r·‖coef‖₁ + ½·α·(1 − r)·‖coef‖², where α is
+    ``alpha`` and r is the L1 share that ``penalty`` sets. It takes sparse X and several targets,
+    but not Dask collections: give ``partial_fit`` their chunks. Each of scikit-learn's parameters
+    has an effect. A fit that diverges raises a ``ValueError``.
+
+    By default the update is automatic, and X needs no scaling: the solver centres and scales the
+    columns as it goes, sets its own steps, and finishes with L-BFGS. A numeric ``eta0``, or a
+    schedule that does not use ``eta0``, gives scikit-learn's textbook update and stopping rule.
+
+    Parameters
+    ----------
+    {loss, epsilon, penalty}
+    alpha : float, default 1e-4
+        The strength of the penalty.
+    {l1_ratio, fit_intercept, learning_rate}
+    eta0 : "auto" or float, default "auto"
+        The first rate. "auto" chooses the automatic update, which fits the schedule's rate and
+        time scale to the data.
+    {power_t, t0, t1, average, batch_size, shuffle, replace, random_state}
+    {max_iter, tol, n_iter_no_change, early_stopping, validation_fraction}
+    warm_start : bool, default False
+        Whether ``fit`` starts from ``coef_`` and ``intercept_``. Columns are matched by name.
+    {keep_coefs, verbose}
+
+    Attributes
+    ----------
+    {coef_}
+    intercept_ : ndarray of shape (n_targets,)
+        The intercept, which is 0 if none was fitted.
+    {term_names_}
+    n_iter_ : int
+        The number of epochs that the last call ran.
+    t_ : float
+        One more than the number of steps taken, as in scikit-learn.
+    history_ : History
+        The losses of each epoch of the last call, and any coefficients that were kept.
+    best_epoch_ : int, ndarray of shape (n_targets,) or None
+        After early stopping, the index in the history of the epoch whose weights the model holds.
+    {result_, encoding_, n_features_in_, feature_names_in_, target_names_in_}
+
+    Examples
+    --------
+    >>> import fastreg
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(200, 2))
+    >>> model = fastreg.SGDRegressor(loss="huber", random_state=0).fit(X, X @ [2, -1] + 5)
+    >>> model.predict([[1, 1]]).round(1)
+    array([6.])
     """
 
-    def __init__(
-        self,
-        loss: str = "squared_error",
-        *,
-        penalty: str | None = "l2",
-        alpha: float = 1e-4,
-        l1_ratio: float | None = 0.15,
-        fit_intercept: bool = True,
-        max_iter: int = 1000,
-        tol: float | None = 1e-3,
-        shuffle: bool = True,
-        verbose: int = 0,
-        epsilon: float = 0.1,
-        random_state: Any = None,
-        learning_rate: Any = "invscaling",
-        eta0: float | str = "auto",
-        power_t: float = 0.25,
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int = 5,
-        warm_start: bool = False,
-        average: bool | int = False,
-        batch_size: int | str = 1,
-        t0: float = 5.0,
-        t1: float = 50.0,
-        replace: bool = False,
-        keep_coefs: bool = False,
-    ) -> None:
-        self.loss = loss
-        self.penalty = penalty
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.fit_intercept = fit_intercept
-        self.max_iter = max_iter
-        self.tol = tol
-        self.shuffle = shuffle
-        self.verbose = verbose
-        self.epsilon = epsilon
-        self.random_state = random_state
-        self.learning_rate = learning_rate
-        self.eta0 = eta0
-        self.power_t = power_t
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.warm_start = warm_start
-        self.average = average
-        self.batch_size = batch_size
-        self.t0 = t0
-        self.t1 = t1
-        self.replace = replace
-        self.keep_coefs = keep_coefs
+    loss: str = "squared_error"
+    _: KW_ONLY
+    penalty: str | None = "l2"
+    alpha: float = 1e-4
+    l1_ratio: float | None = DEFAULT_L1_RATIO
+    fit_intercept: bool = True
+    max_iter: int = 1000
+    tol: float | None = 1e-3
+    shuffle: bool = True
+    verbose: int = 0
+    epsilon: float = 0.1
+    random_state: Seed = None
+    learning_rate: str | Schedule = "invscaling"
+    eta0: float | str = "auto"
+    power_t: float = 0.25
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    n_iter_no_change: int = 5
+    warm_start: bool = False
+    average: bool | int = False
+    batch_size: int | str = 1
+    t0: float = 5.0
+    t1: float = 50.0
+    replace: bool = False
+    keep_coefs: bool = False
 
     def _is_penalised(self) -> bool:
         return bool(self.penalty and self.alpha)
-
-    def _checked(self, endless: bool = False) -> Settings:
-        values = endless, *_read_settings(self.__dict__)
-        try:
-            return _check_settings(*values)
-        except TypeError:
-            if np.ndim(self.eta0) or np.ndim(self.alpha):
-                raise TypeError(
-                    "eta0 and alpha must be single values: sgd() searches lists"
-                ) from None
-            return _check_settings.__wrapped__(*values)
 
     @staticmethod
     def _attributes(fit: SGDFit) -> dict[str, Any]:
@@ -132,12 +149,11 @@ class SGDRegressor(LinearRegressor):
             "best_epoch_": fit.best_epoch,
         }
 
-    def _warm_start(self, X: Any, encoding: Encoding | None, y: Any) -> tuple[Array, Array]:
+    def _warm_start(self, X: Any, encoding: Encoding | None, y: ArrayLike) -> tuple[Array, Array]:
         """`coef_` and `intercept_`, in the order of the columns of a new X and y."""
         names = None if (frame := as_frame(X)) is None else tuple(frame.columns)
-        columns = _places(
-            "X", encoding.names if encoding else names, self._columns_in()[1], "feature"
-        )
+        _, fitted_names = self._columns_in()
+        columns = _places("X", encoding.names if encoding else names, fitted_names, "feature")
         rows = _places("y", target_names(y), self.__dict__.get("target_names_in_"), "target")
         try:
             return np.atleast_2d(self.coef_)[rows][:, columns], np.atleast_1d(self.intercept_)[rows]
@@ -147,26 +163,44 @@ class SGDRegressor(LinearRegressor):
     def _set_by_hand(self, data: Data, previous: SGDFit) -> Array | None:
         """`coef_` and `intercept_` as a start, unless they are as the last call left them."""
         coef, intercept = self.coef_, self.intercept_
-        if _bytes(coef) == _bytes(previous.coef) and _bytes(intercept) == _bytes(
-            previous.intercept
-        ):
+        if _same_bits(coef, previous.coef) and _same_bits(intercept, previous.intercept):
             return None
         return as_start(data, self.__dict__.get("target_names_in_"), coef, intercept, "_")
 
+    @documented(sgd)
     def fit(
         self,
         X: Any,
-        y: Any,
-        coef_init: Any = None,
-        intercept_init: Any = None,
-        sample_weight: Any = None,
+        y: ArrayLike,
+        coef_init: ByColumn | None = None,
+        intercept_init: ByColumn | None = None,
+        sample_weight: ArrayLike | None = None,
         *,
         X_val: Any = None,
-        y_val: Any = None,
-        sample_weight_val: Any = None,
+        y_val: ArrayLike | None = None,
+        sample_weight_val: ArrayLike | None = None,
     ) -> Self:
-        """Fit. Given `X_val` and `y_val`, stop early on them."""
-        self._checked()
+        """Fit the model, stopping early on ``X_val`` and ``y_val`` if they are given.
+
+        Parameters
+        ----------
+        {X/table, y, coef_init, intercept_init, sample_weight, X_val, y_val, sample_weight_val}
+
+        Returns
+        -------
+        {self/fitted}
+
+        Examples
+        --------
+        >>> import fastreg
+        >>> import numpy as np
+        >>> X = np.random.default_rng(0).normal(size=(200, 2))
+        >>> y = X @ [2, -1] + 5
+        >>> model = fastreg.SGDRegressor(random_state=0)
+        >>> model.fit(X[:150], y[:150], X_val=X[150:], y_val=y[150:]).coef_.round(1)
+        array([ 2., -1.])
+        """
+        given = _as_options(_read_options(self.__dict__))
         X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
         if encoding is not None:
             require_same_rows(X_val=X_val, y_val=y_val, sample_weight_val=sample_weight_val)
@@ -182,38 +216,71 @@ class SGDRegressor(LinearRegressor):
             y,
             sample_weight=sample_weight,
             random_state=self.random_state,
-            early_stopping=self.early_stopping,
-            validation_fraction=self.validation_fraction,
             X_val=X_val,
             y_val=y_val,
             sample_weight_val=sample_weight_val,
             coef_init=coef_init,
             intercept_init=intercept_init,
-            keep_coefs=self.keep_coefs,
             verbose=bool(self.verbose),
-            **dict(zip(_SETTINGS, _read_settings(self.__dict__), strict=True)),
+            **given,
         )
         return self._keep_fit(fit, encoding, y, **self._attributes(fit))
 
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Run one epoch on these rows, carrying on from `coef_` and `intercept_` if it has them."""
+    @documented()
+    def partial_fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Run one epoch on a chunk of rows, carrying on from the last call.
+
+        The schedule and the columns' scales carry on too, and a ``coef_`` or ``intercept_`` set by
+        hand becomes the starting point. Without shuffling, chunks of whole batches equal one pass
+        over all their rows. ``max_iter`` and ``tol`` play no part, and ``early_stopping`` must be
+        off.
+
+        Parameters
+        ----------
+        {X/table, y, sample_weight}
+
+        Returns
+        -------
+        {self/fitted}
+
+        Examples
+        --------
+        >>> import fastreg
+        >>> import numpy as np
+        >>> X = np.random.default_rng(0).normal(size=(200, 2))
+        >>> model = fastreg.SGDRegressor(random_state=0)
+        >>> for chunk in np.split(X, 4):
+        ...     model = model.partial_fit(chunk, chunk @ [2, -1] + 5)
+        >>> model.coef_.round(1)
+        array([ 2., -1.])
+        """
         if self.early_stopping:
             raise ValueError("early_stopping should be False with partial_fit")
-        settings, previous = self._checked(endless=True), self.__dict__.get("result_")
+        values, previous = _read_options(self.__dict__), self.__dict__.get("result_")
+        try:
+            settings = _stream_settings(*values)
+        except TypeError:  # A value may be unhashable.
+            settings = _stream_settings.__wrapped__(*values)
         if previous is None:
             X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
             data, start = as_data(X, y, sample_weight), None
             if "coef_" in self.__dict__:
                 start = as_start(data, None, *self._warm_start(X, encoding, y), "_")
-            fit = sgd_step(data, None, settings, self.random_state, start)
+            fit = train_on_chunk(data, None, settings, self.random_state, start)
             return self._keep_fit(fit, encoding, y, **self._attributes(fit))
         X, y = self._rows(X, y=y, sample_weight=sample_weight), self._targets(y)
         data = as_data(X, y, sample_weight, "csr", True, previous.feature_names)
         if len(data.weights) and not data.weights.any():
             data.require_finite()
             return self
-        fit = sgd_step(
-            data, previous, settings, self.random_state, self._set_by_hand(data, previous)
-        )
+        start = self._set_by_hand(data, previous)
+        fit = train_on_chunk(data, previous, settings, self.random_state, start)
         self.__dict__.update(self._attributes(fit), result_=fit)
         return self
+
+
+_OPTIONS = sorted(
+    inspect.signature(SGDRegressor).parameters.keys() - {"random_state", "verbose", "warm_start"}
+)
+"""The parameters that go to `sgd` as they are, and that can be a key in a cache."""
+_read_options = operator.itemgetter(*_OPTIONS)

@@ -1,71 +1,56 @@
-"""The state of gradient descent's chains: starting, resuming, reading and storing it."""
+"""The models that a call trains: starting, resuming, reading and storing their state."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Self
 
 import numpy as np
 
 from fastreg.core.kernels.storage import aligned
+from fastreg.core.records import per_target
 from fastreg.data.arrays import Data, as_scipy
 from fastreg.data.designs import Compressed
 from fastreg.data.options import require_room
 from fastreg.jit.decorators import Array
 from fastreg.jit.simd import LANES
-from fastreg.models.sgd.kernels import entry_points as kernels
-from fastreg.models.sgd.kernels import state as c
-from fastreg.models.sgd.kernels.sampling import REPLACED
-from fastreg.models.sgd.kernels.state import Rules
+from fastreg.models.sgd.inputs import Subset
+from fastreg.models.sgd.kernels import entry_points
+from fastreg.models.sgd.kernels import state as at
+from fastreg.models.sgd.kernels.state import State
+from fastreg.models.sgd.records import History, SGDFit, StoredState
+from fastreg.models.sgd.settings import Settings
 
-ALL_ROWS = np.empty(0, np.uint32)
-_FIRST_STATE = np.zeros(c.SCALARS)
-_FIRST_STATE[[c.SCALE, c.BOOST, c.BEST]] = 1.0, 1.0, np.inf
-_PENDING = [c.L1_OWED, c.SCALE_SUM, c.INTERCEPT_SUM, c.AVERAGED, c.DRIFT, c.BANKED]
-
-
-class Plan(NamedTuple):
-    rules: Rules  # A batch of 0 means all the rows.
-    sampling: int
-    schedule: Callable[[Any], Any] | None
-
-    @property
-    def is_exact(self) -> bool:
-        """Whether each step sees every row once. Then there is no noise to smooth, or shuffle."""
-        return not self.rules.batch and self.sampling != REPLACED
+_FIRST_SCALARS = np.zeros(at.N_SCALARS)
+_FIRST_SCALARS[[at.SCALE, at.RATE_BOOST, at.BEST_SCORE]] = 1.0, 1.0, np.inf
+_SETTING = slice(at.RATE, at.OPTIMAL_ALPHA + 1)
+_LAZY = [at.L1_OWED, at.SCALE_SUM, at.INTERCEPT_SUM, at.AVERAGED_STEPS, at.DRIFT, at.PENDING_RATE]
 
 
-class Validation(NamedTuple):
-    data: Data
-    rows: Array  # Empty for all.
-
-
-def _far_levels(X: Compressed) -> Array | None:
-    """The levels of sparse columns, such as timestamps, too far out to centre implicitly."""
+def _far_offsets(X: Compressed) -> Array | None:
+    """Offsets for sparse columns, such as timestamps, that are too far out to centre implicitly."""
     first = slice(X.starts[0], X.starts[1])
     candidates = X.indices[first][np.abs(X.values[first]) > 1e4]
     if not len(candidates):
         return None
     head = as_scipy(X, "csr")[:64][:, candidates].toarray()
-    levels = np.zeros(X.n_columns)
-    levels[candidates] = head[0] * (np.abs(head[0]) > 1e4 * np.ptp(head, axis=0))
-    return levels if levels.any() else None
+    offsets = np.zeros(X.n_columns)
+    offsets[candidates] = head[0] * (np.abs(head[0]) > 1e4 * np.ptp(head, axis=0))
+    return offsets if offsets.any() else None
 
 
-def padded_shape(chains: int, rows: int, p: int) -> tuple[int, int, int]:
+def padded_shape(n_models: int, n_vectors: int, p: int) -> tuple[int, int, int]:
     """Stored vectors have no padding, because LANES varies with the processor."""
-    return chains, rows, p + -p % LANES
+    return n_models, n_vectors, p + -p % LANES
 
 
-def require_state(stored: dict[str, Any], n_targets: int, p: int) -> None:
-    """Refuse a stored state that does not suit the data. The kernels trust its shapes."""
+def require_state(stored: StoredState, n_targets: int, p: int, automatic: bool) -> None:
+    """Refuse a stored state that does not suit the data or update. The kernels trust its shapes."""
     try:
-        vectors, states, levels = stored["vectors"], stored["states"], stored["levels"]
-        count, rows, width = vectors.shape
+        (count, n_vectors, width), scalars = stored["vectors"].shape, stored["states"]
         is_whole = (
-            rows in (c.VECTORS, c.TEXTBOOK_VECTORS)
-            and type(states) is np.ndarray
-            and states.shape == (count, c.SCALARS)
-            and states.dtype == _FIRST_STATE.dtype
-            and (levels is None or levels.shape == (width,))
+            n_vectors in (at.N_AUTOMATIC_VECTORS, at.N_TEXTBOOK_VECTORS)
+            and type(scalars) is np.ndarray
+            and scalars.shape == (count, at.N_SCALARS)
+            and scalars.dtype == _FIRST_SCALARS.dtype
+            and (stored["levels"] is None or stored["levels"].shape == (width,))
             and "setting" in stored
         )
     except (AttributeError, KeyError, TypeError, ValueError):
@@ -76,88 +61,107 @@ def require_state(stored: dict[str, Any], n_targets: int, p: int) -> None:
         raise ValueError(f"y has {n_targets} targets, but earlier calls had {count}")
     if width != p:
         raise ValueError(f"X has {p} features, but the model's state has {width}")
+    if automatic != (n_vectors == at.N_AUTOMATIC_VECTORS):
+        raise ValueError("eta0 cannot change to or from 'auto' within a stream: call fit")
 
 
-class Chains:
-    """Chains for each setting and target, on one chunk of data. They own copies of their state."""
+class Models:
+    """A model for each point of the settings' grid and each target, with targets varying fastest.
+
+    Their "fits" are an array with a row of coefficients for each, intercept last.
+    """
 
     def __init__(
-        self, data: Data, plan: Plan, vectors: Array, states: Array, levels: Array | None
+        self, data: Data, settings: Settings, states: State, offsets: Array | None
     ) -> None:
-        self.data, self.plan, self.n_targets = data, plan, data.y.shape[1]
-        self.vectors, self.states, self.levels = vectors, states, levels
+        self.data, self.settings, self.rules = data, settings, settings.rules
+        self.states, self.offsets = states, offsets
+        self.vectors, self.scalars = states
 
     @classmethod
-    def fresh(cls, data: Data, plan: Plan, settings: list[Any], start: Array | None) -> "Chains":
-        k, p, rules = data.y.shape[1], data.shape[1], plan.rules
-        count, rows = len(settings) * k, c.VECTORS if rules.automatic else c.TEXTBOOK_VECTORS
-        require_room(count * rows * p, f"{count:,} chains")
-        states = np.empty((count, c.SCALARS))
-        states[:] = _FIRST_STATE
-        states[:, : c.INTERCEPT] = settings if k == 1 else np.repeat(settings, k, axis=0)
-        shifts = rules.automatic and rules.fit_intercept and type(data.X) is Compressed
-        levels = _far_levels(data.X) if shifts else None
-        self = cls(data, plan, aligned(np.zeros, padded_shape(count, rows, p)), states, levels)
-        if start is not None:
-            self.move_to(np.tile(start, (len(settings), 1)))
-        return self
-
-    def move_to(self, fits: Array) -> None:
-        """Go on from these fits, intercept last, with the same schedule and column scales."""
-        p, vectors, states = fits.shape[1] - 1, self.vectors, self.states
-        coefs, intercepts = fits[:, :p], fits[:, p]
-        intercepts *= self.plan.rules.fit_intercept
-        states[:, c.WARM] = self.losses(Validation(self.data, ALL_ROWS), fits) + 1e-300
-        states[:, _PENDING], states[:, c.SCALE] = 0.0, 1.0
-        vectors[:, c.COEF, :p], vectors[:, [c.PAID, c.SUMMED]] = coefs, 0.0
-        if self.plan.rules.automatic:
-            vectors[:, c.SMOOTHED, :p], vectors[:, c.OWED] = coefs, 0.0
-            states[:, c.CENTRE_DOT] = (coefs * vectors[:, c.CENTRE, :p]).sum(axis=1)
-        shift = states[:, c.CENTRE_DOT] + (0.0 if self.levels is None else coefs @ self.levels)
-        states[:, c.INTERCEPT] = states[:, c.SMOOTHED_INTERCEPT] = intercepts + shift
+    def fresh(cls, data: Data, settings: Settings) -> Self:
+        k, p, rules, grid = data.y.shape[1], data.shape[1], settings.rules, settings.grid
+        count = len(grid) * k
+        n_vectors = at.N_AUTOMATIC_VECTORS if rules.automatic else at.N_TEXTBOOK_VECTORS
+        require_room(count * n_vectors * p, f"{count:,} models")
+        scalars = np.empty((count, at.N_SCALARS))
+        scalars[:] = _FIRST_SCALARS
+        scalars[:, _SETTING] = grid if k == 1 else np.repeat(grid, k, axis=0)
+        centres_implicitly = rules.automatic and rules.fit_intercept and type(data.X) is Compressed
+        states = State(aligned(np.zeros, padded_shape(count, n_vectors, p)), scalars)
+        return cls(data, settings, states, _far_offsets(data.X) if centres_implicitly else None)
 
     @classmethod
-    def resumed(
-        cls, data: Data, plan: Plan, settings: list[Any], stored: dict[str, Any]
-    ) -> "Chains":
-        """Continue from a state that has passed `require_state`."""
-        vectors, states, p = stored["vectors"], stored["states"].copy(), data.shape[1]
-        if plan.rules.automatic != (vectors.shape[1] == c.VECTORS):
-            raise ValueError("eta0 cannot change to or from 'auto' within a stream: call fit")
-        padded = aligned(np.zeros, padded_shape(*vectors.shape))
-        padded[:, :, :p] = vectors
-        if settings[0] != stored["setting"]:
-            states[:, : c.INTERCEPT] = settings[0]
-        states[:, c.STATUS] = c.RUNNING
-        return cls(data, plan, padded, states, stored["levels"])
+    def resumed(cls, data: Data, settings: Settings, stored: StoredState) -> Self:
+        """Continue from a copy of a state that has passed `require_state`."""
+        vectors = aligned(np.zeros, padded_shape(*stored["vectors"].shape))
+        vectors[:, :, : data.shape[1]], scalars = stored["vectors"], stored["states"].copy()
+        if settings.grid[0] != stored["setting"]:
+            scalars[:, _SETTING] = settings.grid[0]
+        scalars[:, at.STATUS] = at.RUNNING
+        return cls(data, settings, State(vectors, scalars), stored["levels"])
 
-    def stored(self, first: int, setting: Any) -> dict[str, Any]:
-        """The state of one setting's chains, as plain arrays."""
-        own, p = slice(first, first + self.n_targets), self.data.shape[1]
-        vectors, states = self.vectors[own, :, :p], self.states[own]
-        return {"vectors": vectors, "states": states, "levels": self.levels, "setting": setting}
+    def move_to(self, start: Array) -> None:
+        """Go on from a fit for each target, with the same schedule and column scales."""
+        fits, (vectors, scalars) = np.tile(start, (len(self.settings.grid), 1)), self.states
+        coefs, intercepts, p = fits[:, :-1], fits[:, -1], self.data.shape[1]
+        intercepts *= self.rules.fit_intercept
+        scalars[:, at.START_LOSS] = self.losses(Subset(self.data), fits) + 1e-300
+        scalars[:, _LAZY], scalars[:, at.SCALE] = 0.0, 1.0
+        vectors[:, at.COEF, :p], vectors[:, [at.L1_PAID, at.COEF_SUM]] = coefs, 0.0
+        if self.rules.automatic:
+            vectors[:, at.SMOOTHED, :p], vectors[:, at.COLUMN_L1_OWED] = coefs, 0.0
+            scalars[:, at.CENTRE_DOT] = (coefs * vectors[:, at.CENTRE, :p]).sum(axis=1)
+        shift = scalars[:, at.CENTRE_DOT] + (0.0 if self.offsets is None else coefs @ self.offsets)
+        scalars[:, at.INTERCEPT] = scalars[:, at.SMOOTHED_INTERCEPT] = intercepts + shift
 
-    def epochs(self) -> Array:
-        return self.states[:, c.EPOCHS]
+    def are_running(self) -> bool:
+        """Whether any has yet to stop."""
+        return at.RUNNING in self.scalars[:, at.STATUS].tolist()
 
-    def is_running(self) -> bool:
-        return c.RUNNING in self.states[:, c.STATUS].tolist()
-
-    def read(self) -> Array:
-        """Each chain's coefficients, intercept last."""
-        fits, plan = np.empty((len(self.states), self.data.shape[1] + 1)), self.plan
-        kernels.read_chains(plan.rules, self.vectors, self.states, not plan.is_exact, fits)
-        if self.levels is not None:
-            fits[:, -1] -= fits[:, :-1] @ self.levels
+    def fits(self) -> Array:
+        fits = np.empty((len(self.scalars), self.data.shape[1] + 1))
+        entry_points.read_fits(self.rules, *self.states, not self.settings.is_deterministic, fits)
+        if self.offsets is not None:
+            fits[:, -1] -= fits[:, :-1] @ self.offsets
         return fits
 
-    def losses(self, on: Validation, fits: Array) -> Array:
-        losses = np.empty(len(fits))
-        kernels.mean_losses(on.data.X, on.data.responses, on.rows, self.plan.rules, fits, losses)
+    def losses(self, subset: Subset, fits: Array) -> Array:
+        (data, rows), losses = subset, np.empty(len(fits))
+        entry_points.mean_losses(data.X, data.responses, rows, self.rules, fits, losses)
         return losses
 
-    def review(self, scores: Array) -> Array:
-        """End an epoch, judging by any held-out `scores`. Return the training losses."""
-        losses = np.full(len(self.states), np.nan)
-        kernels.review_chains(self.plan.rules, self.vectors, self.states, scores, losses)
-        return losses
+    def end_epoch(self, validation: Array | None = None) -> Array:
+        """Stop the models that have stalled, judging by any `validation` losses.
+
+        Return the training losses, as 1 × models. A model that had stopped has NaN for both.
+        """
+        losses = np.full(len(self.scalars), np.nan) if validation is None else validation.copy()
+        entry_points.end_epochs(self.rules, self.states, losses)
+        return losses[None]
+
+    def records(
+        self, fits: Array, losses: Array, validation: Array | None = None, path: Array | None = None
+    ) -> list[SGDFit]:
+        """A record for each point of the grid. The losses and `path` have epochs first."""
+        k, p, grid, records = self.data.y.shape[1], self.data.shape[1], self.settings.grid, []
+        for index, setting in enumerate(grid):
+            own = slice(index * k, index * k + k)
+            squeezed = own if k > 1 else index  # With one target, the history has no axis for it.
+            n_iter = len(losses) if len(grid) == 1 else int(self.scalars[own, at.EPOCHS].max())
+            held_out = coefs = intercepts = best = None
+            if validation is not None:
+                held_out = validation[:n_iter, squeezed]
+                best = np.nanargmin(held_out, axis=0) if k > 1 else int(np.nanargmin(held_out))
+            if path is not None:
+                points = path[: n_iter + 1, squeezed]
+                coefs, intercepts = points[..., :-1], points[..., -1]
+            history = History(losses[:n_iter, squeezed], held_out, coefs, intercepts)
+            coef = per_target(np.ascontiguousarray(fits[own, :-1]))
+            intercept = per_target(fits[own, -1])
+            vectors, scalars = self.vectors[own, :, :p], self.scalars[own]
+            state = StoredState(
+                vectors=vectors, states=scalars, levels=self.offsets, setting=setting
+            )
+            records.append(SGDFit(coef, intercept, self.data.names, n_iter, best, history, state))
+        return records

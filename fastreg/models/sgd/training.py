@@ -1,141 +1,129 @@
-"""Gradient descent from start to stop: epochs, validation, history and divergence."""
-
-from typing import Any, NamedTuple
+"""Gradient descent from start to stop, and on one chunk of a stream."""
 
 import numpy as np
 
 from fastreg.data.arrays import Data
+from fastreg.data.options import seed_from
 from fastreg.feedback import Advance
 from fastreg.jit.decorators import Array
-from fastreg.models.sgd.epochs import Passes, in_rows
-from fastreg.models.sgd.kernels import entry_points as kernels
-from fastreg.models.sgd.kernels import state as c
-from fastreg.models.sgd.kernels.auto_scaling import AutomaticRows, TextbookRows
+from fastreg.models.sgd.epochs import Epochs, contiguous_if_small, update_for
+from fastreg.models.sgd.inputs import Seed, Subset, training_rows
+from fastreg.models.sgd.kernels import state as at
+from fastreg.models.sgd.kernels.entry_points import step_one_row
 from fastreg.models.sgd.kernels.sampling import IN_ORDER
-from fastreg.models.sgd.state import Chains, Plan, Validation, padded_shape
-
-_ONE_ROW = TextbookRows(0), AutomaticRows(0)
-
-
-class Outcome(NamedTuple):
-    """Each chain's fit, intercept last, and its history: epochs × chains."""
-
-    fits: Array
-    train: Array
-    validation: Array | None = None
-    path: Array | None = None  # The fits, beginning with the start.
+from fastreg.models.sgd.kernels.stopping import worst_loss_ratio
+from fastreg.models.sgd.records import History, SGDFit, StoredState
+from fastreg.models.sgd.settings import Settings
+from fastreg.models.sgd.state import Models, padded_shape, require_state
 
 
 def _refuse_divergence(
-    chains: Chains, pool: Array, fits: Array, losses: Array, may_lag: bool
+    models: Models, rows: Array, fits: Array, losses: Array, may_lag: bool
 ) -> None:
     """Refuse NaN in the data, and a fit that is far worse than predicting zero.
 
     An automatic stream `may_lag` behind a sudden change in its data, which is no fault.
     """
-    data, rules, rows = chains.data, chains.plan.rules, len(pool) or len(chains.data.y)
-    excess = kernels.worst_excess(rules, chains.states, losses)
-    if excess == np.inf:
+    data, rules, n_rows = models.data, models.rules, len(rows) or len(models.data.y)
+    ratio = worst_loss_ratio(rules, models.scalars, losses)
+    if ratio == np.inf:
         data.require_finite()
         if rules.automatic:
             data.refuse_values()
     elif may_lag:
         return
-    elif excess > 2 or (rows < 1000 and not rules.automatic):
-        losses = chains.losses(Validation(data, pool), fits)
-        excess = kernels.worst_excess(rules, chains.states, losses)
-    if excess > (10 if rows >= 30 else 1e3):
+    elif ratio > 2 or (n_rows < 1000 and not rules.automatic):
+        ratio = worst_loss_ratio(rules, models.scalars, models.losses(Subset(data, rows), fits))
+    if ratio > (10 if n_rows >= 30 else 1e3):
         advice = "use eta0='auto' with the default schedule, lower the rate, or standardise X"
         advice = "shuffle the rows, or raise max_iter" if rules.automatic else advice
         raise ValueError(f"gradient descent diverged: {advice}")
 
 
 def train(
-    chains: Chains,
-    pool: Array,
+    models: Models,
+    rows: Array,
     seed: int,
-    validation: Validation | None,
+    validation: Subset | None,
     keep_path: bool,
-    advance: Advance,
-) -> Outcome:
-    """Run epochs until every chain has stopped, or to the limit."""
-    rules, states, count = chains.plan.rules, chains.states, len(chains.states)
-    passes = Passes(chains, pool, seed, rules.max_iter == 1)
-    if passes.lap.sampling != IN_ORDER or chains.plan.is_exact:  # Each batch is a fair sample.
-        states[:, c.USUAL_NORM] = 1.5 * (chains.data.shape[1] + 1)
-    at_once = 0 if validation or keep_path else passes.epochs_a_call()
-    logged, held, path = [], [], [chains.read()] if keep_path else []
-    epoch, scores, least, best = 0, np.full(count, np.nan), np.inf, None
-    while epoch < rules.max_iter and (not epoch or chains.is_running()):
-        if at_once:
-            logged.append(passes.run_reviewed(epoch, min(at_once, rules.max_iter - epoch)))
-        else:
-            running = states[:, c.STATUS] == c.RUNNING
-            passes.run_epoch(epoch)
-            if validation or keep_path:
-                latest = chains.read()
-                path += [latest] * keep_path
+    tick: Advance,
+) -> list[SGDFit]:
+    """Run epochs until every model has stopped, or to the limit."""
+    rules, scalars, count = models.rules, models.scalars, len(models.scalars)
+    epochs = Epochs(models, rows, seed, rules.max_iter == 1)
+    if epochs.sampler.sampling != IN_ORDER or models.settings.is_deterministic:
+        scalars[:, at.USUAL_NORM] = 1.5 * (models.data.shape[1] + 1)  # Each batch is a fair sample.
+    logged, held_out, path = [], [], [models.fits()] if keep_path else []
+    least: Array | float = np.inf  # Each model's least validation loss, which its `best` fit had.
+    epoch, scores, best = 0, None, None
+    while epoch < rules.max_iter and (not epoch or models.are_running()):
+        if validation or keep_path:
+            epochs.run_steps(epoch)
+            latest = models.fits()
+            path += [latest] * keep_path
             if validation:
-                scores = np.where(running, chains.losses(validation, latest), np.nan)
+                running = scalars[:, at.STATUS] == at.RUNNING
+                scores = np.where(running, models.losses(validation, latest), np.nan)
                 best = np.where((scores < least)[:, None], latest, latest if best is None else best)
                 least = np.fmin(least, scores)
-                held.append(scores)
-            logged.append(chains.review(scores)[None])
+                held_out.append(scores)
+            logged.append(models.end_epoch(scores))
+        else:
+            logged.append(epochs.run(epoch, rules.max_iter - epoch))
         epoch += len(logged[-1])
-        advance(len(logged[-1]))
-    for i, status in enumerate(states[:, c.STATUS].tolist()):
-        if status == c.CONVERGED and rules.automatic and not validation:
-            passes.polish(i)
-    fits = chains.read() if best is None else best
-    if keep_path and not validation:  # Any polish counts as part of a chain's last epoch.
-        ended = np.arange(len(path))[:, None, None] >= chains.epochs()[:, None]
-        path = list(np.where(ended, fits, path))
+        tick(len(logged[-1]))
+    for index, status in enumerate(scalars[:, at.STATUS].tolist()):
+        if status == at.CONVERGED and rules.automatic and not validation:
+            epochs.finish_by_lbfgs(index)
+    fits, n_epochs = models.fits() if best is None else best, scalars[:, at.EPOCHS]
+    if keep_path and not validation:  # L-BFGS counts as part of a model's last epoch.
+        path = list(np.where(np.arange(len(path))[:, None, None] >= n_epochs[:, None], fits, path))
     if validation and not np.isfinite(least).all():
-        chains.data.require_finite()
+        models.data.require_finite()
     losses = np.concatenate(logged) if len(logged) > 1 else logged[0]
-    last = losses[-1] if count == 1 else losses[chains.epochs().astype(int) - 1, range(count)]
-    _refuse_divergence(chains, pool, fits, last, False)
-    return Outcome(fits, losses, np.array(held) if held else None, np.array(path) if path else None)
+    last = losses[-1] if count == 1 else losses[n_epochs.astype(int) - 1, range(count)]
+    _refuse_divergence(models, rows, fits, last, False)
+    return models.records(
+        fits, losses, np.array(held_out) if validation else None, np.array(path) if path else None
+    )
 
 
-def stream(chains: Chains, pool: Array, seed: int) -> Outcome:
-    """Run one epoch that never counts as convergence."""
-    passes = Passes(chains, pool, (seed + int(chains.states[0, c.ROWS])) % 2**63, True)
-    chains.states[:, c.USUAL_NORM] = 0.0
-    if passes.epochs_a_call():
-        losses = passes.run_reviewed(0, 1)
+def _train_on_one_row(data: Data, settings: Settings, stored: StoredState) -> SGDFit | None:
+    """Continue a stream in one kernel call, or return None for anything unusual or divergent."""
+    is_one_step = data.y.size == settings.rules.batch_size == 1
+    is_plain = settings.custom_schedule is None and stored["levels"] is None
+    if not (is_one_step and is_plain and settings.grid[0] == stored["setting"]):
+        return None
+    _, n_vectors, p = stored["vectors"].shape
+    vectors, scalars = np.zeros(padded_shape(1, n_vectors, p)), stored["states"].copy()
+    vectors[:, :, :p], fits = stored["vectors"], np.empty((1, p + 1))
+    X, rules, states = contiguous_if_small(data.X), settings.rules, at.State(vectors, scalars)
+    loss, ratio = step_one_row(X, data.responses, update_for(rules), rules, states, fits)
+    if ratio > 100:
+        return None
+    state: StoredState = {**stored, "vectors": vectors[:, :, :p], "states": scalars}
+    history = History(np.array([loss]), None, None, None)
+    return SGDFit(fits[0, :p], fits.item(p), data.names, 1, None, history, state)
+
+
+def train_on_chunk(
+    data: Data, previous: SGDFit | None, settings: Settings, seed: Seed, start: Array | None = None
+) -> SGDFit:
+    """Run one epoch on a chunk of a stream, continuing from `previous`, moved to any `start`."""
+    settings.warn_if_ignored()
+    if previous is None:
+        models = Models.fresh(data, settings)
     else:
-        passes.run_epoch(0)
-        losses = chains.review(np.full(len(chains.states), np.nan))[None]
-    fits = chains.read()
-    _refuse_divergence(chains, pool, fits, losses[0], chains.plan.rules.automatic)
-    return Outcome(fits, losses)
-
-
-def step_once(
-    data: Data, plan: Plan, setting: Any, stored: dict[str, Any]
-) -> tuple[Array, Any] | None:
-    """Continue a stream by one row in one kernel call: the result of that, and the new state.
-
-    Returns None for anything unusual, divergence included, which `stream` then deals with.
-    """
-    rules, old = plan.rules, stored["vectors"]
-    chains, rows, p = old.shape
-    is_plain = (
-        data.y.size == chains == rules.batch == 1 and plan.schedule is stored["levels"] is None
-    )
-    if not is_plain or setting != stored["setting"] or rules.automatic != (rows == c.VECTORS):
-        return None
-    vectors, states, out = (
-        np.zeros(padded_shape(1, rows, p)),
-        stored["states"].copy(),
-        np.empty((1, p + 2)),
-    )
-    vectors[:, :, :p] = old
-    style = _ONE_ROW[rules.automatic]
-    if (
-        kernels.step_once(in_rows(data.X), data.responses, style, rules, (vectors, states), out)
-        > 100
-    ):
-        return None
-    return out[0], {**stored, "vectors": vectors[:, :, :p], "states": states}
+        require_state(previous.state, data.y.shape[1], data.shape[1], settings.rules.automatic)
+        if start is None and (fit := _train_on_one_row(data, settings, previous.state)):
+            return fit
+        models = Models.resumed(data, settings, previous.state)
+    if start is not None:
+        models.move_to(start)
+    # Adding the rows seen so far gives each chunk a shuffle of its own.
+    seed = ((seed_from(seed) if len(data.y) > 1 else 0) + int(models.scalars[0, at.ROWS])) % 2**63
+    rows, models.scalars[:, at.USUAL_NORM] = training_rows(data), 0.0
+    losses = Epochs(models, rows, seed, True).run(0, 1)
+    fits = models.fits()
+    _refuse_divergence(models, rows, fits, losses[0], settings.rules.automatic)
+    return models.records(fits, losses)[0]

@@ -1,15 +1,16 @@
 """Forward stagewise regression."""
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastreg.core.columns import scales
 from fastreg.core.kernels.doubled import HIGH
 from fastreg.core.moments import cross_products_of
 from fastreg.data import options
 from fastreg.data.arrays import as_data, require_one_target
+from fastreg.docstrings import documented
 from fastreg.feedback import warn_unconverged
 from fastreg.jit import threads
 from fastreg.jit.decorators import Array
@@ -27,7 +28,7 @@ _MOST_EXCESS = 1e-3  # Of the RSS over that of least squares, relative to the RS
 _ROUNDING = 1e-14  # An RSS below this share of the squares of y is lost in their rounding.
 
 
-class _Walk:
+class _Stepper:
     """The gradient, and the rows of the Gram matrix that steps have needed."""
 
     def __init__(self, working_set: GramRows | DenseColumns, units: Array) -> None:
@@ -42,9 +43,9 @@ class _Walk:
     def _fetch(self, column: int) -> None:
         """Cache a column's row, and those of the likeliest next ones, for the same pass over X."""
         p = len(self._slots)
-        pull = np.abs(self._table[GRADIENT, :p]) * self._table[UNIT, :p]
-        pull[self._slots >= 0], pull[column] = -1.0, np.inf
-        wanted = np.argsort(-pull)[: min(self._working_set.rows_per_pass, p - self._cached)]
+        scores = np.abs(self._table[GRADIENT, :p]) * self._table[UNIT, :p]
+        scores[self._slots >= 0], scores[column] = -1.0, np.inf
+        wanted = np.argsort(-scores)[: min(self._working_set.rows_per_pass, p - self._cached)]
         first, self._cached = self._cached, self._cached + len(wanted)
         self._gram = grown(self._gram, (self._cached, p))
         self._gram[first : self._cached, :p] = self._working_set.gram_rows(wanted)
@@ -63,48 +64,70 @@ class _Walk:
                 self._fetch(reason)
         return np.concatenate(runs)
 
-    def unexplained(self, coef: Array) -> float:
+    def rss(self, coef: Array) -> float:
         """The RSS of the coefficients that the steps so far add up to, or else its rounding."""
         products = self._working_set.cross + self._table[GRADIENT, : len(coef)]
         y_square = self._working_set.y_square
         return max(y_square - float((coef * products).sum()), _ROUNDING * y_square)
 
-    def excess(self, coef: Array, exact: Array) -> float:
+    def excess_rss(self, coef: Array, exact: Array) -> float:
         """How far their RSS is above that of the `exact` least-squares coefficients."""
         return float(((exact - coef) * self._table[GRADIENT, : len(coef)]).sum())
 
 
+@documented()
 def stagewise(
-    X: Any,
-    y: Any,
+    X: ArrayLike,
+    y: ArrayLike,
     step: float | str = "auto",
     *,
     n_steps: int | None = None,
     standardize: bool = True,
     fit_intercept: bool = True,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
 ) -> StagewiseFit:
-    """Repeatedly move one coefficient by ±step, choosing the move that leaves the least RSS.
+    """Fit a linear model by forward stagewise regression.
 
-    A given `n_steps` is taken in full, uphill if need be. Otherwise the run ends when no move
-    helps; an "auto" step, which starts at 1% of the spread of y, is then halved and the run goes
-    on, until the step is 1e-5 of the spread of the residual; it warns if collinear columns stop it
-    short of least squares. With `standardize`, steps are on unit-variance columns, and the
-    coefficients are reported in the units of X. Ties go to the first column, minus first.
+    Starting from zero, it repeatedly moves one coefficient by ±``step``, choosing the move that
+    leaves the least residual sum of squares (RSS). Ties go to the first column, minus first. Few
+    steps give a sparse fit much like the lasso's, and the default run ends at least squares.
+
+    Parameters
+    ----------
+    {X/dense, y/one}
+    step : float or "auto", default "auto"
+        The size of each move. "auto" starts at 1% of the standard deviation of y. Without
+        ``n_steps``, it is halved whenever no move helps, down to 1e-5 of the residual's standard
+        deviation, and a ``ConvergenceWarning`` says if collinear columns leave the RSS more than
+        0.1% above that of least squares.
+    n_steps : int, optional
+        The number of steps, which are taken in full, uphill if need be. By default the run ends
+        when no move helps, or with a ``ConvergenceWarning`` after 5 million steps.
+    standardize : bool, default True
+        Whether the steps are on unit-variance columns. The results keep the units of X.
+    {fit_intercept, sample_weight}
+
+    Returns
+    -------
+    fit : StagewiseFit
+        The coefficients, and every step. ``fit.path()`` traces the coefficients through them.
+
+    Examples
+    --------
+    >>> import fastreg
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(200, 2))
+    >>> fit = fastreg.stagewise(X, X @ [2, -1] + 5)
+    >>> fit.coef.round(2), round(fit.intercept, 2)
+    (array([ 2., -1.]), 5.0)
     """
-    automatic = isinstance(step, str)
-    if automatic:
-        options.choice("step", step, ("auto",))
+    automatic = isinstance(step, str) and bool(options.choice("step", step, ("auto",)))
     size = 0.0 if automatic else options.number("step", step, above=True)
-    most = (
-        MOST_STEPS
-        if n_steps is None
-        else options.integer("n_steps", n_steps, 0, options.MAX_ELEMENTS)
-    )
-    centred, standardize = (
-        options.flag("fit_intercept", fit_intercept),
-        options.flag("standardize", standardize),
-    )
+    left = MOST_STEPS
+    if n_steps is not None:
+        left = options.integer("n_steps", n_steps, 0, options.MAX_ELEMENTS)
+    centred = options.flag("fit_intercept", fit_intercept)
+    standardize = options.flag("standardize", standardize)
     data = as_data(X, y, sample_weight, sparse=None)
     require_one_target(data.y, "stagewise")
     n, p = data.shape
@@ -119,19 +142,18 @@ def stagewise(
         spread = math.sqrt(working_set.y_square / working_set.weight) or 1.0
         size = 0.01 * spread / (float(reach.min()) if halving else longest)
 
-    walk, coef, stages = _Walk(working_set, units), np.zeros(p), []
+    stepper, coef, stages = _Stepper(working_set, units), np.zeros(p), []
     while True:
-        moves = walk.run(size, most, n_steps is not None)
+        moves = stepper.run(size, left, n_steps is not None)
         coef += np.bincount(np.abs(moves) - 1, np.sign(moves), p) * size * units
         stages.append(moves)
-        most, rss = most - len(moves), walk.unexplained(coef)
-        if not (
-            halving and most and 0 < _FINEST * math.sqrt(rss / working_set.weight) < size * longest
-        ):
+        left, rss = left - len(moves), stepper.rss(coef)
+        finest = _FINEST * math.sqrt(rss / working_set.weight)
+        if not (halving and left and 0 < finest < size * longest):
             break
         size /= 2
     is_inexact = n_steps is None and rss > _ROUNDING * working_set.y_square
-    if is_inexact and not most:
+    if is_inexact and not left:
         warn_unconverged(
             f"stagewise was still improving after {MOST_STEPS:,} steps: give n_steps or a larger "
             f"step{'' if standardize else ', or standardize'}"
@@ -140,14 +162,12 @@ def stagewise(
         objective = Objective(centred)
         exact = (moments and solve_normal(moments, objective)) or solve(data, objective)
         allowed = max(_MOST_EXCESS * rss, _ROUNDING * working_set.y_square)
-        if walk.excess(coef, exact.pairs[0, HIGH, :p]) > allowed:
+        if stepper.excess_rss(coef, exact.pairs[0, HIGH, :p]) > allowed:
             warn_unconverged(
                 "stagewise stalled short of least squares, on nearly collinear columns: "
                 "use ols or ridge"
             )
-    ends = np.cumsum([len(moves) for moves in stages])
+    moves, ends = np.concatenate(stages), np.cumsum([len(stage) for stage in stages])
     intercept = working_set.y_mean - float((coef * working_set.means).sum())
     steps = size * 2.0 ** np.arange(len(stages))[::-1]
-    return StagewiseFit(
-        coef, intercept, data.names, int(ends[-1]), np.concatenate(stages), steps, ends, units
-    )
+    return StagewiseFit(coef, intercept, data.names, len(moves), moves, steps, ends, units)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fastreg.jit.decorators import Array, kernel, prange, serial, signed
+from fastreg.jit.decorators import Array, serial
 from fastreg.jit.simd import LANES, fma, if_less, load, splat, store
 
 GRADIENT, UNIT, COST = range(3)
@@ -53,11 +53,3 @@ def take_steps(
         sign = 1 if table[GRADIENT, chosen] > 0.0 else -1
         moves[taken], move = sign * (chosen + 1), sign * step * table[UNIT, chosen]
     return len(moves), FULL
-
-
-@kernel
-def trace(moves: Array, sizes: Array, stops: Array, path: Array) -> None:
-    """path[k] += the signed sizes of the moves from stops[k - 1], or the start, to stops[k]."""
-    for k in prange(len(stops)):
-        for i in range(stops[signed(k) - 1] if k else 0, stops[k]):
-            path[k, abs(moves[i]) - 1] += sizes[i] if moves[i] > 0 else -sizes[i]

@@ -150,3 +150,14 @@ def test_a_sparse_stream_of_timestamps_takes_a_dense_chunk(rng):
 def test_memory_follows_the_targets(rng):
     X, Y = rng.standard_normal((100, 5)), rng.standard_normal((100, 3000))
     assert peak_bytes(lambda: fastreg.sgd(X, Y, random_state=0)) < 6 * Y.nbytes
+
+
+def test_a_misspelt_option_names_the_function():
+    with pytest.raises(TypeError, match=r"sgd\(\) got an unexpected keyword argument 'eta'"):
+        fastreg.sgd(*problem(50, 3)[:2], eta=0.1)
+
+
+def test_the_function_and_the_estimator_share_their_defaults():
+    defaults = fastreg.SGDRegressor().get_params()
+    del defaults["warm_start"]
+    assert defaults.items() <= fastreg.sgd.__kwdefaults__.items()

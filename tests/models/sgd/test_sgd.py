@@ -7,8 +7,8 @@ from sklearn.metrics import r2_score
 
 import fastreg
 from benchmarks import baselines, datasets
-from fastreg.models.sgd import epochs as passes
-from fastreg.models.sgd.api import LOSSES
+from fastreg.models.sgd import epochs
+from fastreg.models.sgd.kernels.objective import LOSSES
 from tests.helpers import assert_close, flat, peak_bytes, problem
 
 FIXED = {"shuffle": False, "tol": None, "max_iter": 3}
@@ -318,8 +318,34 @@ def test_columns_gathered_in_windows_give_the_same_bits(dtype, batch_size, eta0,
         {} if eta0 == "auto" else {"tol": None, "max_iter": 3}
     )
     expected = flat(fastreg.sgd(X, y, **settings))
-    monkeypatch.setattr(passes, "_GATHERED", 2000)
+    monkeypatch.setattr(epochs, "_GATHERED", 2000)
     assert np.array_equal(flat(fastreg.sgd(np.asfortranarray(X), y, **settings)), expected)
+
+
+@pytest.mark.parametrize(
+    ("rows", "arrange", "batch_size", "route"),
+    [
+        (30_000, np.ascontiguousarray, 1, epochs.Route.IN_PLACE),
+        (30_000, np.ascontiguousarray, 32, epochs.Route.IN_PLACE),
+        (30_000, scipy.sparse.csr_array, 1, epochs.Route.IN_PLACE),
+        (300, np.asfortranarray, 1, epochs.Route.IN_PLACE),
+        (30_000, np.asfortranarray, 1, epochs.Route.GATHERED),
+        (30_000, np.asfortranarray, "full", epochs.Route.LARGE_BATCHES),
+        (30_000, scipy.sparse.csr_array, 4000, epochs.Route.LARGE_BATCHES),
+    ],
+)
+def test_each_route_runs_where_it_suits(rows, arrange, batch_size, route, monkeypatch):
+    X, y, _ = problem(rows, 10)
+    choose, chosen = epochs.choose_route, []
+
+    def spy(*arguments):
+        chosen.append(choose(*arguments))
+        return chosen[-1]
+
+    monkeypatch.setattr(epochs, "choose_route", spy)
+    fit = fastreg.sgd(arrange(X), y, batch_size=batch_size, penalty=None, random_state=0)
+    assert chosen == [route]
+    assert shortfall(X, y, fit) < 1e-3
 
 
 @pytest.mark.parametrize("order", "CF")

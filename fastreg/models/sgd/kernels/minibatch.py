@@ -1,251 +1,227 @@
-"""Steps on batches: sum the gradients, then move. Threads take fixed shares of a large batch."""
+"""The loop of steps on batches: sum the gradients, then move.
+
+Threads take fixed shares of a large batch, so its sums have the same bits on any number of them.
+"""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from fastreg.core.kernels.storage import Responses, share, width_of
+from fastreg.core.kernels.storage import share, width_of
 from fastreg.data.designs import Design
 from fastreg.jit.decorators import Array, allocating, helper, inline, kernel, prange, signed
 from fastreg.jit.simd import add_scaled, dot, fill, fma
-from fastreg.models.sgd.kernels import state as c
-from fastreg.models.sgd.kernels.auto_scaling import (
-    Chain,
-    implicit_of,
-    learn_columns,
-    learn_targets,
-    scaling_of,
-    tend,
-)
-from fastreg.models.sgd.kernels.many_rows import add_run, measure_run, step_sums, step_touched
-from fastreg.models.sgd.kernels.one_row import Scaling, fetch, is_dense
-from fastreg.models.sgd.kernels.sampling import (
-    RUN,
-    Lap,
-    Run,
-    Visit,
-    adjacent,
-    list_run,
-    new_run,
-    row_at,
-)
-from fastreg.models.sgd.kernels.state import Rules
+from fastreg.models.sgd.kernels import auto_scaling, batch_updates, sampling, schedules
+from fastreg.models.sgd.kernels import state as at
+from fastreg.models.sgd.kernels.auto_scaling import scaling_of
+from fastreg.models.sgd.kernels.batch_updates import Point
+from fastreg.models.sgd.kernels.objective import decay_l2, loss_and_slope
+from fastreg.models.sgd.kernels.row_updates import Step
+from fastreg.models.sgd.kernels.sampling import BLOCK_ROWS, Block, Samples, Segment, is_dense
+from fastreg.models.sgd.kernels.state import Centring, MaybeScaling, Rules, Scaling, State, Update
 
-# What is summed over a batch, after its gradient.
-SLOPE, _OVERLAP, LOSS, ERROR, WEIGHT, _NORMS, _STIFFEST = range(-7, 0)
-SPARE = 16  # Room for those, and for two shares to have no cache line in common.
-_PROBED_ROWS = 512
-
-Line = tuple[Array, float, float, Any]
-"""Coefficients, their scale, the intercept, and the `Implicit` centring."""
+# A batch's sums are its gradient, and then these totals at the far end.
+SLOPE, _OVERLAP, LOSS, ERROR, WEIGHT, _NORM, _LARGEST_NORM = range(-7, 0)
+TOTALS_ROOM = 16  # It is enough for two shares' sums to have no cache line in common.
+_CURVATURE_ROWS = 512  # About this many of a batch's rows serve to estimate the curvature.
 
 
 @helper
-def sum_rows(
-    visit: Visit, span: range, rules: Rules, line: Line, scaling: Scaling, sums: Array, run: Run
+def _sum_gradients(
+    samples: Samples, batch: range, rules: Rules, point: Point, scaling: MaybeScaling, block: Block
 ) -> None:
-    """Add the gradient at some positions to `sums`, and write its totals.
+    """Add the gradient of the samples at some positions to the block's sums, and write its totals.
 
     With an empty y, the gradient is that of the squared predictions: a product with the Hessian.
     """
-    (coef, scale, intercept, implicit), ones = line, np.float64(rules.fit_intercept)
-    slopes = overlaps = losses = errors = mass = norms = stiffest = 0.0
-    for done in range(0, len(span), RUN):
-        count = min(RUN, len(span) - done)
-        list_run(visit, span.start + done * span.step, count, span.step, run)
-        X, run = adjacent(visit.X, run, count)
-        measure_run(X, run, count, coef, scaling, implicit)
+    sums, ones = block.sums, np.float64(rules.fit_intercept)
+    slopes = overlaps = losses = errors = mass = norms = largest_norm = 0.0
+    for done in range(0, len(batch), BLOCK_ROWS):
+        count = min(BLOCK_ROWS, len(batch) - done)
+        sampling.load_block(samples, batch.start + done * batch.step, count, batch.step, block)
+        X, block = sampling.contiguous_rows(samples.X, block, count)
+        batch_updates.block_products(X, block, count, point, scaling)
         for k in range(count):
-            error, weight = fma(scale, run.errors[k], intercept - run.targets[k]), run.weights[k]
-            loss, slope = c.loss_and_slope(rules, error)
-            run.errors[k] = slope = weight * (slope if len(visit.y) else error)
+            error = fma(point.scale, block.errors[k], point.intercept - block.targets[k])
+            (loss, slope), weight = loss_and_slope(rules, error), block.weights[k]
+            block.errors[k] = slope = weight * (slope if len(samples.y) else error)
             slopes, losses, mass = slopes + slope, fma(loss, weight, losses), mass + weight
             if scaling is not None:
-                norm, overlaps = (
-                    (run.norms[k] + ones) * weight,
-                    fma(slope, run.overlaps[k], overlaps),
-                )
-                errors, norms, stiffest = errors + abs(error), norms + norm, max(stiffest, norm)
-        add_run(X, run, count, scaling, sums)
+                norm = (block.norms[k] + ones) * weight
+                norms, largest_norm = norms + norm, max(largest_norm, norm)
+                errors, overlaps = errors + abs(error), fma(slope, block.overlaps[k], overlaps)
+        batch_updates.add_gradients(X, block, count, scaling, sums)
     sums[SLOPE], sums[_OVERLAP], sums[LOSS], sums[ERROR] = slopes, overlaps, losses, errors
-    sums[WEIGHT], sums[_NORMS], sums[_STIFFEST] = mass, norms, stiffest
+    sums[WEIGHT], sums[_NORM], sums[_LARGEST_NORM] = mass, norms, largest_norm
 
 
 @allocating
-def sum_share(style: Any, visit: Visit, span: range, rules: Rules, at: Any, sums: Array) -> None:
-    """`sum_rows` from zero, `at` a line and a chain's vectors."""
+def sum_share(
+    samples: Samples, batch: range, rules: Rules, point: Point, scaling: MaybeScaling, sums: Array
+) -> None:
+    """`_sum_gradients` from zero, with working space of its own."""
     fill(sums, 0.0, len(sums))
-    sum_rows(visit, span, rules, at[0], scaling_of(style, at[1]), sums, new_run(visit.X))
+    _sum_gradients(samples, batch, rules, point, scaling, sampling.new_block(samples.X, sums))
 
 
 @helper
-def merge_shares(parts: Array) -> None:
-    """Add the other rows of `parts` to the first."""
-    for k in range(1, len(parts)):
-        stiffest = max(parts[0, _STIFFEST], parts[k, _STIFFEST])
-        add_scaled(parts[0], 1.0, parts[k], parts.shape[1])
-        parts[0, _STIFFEST] = stiffest
+def merge_shares(shares: Array) -> None:
+    """Add the sums of the other shares to those of the first."""
+    for k in range(1, len(shares)):
+        largest_norm = max(shares[0, _LARGEST_NORM], shares[k, _LARGEST_NORM])
+        add_scaled(shares[0], 1.0, shares[k], shares.shape[1])
+        shares[0, _LARGEST_NORM] = largest_norm
 
 
 @inline
-def mean_gradient(X: Any, sums: Array, centre: Array, j: int) -> float:
-    """Column j's gradient for each unit of weight, with a sparse column centred at last."""
+def mean_gradient(X: Design, sums: Array, centre: Array, j: int) -> float:
+    """Column j's gradient for each unit of weight. A sparse column is centred only here."""
     return (sums[j] - (0.0 if is_dense(X) else sums[SLOPE] * centre[j])) / sums[WEIGHT]
 
 
-@helper
-def _probe_curvature(visit: Visit, span: range, rules: Rules, chain: Chain, space: Any) -> None:
-    """Estimate the greatest curvature over some rows, by a few power iterations."""
-    (vectors, state), (sums, run), (X, y, weights, order, gathered_from, _) = chain, space, visit
-    probe, centre, gain = vectors[c.PROBE], vectors[c.CENTRE], vectors[c.GAIN]
-    untargeted, width = Visit(X, y[:0], weights, order, gathered_from, 0), len(probe)
-    for j in range(width):
-        probe[j] += math.sqrt(gain[j] / width) * ((j * 0.618034 + 0.3) % 1.0 - 0.4) / 8
-    curvature = 0.0
-    for _ in range(5):
-        line = probe, 1.0, 0.0, (0.0, dot(centre, probe, width), state[c.CENTRE_NORM])
-        sum_rows(untargeted, span, rules, line, (centre, gain), sums, run)
-        square = 0.0
-        for j in range(width):
-            gradient = mean_gradient(X, sums, centre, j)
-            probe[j], sums[j] = gain[j] * gradient, 0.0
-            square += probe[j] * gradient
-        curvature = math.sqrt(square)
-        for j in range(width):
-            probe[j] = probe[j] / curvature if curvature else 0.0
-    state[c.CURVATURE] = max(curvature, 0.8 * state[c.CURVATURE], 1.0)
-
-
-@helper
-def _study(
-    visit: Visit,
-    span: range,
-    rules: Rules,
-    chain: Chain,
-    scaling: Scaling,
-    learning: bool,
-    space: Any,
-) -> None:
-    """Learn from a batch's rows, if they are new, and tend the chain."""
-    run, state = space[1], chain[1]
-    for start in range(span.start, span.stop if learning else 0, RUN):
-        count = min(RUN, span.stop - start)
-        list_run(visit, start, count, 1, run)
-        learn_targets(run, count, rules, state)
-        if scaling is not None:
-            X, run = adjacent(visit.X, run, count)
-            for k in range(count):
-                fetch(X, run.coming[k])
-            learn_columns(X, run, count, chain)
-    state[c.ROWS] += len(span)
-    if (
-        scaling is not None
-        and state[c.ROWS] >= state[c.NEXT_SETTLE]
-        and tend(rules, chain, learning)
-    ):
-        sample = range(span.start, span.stop, max(1, len(span) // _PROBED_ROWS))
-        _probe_curvature(visit, sample, rules, chain, space)
+@inline
+def point_at(coef: Array, intercept: float, state: State) -> Point:
+    """A point other than an automatic model's own, on its centred columns."""
+    centre_dot = dot(state.vectors[at.CENTRE], coef, state.vectors.shape[1])
+    return Point(coef, 1.0, intercept, Centring(0.0, centre_dot, state.scalars[at.CENTRE_NORM]))
 
 
 @inline
-def _line_of(chain: Chain) -> Line:
-    vectors, state = chain
-    return vectors[c.COEF], state[c.SCALE], state[c.INTERCEPT], implicit_of(state)
+def _current_point(state: State) -> Point:
+    vectors, scalars = state
+    centring = auto_scaling.centring_of(scalars)
+    return Point(vectors[at.COEF], scalars[at.SCALE], scalars[at.INTERCEPT], centring)
 
 
 @helper
-def _begin_step(X: Any, sums: Array, size: int, rules: Rules, chain: Chain, rate: float) -> Any:
-    """Move the chain's scalars. Return the factor for the summed gradient, and the `Charges`."""
-    vectors, state = chain
-    state[c.WEIGHT] += sums[WEIGHT]
-    state[c.LOSS_MASS] += sums[WEIGHT]
-    state[c.LOSS_SUM] += sums[LOSS]
-    mean_weight = state[c.WEIGHT] / state[c.ROWS]
+def _estimate_curvature(
+    samples: Samples, batch: range, rules: Rules, state: State, block: Block
+) -> None:
+    """Estimate the Hessian's largest eigenvalue on some rows, by a few power iterations."""
+    X, sums, (vectors, scalars) = samples.X, block.sums, state
+    vector, centre, gain = vectors[at.EIGENVECTOR], vectors[at.CENTRE], vectors[at.GAIN]
+    no_y = Samples(X, samples.y[:0], samples.weights, samples.order, samples.gathered_from, False)
+    curvature, width = 0.0, len(vector)
+    for j in range(width):  # A fixed nudge keeps the start from being orthogonal to the answer.
+        vector[j] += math.sqrt(gain[j] / width) * ((j * 0.618034 + 0.3) % 1.0 - 0.4) / 8
+    for _ in range(5):
+        point, square = point_at(vector, 0.0, state), 0.0
+        _sum_gradients(no_y, batch, rules, point, Scaling(centre, gain), block)
+        for j in range(width):
+            gradient = mean_gradient(X, sums, centre, j)
+            vector[j], sums[j] = gain[j] * gradient, 0.0
+            square += vector[j] * gradient
+        curvature = math.sqrt(square)
+        for j in range(width):
+            vector[j] = vector[j] / curvature if curvature else 0.0
+    scalars[at.CURVATURE] = max(curvature, 0.8 * scalars[at.CURVATURE], 1.0)
+
+
+@inline
+def _observe_batch(
+    samples: Samples, batch: range, rules: Rules, state: State, scaling: MaybeScaling, block: Block
+) -> None:
+    """Add a batch's rows to the statistics if they are new, and keep the scaling up to date."""
+    scalars = state.scalars
+    for start in range(batch.start, batch.stop if samples.is_first_epoch else 0, BLOCK_ROWS):
+        count = min(BLOCK_ROWS, batch.stop - start)
+        sampling.load_block(samples, start, count, 1, block)
+        auto_scaling.observe_targets(block, count, rules, scalars)
+        if scaling is not None:
+            X, block = sampling.contiguous_rows(samples.X, block, count)
+            for k in range(count):
+                sampling.prefetch_row(X, block.upcoming[k])
+            auto_scaling.observe_columns(X, block, count, state)
+    scalars[at.ROWS] += len(batch)
+    if scaling is None or scalars[at.ROWS] < scalars[at.NEXT_FLUSH]:
+        return
+    if auto_scaling.flush_and_rescale(rules, state, samples.is_first_epoch):
+        thinned = range(batch.start, batch.stop, max(1, len(batch) // _CURVATURE_ROWS))
+        _estimate_curvature(samples, thinned, rules, state, block)
+
+
+@inline
+def _next_rate(X: Design, rules: Rules, state: State, custom_rates: Array, block: Block) -> float:
+    schedules.next_rates(rules, state.scalars, width_of(X), custom_rates, block.rates, 1)
+    return block.rates[0]
+
+
+@helper
+def _begin_step(X: Design, sums: Array, size: int, rules: Rules, state: State, rate: float) -> Step:
+    """Move the model's scalars for a batch of `size` rows. Return the step for its coefficients."""
+    vectors, scalars = state
+    scalars[at.WEIGHT] += sums[WEIGHT]
+    scalars[at.LOSS_WEIGHT] += sums[WEIGHT]
+    scalars[at.LOSS_SUM] += sums[LOSS]
+    mean_weight = scalars[at.WEIGHT] / scalars[at.ROWS]
     if rules.automatic:
         remembered = size < 256  # A larger batch is sample enough for the size of the errors.
-        state[c.ERROR_SUM] = state[c.ERROR_SUM] * remembered + sums[ERROR]
-        state[c.ERROR_MASS] = state[c.ERROR_MASS] * remembered + size
-        greatest, mean = sums[_STIFFEST] / (mean_weight * size), sums[_NORMS] / (mean_weight * size)
-        stiffness = greatest + state[c.CURVATURE] + max(mean - state[c.USUAL_NORM], 0.0)
-        rate = c.damped(rules, state, rate, stiffness)
-        factor = -rate / (mean_weight * max(size, rules.batch))
-        state[c.BANKED] += rate
-        state[c.DRIFT] -= 0.0 if is_dense(X) else factor * sums[SLOPE]
-        state[c.CENTRE_DOT] += factor * sums[_OVERLAP]
+        scalars[at.ERROR_SUM] = scalars[at.ERROR_SUM] * remembered + sums[ERROR]
+        scalars[at.ERROR_COUNT] = scalars[at.ERROR_COUNT] * remembered + size
+        curvature = sums[_LARGEST_NORM] / (mean_weight * size) + scalars[at.CURVATURE]
+        curvature += max(sums[_NORM] / (mean_weight * size) - scalars[at.USUAL_NORM], 0.0)
+        rate = schedules.implicit_rate(rate, schedules.loss_curvature(rules, scalars, curvature))
+        factor = -rate / (mean_weight * max(size, rules.batch_size))
+        scalars[at.PENDING_RATE] += rate
+        scalars[at.DRIFT] -= 0.0 if is_dense(X) else factor * sums[SLOPE]
+        scalars[at.CENTRE_DOT] += factor * sums[_OVERLAP]
     else:
-        strength, factor = rate * state[c.ALPHA] * mean_weight, -rate / size
-        state[c.SCALE] = c.decayed(rules, vectors, state, state[c.SCALE], strength)
-        state[c.L1_OWED] += strength * rules.l1_ratio
-    state[c.INTERCEPT] += factor * sums[SLOPE] * rules.fit_intercept
-    scale = state[c.SCALE]
-    charges = vectors, scale, 1.0 / scale, state[c.L1_OWED], state[c.SCALE_SUM]
-    c.count_step(rules, state)
-    return factor / scale, charges
+        strength, factor = rate * scalars[at.ALPHA] * mean_weight, -rate / size
+        scalars[at.SCALE] = decay_l2(rules, state, scalars[at.SCALE], strength)
+        scalars[at.L1_OWED] += strength * rules.l1_ratio
+    scalars[at.INTERCEPT] += factor * sums[SLOPE] * rules.fit_intercept
+    scale, scale_sum = scalars[at.SCALE], scalars[at.SCALE_SUM]
+    schedules.count_step(rules, scalars)
+    return Step(factor / scale, vectors, scale, 1.0 / scale, scalars[at.L1_OWED], scale_sum)
 
 
 @helper
-def _walk(visit: Visit, lap: Lap, rules: Rules, chain: Chain, scaling: Scaling, plan: Any) -> None:
-    (sums, run, rates), X = plan, visit.X
-    for taken, start in enumerate(range(lap.start, lap.stop, rules.batch)):
-        span = range(start, min(start + rules.batch, lap.stop))
-        _study(visit, span, rules, chain, scaling, lap.learning, (sums, run))
-        sum_rows(visit, span, rules, _line_of(chain), scaling, sums, run)
-        c.step_sizes(rules, chain[1], width_of(X), rates[taken:], run.rates, 1)
-        step, charges = _begin_step(X, sums, len(span), rules, chain, run.rates[0])
-        for position in range(start, start + 1 if is_dense(X) else span.stop):
-            step_touched(X, row_at(visit.order, position), sums, step, scaling, charges)
+def _step_segment(
+    update: Update, samples: Samples, segment: Segment, rules: Rules, state: State, block: Block
+) -> None:
+    X, sums, scaling = samples.X, block.sums, scaling_of(update, state.vectors)
+    for taken, start in enumerate(range(segment.start, segment.stop, rules.batch_size)):
+        batch = range(start, min(start + rules.batch_size, segment.stop))
+        _observe_batch(samples, batch, rules, state, scaling, block)
+        _sum_gradients(samples, batch, rules, _current_point(state), scaling, block)
+        rate = _next_rate(X, rules, state, segment.custom_rates[taken:], block)
+        step = _begin_step(X, sums, len(batch), rules, state, rate)
+        batch_updates.step_batch(X, samples.order, batch, sums, scaling, step)
 
 
 @allocating
 def run_batches(
-    style: Any, visit: Visit, lap: Lap, rules: Rules, chain: Chain, rates: Array
+    update: Update, samples: Samples, segment: Segment, rules: Rules, state: State
 ) -> None:
-    """Advance a chain over a lap, on one thread."""
-    plan = np.zeros(chain[0].shape[1] + SPARE), new_run(visit.X), rates
-    _walk(visit, lap, rules, chain, scaling_of(style, chain[0]), plan)
-
-
-@allocating
-def _before(style: Any, visit: Visit, span: range, rules: Rules, chain: Chain, now: Any) -> None:
-    learning, sums = now
-    scaling = scaling_of(style, chain[0])
-    _study(visit, span, rules, chain, scaling, learning, (sums, new_run(visit.X)))
-
-
-@helper
-def _after(style: Any, X: Any, size: int, rules: Rules, chain: Chain, now: Any) -> None:
-    rate, parts = now
-    merge_shares(parts)
-    step, charges = _begin_step(X, parts[0], size, rules, chain, rate)
-    step_sums(parts[0], step, scaling_of(style, chain[0]), charges)
+    """Advance a model over a segment of an epoch, on one thread."""
+    sums = np.zeros(state.vectors.shape[1] + TOTALS_ROOM)
+    _step_segment(update, samples, segment, rules, state, sampling.new_block(samples.X, sums))
 
 
 @kernel
 def run_large_batches(
     X: Design,
-    responses: Responses,
-    course: Any,
-    lap: Lap,
-    style: Any,
+    target: sampling.BorrowedTarget,
+    segment: Segment,
+    update: Update,
     rules: Rules,
-    chain: Chain,
-    parts: Array,
+    state: State,
+    shares: Array,
 ) -> None:
-    """Advance one chain on one target. Each row of `parts`, zero at first, sums a share of a batch.
-
-    `course` is the order of the rows and any given rates.
-    """
-    (y, weights), (order, rates), (vectors, state) = responses, course, chain
-    rate = np.empty(SPARE)
-    for taken, start in enumerate(range(lap.start, lap.stop, rules.batch)):
-        size = min(rules.batch, lap.stop - start)
-        whole = Visit(X, y[:, 0], weights, order, -1, style.lead)
-        _before(style, whole, range(start, start + size), rules, chain, (lap.learning, parts[0]))
-        for task in prange(len(parts)):
-            first, last = share(size, signed(task), len(parts))
-            visit = Visit(X, y[:, 0], weights, order, -1, style.lead)
-            at = _line_of((vectors, state)), vectors
-            sum_share(style, visit, range(start + first, start + last), rules, at, parts[task])
-        c.step_sizes(rules, state, width_of(X), rates[taken:], rate, 1)
-        _after(style, X, size, rules, chain, (rate[0], parts))
+    """Advance one model. Each row of `shares`, zero at first, is for a task."""
+    y, weights, order = target
+    whole = Samples(X, y[:, 0], weights, order, -1, segment.epoch == 0)
+    scaling, block = scaling_of(update, state.vectors), sampling.new_block(X, shares[0])
+    for taken, start in enumerate(range(segment.start, segment.stop, rules.batch_size)):
+        size = min(rules.batch_size, segment.stop - start)
+        _observe_batch(whole, range(start, start + size), rules, state, scaling, block)
+        for task in prange(len(shares)):
+            first, last = share(size, signed(task), len(shares))
+            # A parallel loop cannot be handed nested tuples, so it makes its own.
+            samples = Samples(X, y[:, 0], weights, order, -1, False)
+            part, point = range(start + first, start + last), _current_point(state)
+            sum_share(samples, part, rules, point, scaling_of(update, state.vectors), shares[task])
+        merge_shares(shares)
+        rate = _next_rate(X, rules, state, segment.custom_rates[taken:], block)
+        step = _begin_step(X, shares[0], size, rules, state, rate)
+        batch_updates.step_all_columns(shares[0], scaling, step)

@@ -1,14 +1,14 @@
-"""The order in which gradient descent visits rows, and getting those rows ready in time."""
+"""The order in which gradient descent visits rows, and getting them into the cache in time."""
 
-from typing import Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from fastreg.core.kernels.storage import share
+from fastreg.core.kernels.storage import share, width_of
 from fastreg.data.designs import Compressed, Design
 from fastreg.jit.decorators import (
+    BORROWED,
     Array,
-    Borrowed,
     allocating,
     by_storage,
     helper,
@@ -19,50 +19,67 @@ from fastreg.jit.decorators import (
     signed,
 )
 from fastreg.jit.simd import LANES, address_of, prefetch
-from fastreg.models.sgd.kernels.one_row import locate
 
-IN_ORDER, SHUFFLED, REPLACED = range(3)
-RUN = 32  # Rows that are listed, and given their rates, at a time.
+IN_ORDER, SHUFFLED, WITH_REPLACEMENT = range(3)
+BLOCK_ROWS = 32
 
 
-class Lap(NamedTuple):
-    """The part of an epoch that one call covers. Chain i follows target i modulo their number."""
+class Sampler(NamedTuple):
+    """How each epoch's order of rows is drawn."""
 
-    start: int
-    stop: int
-    length: int  # Of the whole epoch.
-    epoch: int
-    repeats: int  # Whole epochs can run several to a call.
-    learning: bool  # Whether the first epoch's rows are new to the statistics.
-    reviewing: bool
     sampling: int
     seed: int
-    is_gathered: bool  # Whether X holds just this lap's rows, in its order.
+    subset: Array  # The training rows; empty for all.
+    orders: Array  # Room for an order, or for two if the next is drawn during an epoch.
 
 
-class Visit(NamedTuple):
+class Segment(NamedTuple):
+    """The positions in an epoch's order that one kernel call covers."""
+
+    epoch: int
+    start: int
+    stop: int
+    custom_rates: Array  # What the user's schedule gives for each step; empty if there is none.
+    gathered_from: int  # Where X begins, if it holds just this segment's rows in order; or else -1.
+    losses: Array  # For whole epochs, room for their losses as epochs × models; or else empty.
+
+
+class Target(NamedTuple):
+    """What `Samples` needs beside X, which a parallel kernel must take as an argument by itself."""
+
+    y: Array  # The first column is the target.
+    weights: Array
+    order: Array
+
+
+BorrowedTarget = Annotated[Target, BORROWED]
+
+
+class Samples(NamedTuple):
     """One target's rows, in the order that an epoch takes them."""
 
     X: Design
     y: Array
     weights: Array
     order: Array  # Empty for 0, 1, 2…
-    gathered_from: int  # The position of the first row of a gathered X, or -1.
-    lead: int  # How many rows ahead to fetch.
+    gathered_from: int
+    is_first_epoch: bool  # If so, the rows are new to the model's statistics.
 
 
-class Run(NamedTuple):
-    """A few consecutive rows of a visit, with room for what is found of each."""
+class Block(NamedTuple):
+    """Working space for up to BLOCK_ROWS consecutive samples."""
 
     rows: Array
-    coming: Array
+    upcoming: Array  # The row to prefetch during each row's turn.
     targets: Array
     weights: Array
     rates: Array
     errors: Array
     norms: Array
     overlaps: Array
-    buffer: Array
+    sums: Array  # For a batch's gradient and totals.
+    buffer: Array  # For copies of strided rows. It has no columns if X needs none.
+    lookahead: int
 
 
 @inline
@@ -71,47 +88,94 @@ def row_at(order: Array, position: int) -> int:
 
 
 @helper
-def draw_rows(pool: Array, order: Array, lap: Lap, epoch: int) -> None:
-    """Fill the lap's part of an epoch's order, from a hash (SplitMix64) of seed and position."""
+def draw_rows(sampler: Sampler, order: Array, epoch: int, start: int, stop: int) -> None:
+    """Fill part of an epoch's order, from a hash (SplitMix64) of seed, epoch and position."""
     golden = np.uint64(0x9E3779B97F4A7C15)
-    key = np.uint64(lap.seed) * np.uint64(0xD1342543DE82EF95) + np.uint64(epoch << 32) * golden
-    for i in range(lap.start, lap.stop):
+    key = np.uint64(sampler.seed) * np.uint64(0xD1342543DE82EF95) + np.uint64(epoch << 32) * golden
+    for i in range(start, stop):
         z = key + np.uint64(i + 1) * golden
         z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
         z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
         uniform = np.int64(z >> np.uint64(12)) * 2.0**-52
-        if lap.sampling == REPLACED:
-            order[np.uint64(i)] = row_at(pool, int(uniform * lap.length))
-        else:
+        if sampler.sampling == WITH_REPLACEMENT:
+            order[np.uint64(i)] = row_at(sampler.subset, int(uniform * len(order)))
+        else:  # The inside-out form of the Fisher-Yates shuffle.
             j = np.uint64(int(uniform * (i + 1)))
             order[np.uint64(i)] = order[j]
-            order[j] = row_at(pool, i)
+            order[j] = row_at(sampler.subset, i)
 
 
 @serial
-def draw_order(pool: Array, order: Array, lap: Lap) -> None:
-    draw_rows(pool, order, lap, lap.epoch)
+def draw_order(sampler: Sampler, epoch: int, start: int, stop: int) -> None:
+    draw_rows(sampler, sampler.orders[0], epoch, start, stop)
 
 
 @by_storage
-def _spread_rows(X: Array) -> Any:
-    """An array of X's type, and the width of any rows whose values are not adjacent."""
-    return X, X.shape[1] * (X.shape[1] > 1 and X.strides[1] != X.itemsize)
+def is_dense(X: Array) -> bool:
+    return True
 
 
-@_spread_rows.of(Compressed)
-def _no_spread_rows(X: Compressed) -> Any:
+@is_dense.of(Compressed)
+def _is_not_dense(X: Compressed) -> bool:
+    return False
+
+
+@by_storage
+def prefetch_row(X: Array, i: int) -> None:
+    for j in range(0, X.shape[1], 8):
+        prefetch(address_of(X, (i, j)))
+    prefetch(address_of(X, (i, X.shape[1] - 1)))
+
+
+@prefetch_row.of(Compressed)
+def _prefetch_sparse_row(X: Compressed, i: int) -> None:
+    start, stop = X.starts[i], X.starts[i + 1]
+    for line in range(address_of(X.values, start) & -64, address_of(X.values, stop), 64):
+        prefetch(line)
+    for line in range(address_of(X.indices, start) & -64, address_of(X.indices, stop), 64):
+        prefetch(line)
+
+
+@by_storage
+def _prefetch_start(X: Array, i: int) -> None:
+    """Start loading what `prefetch_row` needs to find row i."""
+
+
+@_prefetch_start.of(Compressed)
+def _prefetch_sparse_start(X: Compressed, i: int) -> None:
+    prefetch(address_of(X.starts, i))
+
+
+def has_strided_rows(X: Array) -> bool:
+    """Whether the values of a dense row lie apart in memory, as in a column-major array."""
+    return X.shape[1] > 1 and X.strides[1] != X.itemsize
+
+
+_has_strided_rows = inline(has_strided_rows)
+
+
+@by_storage
+def _buffer_like(X: Array) -> tuple[Array, int]:
+    """An array of the type of X's values, and the width that a block's buffer needs."""
+    return X, X.shape[1] * _has_strided_rows(X)
+
+
+@_buffer_like.of(Compressed)
+def _no_buffer(X: Compressed) -> tuple[Array, int]:
     return X.values, 0
 
 
 @allocating
-def new_run(X: Design) -> Run:
-    indices, numbers = np.zeros((2, RUN + 4), np.int64), np.zeros((6, RUN + LANES))
-    values, width = _spread_rows(X)
-    buffer = np.empty((RUN, width), values.dtype)
-    targets, weights, rates, errors = numbers[0], numbers[1], numbers[2], numbers[3]
-    return Run(
-        indices[0], indices[1], targets, weights, rates, errors, numbers[4], numbers[5], buffer
+def new_block(X: Design, sums: Array) -> Block:
+    indices, numbers = np.zeros((2, BLOCK_ROWS + 4), np.int64), np.zeros((6, BLOCK_ROWS + LANES))
+    rows, upcoming, targets, weights = indices[0], indices[1], numbers[0], numbers[1]
+    rates, errors, norms, overlaps = numbers[2], numbers[3], numbers[4], numbers[5]
+    values, width = _buffer_like(X)
+    buffer = np.empty((BLOCK_ROWS, width), values.dtype)
+    # Long rows need less notice, since each brings many cache lines.
+    lookahead = max(4, min(32, 1024 // width_of(X))) if is_dense(X) else 4
+    return Block(
+        rows, upcoming, targets, weights, rates, errors, norms, overlaps, sums, buffer, lookahead
     )
 
 
@@ -121,27 +185,27 @@ def _pad(rows: Array, count: int) -> None:
     rows[count] = rows[count + 1] = rows[count + 2] = rows[count - 1]
 
 
-@helper
-def list_run(visit: Visit, start: int, count: int, stride: int, run: Run) -> None:
+@inline
+def load_block(samples: Samples, start: int, count: int, stride: int, block: Block) -> None:
     """List the rows at `count` positions, with their targets and weights. An empty y gives 0."""
-    X, y, weights, order, gathered_from, lead = visit
+    y, weights, order, lookahead = samples.y, samples.weights, samples.order, block.lookahead
     last = (len(order) or len(y) or start + 1) - 1
     for k in range(count):
         position = start + k * stride
-        i = run.rows[k] = row_at(order, position)
-        run.coming[k] = row_at(order, min(position + lead, last))
-        run.targets[k] = y[np.uint64(i)] if len(y) else 0.0
-        run.weights[k] = weights[np.uint64(i)] if len(weights) else 1.0
+        i = block.rows[k] = row_at(order, position)
+        block.upcoming[k] = row_at(order, min(position + lookahead, last))
+        block.targets[k] = y[np.uint64(i)] if len(y) else 0.0
+        block.weights[k] = weights[np.uint64(i)] if len(weights) else 1.0
     for k in range(count if len(order) else 0):
-        later = row_at(order, min(start + k + count + lead, last))
-        locate(X, later)
+        later = row_at(order, min(start + k + count + lookahead, last))
+        _prefetch_start(samples.X, later)
         prefetch(address_of(y, later))
         if len(weights):
             prefetch(address_of(weights, later))
-    for k in range(count if gathered_from >= 0 else 0):
-        run.rows[k] = start + k * stride - gathered_from
-        run.coming[k] = run.rows[k] + lead
-    _pad(run.rows, count)
+    for k in range(count if samples.gathered_from >= 0 else 0):
+        block.rows[k] = start + k * stride - samples.gathered_from
+        block.upcoming[k] = block.rows[k] + lookahead
+    _pad(block.rows, count)
 
 
 @helper
@@ -151,23 +215,23 @@ def _copy_row(X: Array, i: int, target: Array) -> None:
 
 
 @by_storage
-def adjacent(X: Array, run: Run, count: int) -> Any:
-    """X and the run, if each row's values are adjacent. If not, they become a copy of its rows."""
-    for k in range(count if run.buffer.shape[1] else 0):
-        _copy_row(X, run.rows[k], run.buffer[k])
-        run.rows[k] = run.coming[k] = k
-    _pad(run.rows, count)
-    return run.buffer if run.buffer.shape[1] else X, run
+def contiguous_rows(X: Array, block: Block, count: int) -> tuple[Array, Block]:
+    """X and the block or, if X's rows are strided, a copy of them and the block that indexes it."""
+    for k in range(count if block.buffer.shape[1] else 0):
+        _copy_row(X, block.rows[k], block.buffer[k])
+        block.rows[k] = block.upcoming[k] = k
+    _pad(block.rows, count)
+    return block.buffer if block.buffer.shape[1] else X, block
 
 
-@adjacent.of(Compressed)
-def _sparse_rows(X: Compressed, run: Run, count: int) -> Any:
-    return X, run
+@contiguous_rows.of(Compressed)
+def _sparse_rows(X: Compressed, block: Block, count: int) -> tuple[Compressed, Block]:
+    return X, block
 
 
 @kernel
-def gather_rows(X: Borrowed, order: Array, start: int, target: Array, n_tasks: int) -> None:
-    """Fill `target` with the rows from a position in an order."""
+def gather_rows(X: Design, order: Array, start: int, target: Array, n_tasks: int) -> None:
+    """Fill `target` with the dense rows from a position in an order."""
     for task in prange(n_tasks):
         first, last = share(len(target), signed(task), n_tasks)
         for k in range(first, last):
