@@ -5,6 +5,7 @@ import inspect
 from typing import TYPE_CHECKING, Any
 
 from fastreg.core.records import Fit, Path
+from fastreg.data.encoding import Encoding
 from fastreg.diagnostics.records import BiasVariance, LearningCurve
 from fastreg.feedback import ConvergenceWarning
 from fastreg.jit.threads import set_serial
@@ -33,7 +34,6 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from fastreg.diagnostics.bias_variance import bias_variance
     from fastreg.diagnostics.learning_curve import learning_curve
-    from fastreg.estimator_base.encoding import Encoding
     from fastreg.models.elastic_net.estimators import ElasticNet, ElasticNetCV, Lasso, LassoCV
     from fastreg.models.least_squares.estimators import LinearRegression
     from fastreg.models.local.estimators import LocalRegression
@@ -49,7 +49,6 @@ _LAZY = {
     "learning_curve": "diagnostics.learning_curve",
     "ElasticNet": "models.elastic_net.estimators",
     "ElasticNetCV": "models.elastic_net.estimators",
-    "Encoding": "estimator_base.encoding",
     "Lasso": "models.elastic_net.estimators",
     "LassoCV": "models.elastic_net.estimators",
     "LinearRegression": "models.least_squares.estimators",

@@ -13,14 +13,17 @@ Documented = TypeVar("Documented")
 
 _SHARED = """
 X : array-like, data frame or sparse matrix of shape (n_rows, n_columns)
-    The columns to fit on, as numbers of any type and layout. A flat list is one column.
+    The columns to fit on. A frame's text and categories become indicators, and its dates become
+    days. A flat list is one column.
 X/dense : array-like or data frame of shape (n_rows, n_columns)
-    The columns to fit on, as numbers of any type and layout. A flat list is one column.
+    The columns to fit on. A frame's text and categories become indicators, and its dates become
+    days. A flat list is one column.
 X/lazy : array-like, data frame, sparse matrix or Dask collection of shape (n_rows, n_columns)
-    The columns to fit on, as numbers of any type and layout. A flat list is one column.
+    The columns to fit on. A frame's text and categories become indicators, and its dates become
+    days. A flat list is one column.
 X/table : array-like or data frame of shape (n_rows, n_columns)
-    The columns to fit on. A frame's text and categorical columns become indicators. The class's
-    description says whether X may be sparse or a Dask collection.
+    The columns to fit on. A frame's text and categories become indicators, and its dates become
+    days. The class's description says whether X may be sparse or a Dask collection.
 X/new : array-like or data frame of shape (n_rows, n_columns)
     New rows, of any kind that the fit takes. A frame's columns are matched by name.
 y : array-like of shape (n_rows,) or (n_rows, n_targets)
@@ -36,6 +39,14 @@ standardize : bool, default False
     Without an intercept, a column's scale is its root mean square.
 positive : bool, default False
     Whether to keep every coefficient at or above zero.
+missing : {"raise", "drop"}, default "raise"
+    With "drop", a row with a missing number in X, y or the weights is left out, and a new row with
+    one is predicted as NaN. A missing category is a level of its own either way.
+unseen : {"average", "error"}, default "average"
+    With "average", a level that the fit never saw is predicted as the weighted mean of its column's
+    levels, with a warning.
+backend : {"pandas", "polars"}, default "pandas"
+    The library whose frame to return.
 random_state : int, numpy.random.Generator or numpy.random.RandomState, optional
     The seed. Without one, each call differs.
 verbose : bool, default False
@@ -59,7 +70,7 @@ term_names_ : ndarray of shape (n_terms,)
 result_ : record
     What the function of the same model returns.
 encoding_ : Encoding or None
-    How the frame's text columns became indicators, if it had any.
+    How the frame's categories and times became terms, if it had any.
 n_features_in_ : int
     The number of columns of X.
 feature_names_in_ : ndarray of shape (n_features_in_,)
@@ -67,7 +78,15 @@ feature_names_in_ : ndarray of shape (n_features_in_,)
 target_names_in_ : tuple
     The column names of y, if it was a frame of several targets.
 feature_names : tuple or None
-    The column names of X, if it was a frame.
+    The column names of X, if it had any. With an ``encoding``, they are the names of its terms.
+encoding : Encoding or None
+    How the frame's categories and times became terms, if it had any.
+missing/fitted : {"raise", "drop"}
+    Whether a row with a missing number is refused, or is left out and predicted as NaN.
+n_rows : int or None
+    The number of rows that were fitted, without those that were dropped or had no weight.
+target_names : tuple or None
+    The column names of y, if it was a frame of several targets.
 """
 _ENTRY = re.compile(r"^([\w*/]+(?:, \w+)*)( : .*\n(?:    .*\n|\n(?=    ))*)", re.MULTILINE)
 _PLACEHOLDER = re.compile(r"^( *)\{([\w*/, ]+)\}$", re.MULTILINE)

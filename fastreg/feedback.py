@@ -21,13 +21,18 @@ class Categories:
     """The estimators narrow this to a subclass that scikit-learn's filters match too."""
 
 
-def warn(message: str, category: type[Warning]) -> None:
-    """Warn at the line that called into fastreg."""
-    level = 1
+def outside_caller() -> tuple[FrameType | None, int]:
+    """The frame that called into fastreg, and how far up the stack it is."""
+    level = 0
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame.f_globals.get("__name__", "").startswith("fastreg."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    return frame, level
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn at the line that called into fastreg."""
+    warnings.warn(message, category, stacklevel=outside_caller()[1])
 
 
 def warn_unconverged(message: str) -> None:

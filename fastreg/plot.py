@@ -3,6 +3,8 @@
 Needs the `plot` extra. Names are drawn as typed, and never read as formulas.
 """
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,7 +17,9 @@ from scipy.special import ndtri
 
 from fastreg.core.moments import cross_products_of
 from fastreg.core.records import Path
-from fastreg.data.arrays import as_data, as_targets, require_one_target
+from fastreg.data.arrays import as_targets, require_one_target
+from fastreg.data.reading import Reading, read
+from fastreg.data.times import DATE, as_dates
 from fastreg.diagnostics.records import BiasVariance, LearningCurve
 from fastreg.docstrings import documented
 from fastreg.jit.decorators import Array
@@ -106,7 +110,12 @@ def fit(
     >>> ax.get_legend_handles_labels()[1]
     ['fit', '95% confidence']
     """
-    data, result = as_data(X, y, None, sparse=None), _record(model)
+    result = _record(model)
+    data, intake = read(X, y, None, Reading(getattr(result, "missing", "raise"), sparse=None))
+    if intake.encoding and intake.encoding.levels:
+        raise ValueError("plot.fit draws along numbers or dates, but X holds categories")
+    is_dated = intake.encoding is not None and DATE in (intake.encoding.times or {}).values()
+    shown: Any = as_dates if is_dated else np.asarray
     require_one_target(data.y, "plot.fit")
     if data.shape[1] != 1:
         raise ValueError(
@@ -115,7 +124,7 @@ def fit(
     x = data.X[:, 0]
     grid = np.linspace(x.min(), x.max(), 400)
     ax = _axes(ax, str(data.names[0]) if data.names else _name_of(X, "x"), _name_of(y, "y"))
-    _scatter(ax, x, data.y[:, 0])
+    _scatter(ax, shown(x), data.y[:, 0])
     band = None
     if isinstance(result, LocalFit):
         curve, errors = result.predict(grid, return_std=True)
@@ -125,10 +134,10 @@ def fit(
     is_least_squares = isinstance(result, LeastSquaresFit) and result.is_unconstrained
     if is_least_squares and (result.rank or 0) + 1 < len(x):
         band = result.summary(X, y, sample_weight, level=level).intervals(grid).confidence
-    (line,) = ax.plot(grid, curve, label="fit")
+    (line,) = ax.plot(shown(grid), curve, label="fit")
     if band is not None:
         ax.fill_between(
-            grid, *band.T, color=line.get_color(), alpha=0.2, label=f"{level:.0%} confidence"
+            shown(grid), *band.T, color=line.get_color(), alpha=0.2, label=f"{level:.0%} confidence"
         )
     ax.legend()
     return ax
@@ -376,9 +385,8 @@ def descent(models: Any, X: ArrayLike, y: ArrayLike, *, ax: Axes | None = None) 
     """
     models = models if isinstance(models, Mapping) else {"descent": models}
     trails, first = [_trail(model) for model in models.values()], next(iter(models.values()))
-    encoding, result = getattr(first, "encoding_", None), _record(first)
-    X = X if encoding is None else encoding.transform(X)
-    data = as_data(X, y, None, expected=result.feature_names)
+    result = _record(first)
+    data = result._training(X, y, None, result.n_features)[0]
     plane, names = ([0, 1] if result.n_features > 1 else [1, 0]), [*result.term_names, "intercept"]
     ax = _axes(ax, names[plane[0]], names[plane[1]])
     visited = np.vstack(trails)[:, plane]

@@ -4,6 +4,7 @@ import abc
 import copyreg
 import dataclasses
 import sys
+from collections.abc import Collection
 from typing import Any, TypeVar, dataclass_transform
 
 import numpy as np
@@ -37,10 +38,20 @@ class Record(metaclass=Public):
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in self._fields()}
 
-    def __repr__(self) -> str:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A field that was added after the record was stored takes its default."""
+        defaults = {
+            f.name: f.default for f in self._fields() if f.default is not dataclasses.MISSING
+        }
+        vars(self).update(defaults | state)
+
+    def _heading(self, hidden: Collection[str] = ()) -> str:
+        names = [field.name for field in self._fields() if field.repr and field.name not in hidden]
         with np.printoptions(threshold=12, edgeitems=2, precision=5):
-            shown = (f"{f.name}={getattr(self, f.name)!r}" for f in self._fields() if f.repr)
-            return f"{type(self).__name__}({', '.join(shown)})"
+            return f"{type(self).__name__}({', '.join(f'{k}={getattr(self, k)!r}' for k in names)})"
+
+    def __repr__(self) -> str:
+        return self._heading()
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(dataclasses.field,))

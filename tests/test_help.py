@@ -50,9 +50,10 @@ def test_every_parameter_and_result_is_described(name):
     spelt = [str(p).split(":")[0].split("=")[0] for p in signature.parameters.values()]
     assert sorted(entries(value, "Parameters")) == sorted(set(spelt) - {"self"})
     assert [p for p in spelt if p.startswith("**") and p != "**params"] == []
+    assert "_array_like" not in str(signature)  # An evaluated ArrayLike fills a screen.
     if inspect.isclass(value):
         assert entries(value, "Attributes")
-    elif signature.return_annotation is not None:
+    elif signature.return_annotation not in (None, "None"):
         assert entries(value, "Returns")
 
 

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg.core.kernels import columns as kernels
-from fastreg.core.kernels.moments import TOTALS
+from fastreg.core.kernels.moments import OFFSET, TOTALS
 from fastreg.core.kernels.predict import predict_rows
 from fastreg.core.kernels.scatter import describe_rows
-from fastreg.core.moments import cross_products_of, varying
+from fastreg.core.levels import correlate_table, level_sums
+from fastreg.core.moments import cross_products_of, number_moments, varying
 from fastreg.data.arrays import Data, as_design, as_scipy, require_finite
-from fastreg.data.designs import Compressed, Design, Terms, shape_of
+from fastreg.data.designs import Compressed, Design, Table, Terms, entry_count, shape_of
 from fastreg.data.labels import Names
 from fastreg.jit import threads
 from fastreg.jit.decorators import Array
@@ -72,10 +73,9 @@ def r_squared(rss: Array, tss: Array) -> Array:
     return np.where(tss > 0, 1 - rss / np.where(tss > 0, tss, 1.0), rss == 0)
 
 
-def mean_r_squared(data: Data, predicted: Array) -> float:
-    """Of predictions, rows × targets. X is not read."""
-    if predicted.shape != data.y.shape:
-        raise ValueError(f"y has {data.y.shape[1]} targets, but the fit has {predicted.shape[1]}")
+def mean_r_squared(data: Data) -> float:
+    """Of data whose X is the predictions."""
+    predicted = data.X
     sums = np.empty((2, predicted.shape[1]))
     for t, column in enumerate(predicted.T):
         errors = data.y[:, t] - column, centre_targets(data.target(t), True)[1][:, 0]
@@ -87,8 +87,10 @@ def mean_r_squared(data: Data, predicted: Array) -> float:
 
 
 def correlate(X: Design, vectors: Array, origin: Array | None = None) -> Array:
-    """vectors·X, for dense or CSC X. See `correlate_dense` for `origin`."""
+    """vectors·X, for dense X, CSC X or a table. See `correlate_dense` for `origin`."""
     n, p = shape_of(X)
+    if type(X) is Table:
+        return correlate_table(X, vectors)
     if type(X) is Compressed:
         across = np.zeros(
             (n, len(vectors) + -len(vectors) % (2 * LANES) if len(vectors) > 1 else 1)
@@ -113,8 +115,25 @@ def scatter_tasks(X: Compressed) -> tuple[int, float]:
     return threads.task_count(min(work, 3e7), len(X.values) // (8 * X.n_columns)), work
 
 
+def _describe_table(data: Data, centred: bool) -> Columns:
+    X, first = data.X, data.target(0)
+    inner, count = number_moments(first, centred), len(X.places)
+    y_centres = inner.header[:, count:]
+    totals, cross = level_sums(X.only_levels(), first.y, data.weights, y_centres).T.copy()
+    centres = np.zeros((2, X.n_columns))
+    centres[OFFSET] = totals / inner.weight * centred
+    squares = totals * (1 - centres[OFFSET])
+    squares[squares < 1e-12 * totals] = 0.0  # The level has every row of any weight.
+    centres[:, X.places] = inner.header[:TOTALS, :count]
+    squares[X.places] = inner.squares[:count] * inner.live
+    cross[X.places] = inner.products[count, :count]
+    return Columns(centres, squares, inner.weight, cross * (squares > 0))
+
+
 def _describe_once(data: Data, centred: bool, layout: str = "csr") -> Columns:
     X, (n, p) = data.X, data.shape
+    if type(X) is Table:
+        return _describe_table(data, centred)
     if type(X) is Terms or (type(X) is not Compressed and p <= 16):  # Moments need no vector of n.
         moments = cross_products_of(data, centred)
         squares = moments.squares[:p] * moments.live
@@ -173,7 +192,7 @@ def describe_sparse(data: Data, centred: bool, layout: str) -> tuple[Data, Colum
 
 
 def describe(data: Data, centred: bool) -> Columns:
-    """Describe dense, CSR or polynomial columns, and refuse any that is not finite."""
+    """Describe the columns of any design but CSC, and refuse any that is not finite."""
     if type(data.X) is not Compressed:
         return _describe_once(data, centred)
     _, columns, shifts = describe_sparse(data, centred, "csr")
@@ -182,7 +201,7 @@ def describe(data: Data, centred: bool) -> Columns:
 
 
 def centred_copy(X: Design, centres: Array, span: slice | None = None) -> Array:
-    """A run of rows of a dense, CSR or polynomial design, centred, as float64."""
+    """A run of rows of any design but CSC, centred, as float64."""
     n, p = shape_of(X)
     start, stop = (span.start, span.stop) if span else (0, n)
     target = np.empty((p, stop - start))
@@ -201,8 +220,8 @@ def centred_chunks(X: Design, centres: Array) -> Iterator[tuple[slice, Array]]:
 
 def predict(X: Design, coef: Array, intercept: Array, names: Names = None) -> Array:
     """Predictions, targets × rows, from C-ordered float64 coefficients. Refuses NaN in X."""
-    n, p = shape_of(X)
-    work = (len(X.values) * SPARSE_READ if type(X) is Compressed else n * p * READ) * len(coef)
+    n, cost = shape_of(X)[0], SPARSE_READ if type(X) is Compressed else READ
+    work = entry_count(X) * cost * len(coef)
     out = np.empty((len(coef), n))
     for span in threads.spans(n, work / n):
         part = work * (span.stop - span.start) / n

@@ -1,9 +1,9 @@
-"""Dask arrays and frames: cross_products_of each chunk where it lives, and merge in a tree."""
+"""Dask arrays and frames: take the moments of each chunk where it lives, and merge in a tree."""
 
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import dask
 import dask.array
@@ -11,18 +11,17 @@ import numpy as np
 
 from fastreg.core.cholesky import as_factored
 from fastreg.core.columns import r_squared
-from fastreg.core.moments import QRFactor, cross_products_of, merge, moments_of
-from fastreg.data.arrays import Data, as_data, is_lazy
+from fastreg.core.moments import QRFactor, cross_products_of, moments_of
+from fastreg.data.arrays import Data, as_frame, is_lazy, target_names
+from fastreg.data.categories import Tally
 from fastreg.data.designs import EVERY
-from fastreg.data.labels import Names
+from fastreg.data.frames import Cells, is_all_numbers
+from fastreg.data.reading import Intake, Reading, Rows, read_rows, scored_rows
 from fastreg.jit.decorators import Array
 
 Predict = Callable[[Any], Array]
+Part = TypeVar("Part")
 _FAN_IN = 8
-
-
-def names_of(X: Any) -> Names:
-    return None if isinstance(X, dask.array.Array) else tuple(X.columns) if X.ndim > 1 else None
 
 
 def chunk_lengths(X: Any) -> tuple[int, ...]:
@@ -132,75 +131,126 @@ def _label_checks(labelled: dict[str, list[Any]]) -> list[Any]:
     ]
 
 
-def _with_errors(data: Data, predicted: Array) -> Data:
-    n, k = data.y.shape
-    if predicted.size != n * k:
-        raise ValueError(f"y has {k} targets, but the fit has {predicted.size // n}")
-    errors = data.y - predicted.reshape(n, k)
-    return Data(np.zeros((n, 1)), np.hstack([data.y, errors]), data.weights, None)
+class Chunks:
+    """X, y and the weights of Dask collections, cut into the same runs of rows."""
+
+    def __init__(self, X: Any, y: Any, sample_weight: Any, groups: Any = None) -> None:
+        """Row labels are checked, with those of any `groups`."""
+        if y is None:
+            raise ValueError("fastreg requires y to be passed, but the target y is None")
+        pieces, given = _pieces(X), {"y": y, "sample_weight": sample_weight, "groups": groups}
+        cut = {name: _aligned(name, values, X, pieces) for name, values in given.items()}
+        labelled = {name: cut[name] for name, values in given.items() if _has_labels(values)}
+        self._checks = _label_checks({"X": pieces, **labelled} if _has_labels(X) else labelled)
+        self._rows = list(zip(pieces, cut["y"], cut["sample_weight"], strict=True))
+
+    def reduce(
+        self, each: Callable[..., Part | None], merged: Callable[[Part, Part], Part], *more: Any
+    ) -> Part:
+        """Merge `each(X, y, weights, *more)` over the chunks, in one pass and in their order.
+
+        Each of `more` is a list with an item for each chunk. A chunk may give None for nothing.
+        """
+        level = [
+            dask.delayed(functools.partial(_in_chunk, each, index))(*rows, *extra)
+            for index, (rows, *extra) in enumerate(zip(self._rows, *more, strict=True))
+        ]
+        task = dask.delayed(functools.partial(_merge_parts, merged))
+        while len(level) > 1:
+            level = [task(*level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)]
+        whole: Part | None = dask.compute(level[0], *self._checks)[0]
+        if whole is None:
+            raise ValueError("X has no rows, or every row has a missing value")
+        return whole
 
 
-def _chunk_moments(
-    index: int, X: Any, y: Any, weights: Any, labels: Array | None, predict: Predict | None
-) -> dict[int, QRFactor]:
+def _in_chunk(
+    each: Callable[..., Any], index: int, X: Any, y: Any, weights: Any, *more: Any
+) -> Any:
     if not X.shape[0] and not np.size(y):
-        return {}
+        return None
     # Row labels are compared over all the chunks together.
     y, weights = (values.to_numpy() if _has_labels(values) else values for values in (y, weights))
     try:
-        data, found = as_data(X, y, weights, allow_zero=True), {}
-        data = data if predict is None else _with_errors(data, predict(X))
-        for fold in [0] if labels is None else np.unique(labels).tolist():
-            rows = EVERY if labels is None else np.flatnonzero(labels == fold)
-            factored = as_factored(cross_products_of(data, True, rows=rows))
-            found[fold] = factored or moments_of(QRFactor, data, True, rows=rows)
+        return each(X, y, weights, *more)
     except ValueError as error:
         raise ValueError(f"in chunk {index}: {error}") from None
-    return found
 
 
-def _merge_chunks(*chunks: dict[int, QRFactor]) -> dict[int, QRFactor]:
-    folds = set(itertools.chain(*chunks))
-    return {fold: merge(chunk[fold] for chunk in chunks if fold in chunk) for fold in folds}
+def _merge_parts(merged: Callable[[Part, Part], Part], *parts: Part | None) -> Part | None:
+    found = [part for part in parts if part is not None]
+    return functools.reduce(merged, found) if found else None
+
+
+Levels = tuple[Cells | None, dict[Any, Tally]]
+"""A chunk's kinds of column, with no rows, and the weights of its levels."""
+
+
+def _chunk_levels(reading: Reading, X: Any, y: Any, weights: Any) -> Levels:
+    rows = read_rows(X, y, weights, reading, is_part=True)
+    return (rows.X.take(EVERY), rows.tallies()) if isinstance(rows.X, Cells) else (None, {})
+
+
+def _merge_levels(first: Levels, second: Levels) -> Levels:
+    both = {name: first[1][name].merged(t) for name, t in second[1].items() if name in first[1]}
+    return first[0] or second[0], first[1] | second[1] | both
+
+
+def _intake(chunks: Chunks, X: Any, y: Any, reading: Reading) -> Intake:
+    """With no count of rows yet. A frame with text or times takes a pass to find its levels."""
+    reading.check()
+    frame, encoding = None if isinstance(X, dask.array.Array) else as_frame(X._meta), None
+    if frame is not None and (reading.categorical or not is_all_numbers(frame)):
+        cells, tallies = chunks.reduce(functools.partial(_chunk_levels, reading), _merge_levels)
+        encoding = cells and reading.encoding(cells, tallies)
+    names = encoding.names if encoding else None if frame is None else tuple(frame.columns)
+    return Intake(names, encoding, reading.missing, 0, target_names(y))
+
+
+def read_chunk(intake: Intake, X: Any, y: Any, weights: Any) -> tuple[Data | None, Rows]:
+    """One chunk's data, or None if all its rows have gaps."""
+    rows = read_rows(X, y, weights, Reading(intake.missing), intake, is_part=True)
+    return rows.encoded(intake.encoding, "csr") if len(rows.y) else None, rows
+
+
+def _factor(data: Data, rows: Array = EVERY) -> QRFactor:
+    factored = as_factored(cross_products_of(data, True, rows=rows))
+    return factored or moments_of(QRFactor, data, True, rows=rows)
+
+
+def _chunk_moments(
+    intake: Intake, X: Any, y: Any, weights: Any, labels: Array | None = None
+) -> dict[int, QRFactor] | None:
+    data, rows = read_chunk(intake, X, y, weights)
+    if data is None or labels is None:
+        return data and {0: _factor(data)}
+    labels = labels if rows.kept is None else labels[rows.kept]
+    return {k: _factor(data, np.flatnonzero(labels == k)) for k in np.unique(labels).tolist()}
+
+
+def _merge_folds(first: dict[int, QRFactor], second: dict[int, QRFactor]) -> dict[int, QRFactor]:
+    return first | {k: first[k].merged(part) if k in first else part for k, part in second.items()}
 
 
 def moments_by_fold(
     X: Any,
     y: Any,
     sample_weight: Any,
+    reading: Reading,
     labels: list[Any] | None = None,
-    *,
     groups: Any = None,
-    predict: Predict | None = None,
-) -> list[QRFactor]:
-    """The centred, factored moments of each fold, in one pass. `labels` has an array a chunk.
+) -> tuple[list[QRFactor], Intake]:
+    """The centred, factored moments of each fold. `labels` has an array of folds for each chunk.
 
-    Row labels are checked, with those of any `groups` that chose the folds. Given `predict`, the
-    moments are of y and then of its errors, with a column of zeros for X.
+    `groups` are any that chose the folds.
     """
-    if y is None:
-        raise ValueError("fastreg requires y to be passed, but the target y is None")
-    pieces = _pieces(X)
-    count = len(pieces)
-    given = {"y": y, "sample_weight": sample_weight, "groups": groups}
-    cut = {name: _aligned(name, values, X, pieces) for name, values in given.items()}
-    labelled = {name: cut[name] for name, values in given.items() if _has_labels(values)}
-    if _has_labels(X):
-        labelled = {"X": pieces, **labelled}
-    columns = cut["y"], cut["sample_weight"], labels or [None] * count
-    chunks = zip(range(count), pieces, *columns, strict=True)
-    level = [dask.delayed(_chunk_moments)(*chunk, predict) for chunk in chunks]
-    while len(level) > 1:
-        level = [
-            dask.delayed(_merge_chunks)(*level[i : i + _FAN_IN])
-            for i in range(0, len(level), _FAN_IN)
-        ]
-    folds, *_ = dask.compute(level[0], *_label_checks(labelled))
-    if not folds:
-        raise ValueError("X has no rows")
-    if not any(moments.weight for moments in folds.values()):
+    chunks = Chunks(X, y, sample_weight, groups)
+    intake = _intake(chunks, X, y, reading)
+    each = functools.partial(_chunk_moments, intake)
+    folds = chunks.reduce(each, _merge_folds, *([labels] if labels else []))
+    if not (count := sum(moments.count for moments in folds.values())):
         raise ValueError("sample_weight is zero for every row: at least one must be positive")
-    return [folds[fold] for fold in sorted(folds)]
+    return [folds[fold] for fold in sorted(folds)], intake._replace(n_rows=count)
 
 
 def _consecutive_labels(start: int, stop: int, ends: Array) -> Array:
@@ -244,9 +294,19 @@ def map_rows(predict: Predict, X: Any, width: int, shape: tuple[int, ...]) -> An
     return dask.array.concatenate(chunks, allow_unknown_chunksizes=True)
 
 
-def mean_r_squared(predict: Predict, X: Any, y: Any, sample_weight: Any) -> float:
+def _chunk_errors(predict: Predict, missing: str, X: Any, y: Any, weights: Any) -> QRFactor | None:
+    """The moments of y and then of its errors, with a column of zeros for X."""
+    predicted, y, weights, _ = scored_rows(predict(X), y, weights, missing, is_part=True)
+    data = Data(np.zeros((len(y), 1)), np.hstack([y, y - predicted]), weights, None)
+    return _factor(data) if len(y) else None
+
+
+def mean_r_squared(predict: Predict, X: Any, y: Any, sample_weight: Any, missing: str) -> float:
     """Of the predictions for each chunk of X, in one pass."""
-    (moments,) = moments_by_fold(X, y, sample_weight, predict=predict)
+    each = functools.partial(_chunk_errors, predict, missing)
+    moments = Chunks(X, y, sample_weight).reduce(each, QRFactor.merged)
+    if not moments.weight:
+        raise ValueError("sample_weight is zero for every row: at least one must be positive")
     tss, spreads = moments.squares[1:].reshape(2, -1)
     biases = moments.means[1 + len(tss) :]
     return float(r_squared(spreads + moments.weight * biases**2, tss).mean())

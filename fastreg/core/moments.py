@@ -13,9 +13,10 @@ from fastreg.core.kernels import moments as kernels
 from fastreg.core.kernels.moments import COUNT, MATRIX, OFFSET, ORIGIN, TOTALS, WEIGHT, MomentsPlan
 from fastreg.core.kernels.normal import STORAGE_NOISE
 from fastreg.core.kernels.scatter import add_outer_products, describe_rows
+from fastreg.core.levels import add_level_pairs, correlate_table, level_sums
 from fastreg.core.room import require_dense_room
-from fastreg.data.arrays import Data
-from fastreg.data.designs import EVERY, UNWEIGHTED, Compressed, row_range
+from fastreg.data.arrays import Data, take_rows
+from fastreg.data.designs import EVERY, UNWEIGHTED, Compressed, Table, row_range
 from fastreg.jit import threads
 from fastreg.jit.decorators import Array
 
@@ -340,6 +341,40 @@ def _sparse_cross_products(data: Data, centred: bool) -> CrossProducts | None:
     return moments if kernels.is_in_range(packed, p + k, False) else None
 
 
+def number_moments(data: Data, centred: bool) -> CrossProducts:
+    """The cross-products of a table's numeric columns and the targets."""
+    try:
+        return cross_products_of(data._replace(X=data.X.only_numbers()), centred)
+    except ValueError:
+        data.require_finite()  # To name the column by its place in the whole.
+        raise
+
+
+def _table_cross_products(data: Data, centred: bool) -> CrossProducts:
+    """A level's products are counts and sums, which take a few additions for each row."""
+    X, weights, p, k = data.X, data.weights, data.shape[1], data.y.shape[1]
+    inner, places = number_moments(data, centred), np.append(X.places, p + np.arange(k))
+    moments = CrossProducts(np.zeros(kernels.packed_shape(p + k)), p, k)
+    packed, lower, weight = moments.packed, moments.products, inner.weight
+    sums = level_sums(X, data.y, weights, inner.header)
+    totals = sums[:, 0].copy() if centred and weight else np.zeros(p)
+    np.fill_diagonal(lower[:p], sums[:, 0])
+    add_level_pairs(X, weights, totals, weight or 1.0, packed[MATRIX:])
+    lower[:p, places], lower[places, :p] = sums[:, 1:], sums[:, 1:].T
+    lower[np.ix_(places, X.places)] = np.vstack([inner.gram(), inner.table[:, : inner.p]])
+    lower[p:, p:] = np.diag(inner.squares[inner.p :])
+    packed[OFFSET, :p], packed[TOTALS, :2] = totals / (weight or 1.0), (weight, inner.count)
+    packed[:TOTALS, places] = inner.header[:TOTALS, : len(places)]
+    # Whole counts are exact, but the weights of a level in nearly every row would cancel.
+    for term in np.flatnonzero(totals > 0.99 * weight) if len(weights) else ():
+        is_other = X.codes[X.spans[:, 1].searchsorted(term, "right")] != term
+        share = weights[is_other].sum() / weight
+        products = correlate_table(X.only_levels(), ((share - is_other) * weights)[None])[0]
+        products[X.places] = sums[term, 1 : 1 + len(X.places)]
+        lower[term, :p] = lower[:p, term] = products
+    return moments
+
+
 def _accumulate_large(data: Data, plan: MomentsPlan, width: int, row_work: float) -> Array:
     """Packed moments, by calls short enough to interrupt, each cut into tasks."""
     (n, p), (rows, focus, _, factored, _), packed = data.shape, plan, None
@@ -396,6 +431,9 @@ def moments_of(
 
         return _by_batches(width - k, k, batch)
     require_dense_room(X, p, p, "cross-products")
+    if type(X) is Table and len(X.codes) and not (factored or len(focus)):
+        table = _table_cross_products(take_rows(data, rows) if len(rows) else data, centred)
+        return onto.merged(kind(table.packed, p, k)) if onto else kind(table.packed, p, k)
     is_plain = type(X) is Compressed and not (factored or len(rows) or len(focus) or onto)
     if is_plain and (sparse := _sparse_cross_products(data, centred)):
         return kind(sparse.packed, p, k)

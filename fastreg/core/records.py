@@ -1,24 +1,22 @@
 """The records that several models share: a linear fit, and a path of them."""
 
 from dataclasses import field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from fastreg.core.columns import predict
-from fastreg.data.arrays import as_query, is_lazy
-from fastreg.data.designs import Design
+from fastreg.core.reports import as_text, column_labels, long_frame, shortened, with_intercept
+from fastreg.data.arrays import is_lazy
+from fastreg.data.designs import Design, Table
 from fastreg.data.labels import Names
+from fastreg.data.reading import Fitted, Query
 from fastreg.docstrings import documented
 from fastreg.jit.decorators import Array
-from fastreg.public import Record, record
+from fastreg.public import record
 
 PerTarget = Any
 """A number for one target, and an array for several."""
-
-
-def column_labels(names: Names, count: int) -> list[str]:
-    return [f"x{j}" for j in range(count)] if names is None else [str(name) for name in names]
 
 
 def per_target(values: Array) -> Any:
@@ -49,7 +47,7 @@ def as_lines(coef: Any, intercept: Any, width: int) -> tuple[Array, Array]:
 
 @documented()
 @record
-class Fit(Record):
+class Fit(Fitted):
     """A linear model.
 
     Attributes
@@ -59,6 +57,7 @@ class Fit(Record):
     intercept : float or ndarray of shape (n_targets,)
         The intercept, which is 0 if none was fitted.
     {feature_names}
+    {encoding, missing/fitted, n_rows, target_names}
 
     Examples
     --------
@@ -71,10 +70,13 @@ class Fit(Record):
     coef: Array
     intercept: PerTarget
     feature_names: Names = field(repr=False)
+    n_rows: int | None = field(default=None, kw_only=True)
+
+    _sparse: ClassVar[str | None] = "csr"  # None if new rows must be dense.
 
     @property
     def n_features(self) -> int:
-        """The number of columns of X."""
+        """The number of columns of X, counting each indicator."""
         return int(np.shape(self.coef)[-1])
 
     @property
@@ -104,12 +106,70 @@ class Fit(Record):
         if is_lazy(X):
             from fastreg.core import distributed
 
-            return distributed.map_rows(self.predict, X, self.n_features, np.shape(self.coef)[:-1])
-        predicted = predict(self._design(X), *self._working(), self.feature_names)
-        return predicted[0] if np.ndim(self.coef) == 1 else predicted.T
+            width = len(self.encoding.columns) if self.encoding else self.n_features
+            return distributed.map_rows(self.predict, X, width, np.shape(self.coef)[:-1])
+        query = self._query(X, self.n_features, self._sparse)
+        predicted = self._predict(query)
+        return query.restored(predicted[0] if np.ndim(self.coef) == 1 else predicted.T)
 
-    def _design(self, X: Any) -> Design:
-        return as_query(X, self.n_features, self.feature_names)
+    def _predict(self, query: Query) -> Array:
+        """Targets × rows."""
+        coefs, intercepts = self._working()
+        predicted = predict(self._design(query.X), coefs, intercepts, self.feature_names)
+        for rows, terms, shares in query.unseen if type(query.X) is Table else ():
+            predicted[:, rows] += np.einsum("tj,j", coefs[:, terms], shares)[:, None]
+        return predicted
+
+    def _design(self, X: Design) -> Design:
+        """What the working coefficients multiply, given the columns of X."""
+        return X
+
+    def _lines(self) -> tuple[list[str] | None, list[str], Array]:
+        """The targets, if there are several, and the terms and values with the intercept first."""
+        terms = self.term_names
+        coefs, intercepts = as_lines(self.coef, self.intercept, len(terms))
+        targets = column_labels(self.target_names, len(coefs), "y") if len(coefs) > 1 else None
+        return targets, with_intercept(terms), np.column_stack([intercepts, coefs])
+
+    @documented()
+    def to_frame(self, backend: str = "pandas") -> Any:
+        """List each coefficient beside its name.
+
+        Parameters
+        ----------
+        {backend}
+
+        Returns
+        -------
+        data frame
+            The columns ``term`` and ``coef``, with the intercept in the first row. With several
+            targets, a column ``target`` comes first.
+
+        Examples
+        --------
+        >>> import fastreg
+        >>> fastreg.ols([1, 2, 3], [3, 5, 7]).to_frame().round(3)
+                term  coef
+        0  intercept   1.0
+        1         x0   2.0
+        """
+        targets, terms, values = self._lines()
+        return long_frame({"target": targets, "term": terms}, {"coef": values}, backend)
+
+    def _text(self) -> str:
+        targets, terms, values = self._lines()
+        heads = (targets or ["coef"])[:6]
+        rows = [
+            ["...", *[""] * len(heads)]
+            if j is None
+            else [terms[j], *map("{:.6g}".format, values[:6, j])]
+            for j in shortened(len(terms))
+        ]
+        more = f"\n... and {len(values) - 6:,} more targets" * (len(values) > 6)
+        return as_text([["", *heads], *rows]) + more
+
+    def __repr__(self) -> str:
+        return f"{self._heading(('coef', 'intercept'))}\n{self._text()}"
 
     def _working(self) -> tuple[Array, Array]:
         """The coefficients of `_design`'s columns, a row a target, and the intercepts."""
@@ -122,7 +182,7 @@ class Fit(Record):
 
 @documented()
 @record
-class Path(Record):
+class Path(Fitted):
     """Ridge, lasso or elastic-net fits at many alphas.
 
     Attributes
@@ -134,6 +194,7 @@ class Path(Record):
     intercepts : ndarray of shape (n_alphas,) or (n_targets, n_alphas)
         The intercepts.
     {feature_names}
+    {encoding, missing/fitted, n_rows, target_names}
     dual_gaps : ndarray or None
         For each fit, a bound on how far its objective is above the minimum. Ridge has none.
     n_iter : ndarray or None
@@ -152,6 +213,7 @@ class Path(Record):
     feature_names: Names = field(repr=False)
     dual_gaps: Array | None = field(default=None, repr=False)
     n_iter: Array | None = field(default=None, repr=False)
+    n_rows: int | None = field(default=None, kw_only=True)
 
     @property
     def term_names(self) -> list[str]:
@@ -177,9 +239,35 @@ class Path(Record):
         >>> fastreg.ridge_path([1, 2, 3], [2, 4, 6], alphas=[2, 6]).at(-1).coef.round(3)
         array([1.])
         """
-        return Fit(
-            self.coefs[..., index].copy(), self.intercepts[..., index][()], self.feature_names
-        )
+        coef, intercept = self.coefs[..., index].copy(), self.intercepts[..., index][()]
+        return self._intake().stamp(Fit(coef, intercept, None))
+
+    @documented()
+    def to_frame(self, backend: str = "pandas") -> Any:
+        """List each coefficient at each alpha.
+
+        Parameters
+        ----------
+        {backend}
+
+        Returns
+        -------
+        data frame
+            The columns ``alpha``, ``term`` and ``coef``, with the intercept first at each alpha.
+            With several targets, a column ``target`` comes first.
+
+        Examples
+        --------
+        >>> import fastreg
+        >>> fastreg.ridge_path([1, 2, 3], [2, 4, 6], alphas=[2]).to_frame().round(3)
+           alpha       term  coef
+        0    2.0  intercept   2.0
+        1    2.0         x0   1.0
+        """
+        values = np.concatenate([self.intercepts[..., None], self.coefs.swapaxes(-1, -2)], axis=-1)
+        targets = column_labels(self.target_names, len(values), "y") if values.ndim > 2 else None
+        axes = {"target": targets, "alpha": self.alphas, "term": with_intercept(self.term_names)}
+        return long_frame(axes, {"coef": values}, backend)
 
     @documented()
     def predict(self, X: Any) -> Array:
@@ -202,5 +290,5 @@ class Path(Record):
         """
         coefs = np.swapaxes(self.coefs, -1, -2)
         flat = np.ascontiguousarray(coefs.reshape(-1, coefs.shape[-1]))
-        predicted = Fit(flat, self.intercepts.ravel(), self.feature_names).predict(X)
+        predicted = self._intake().stamp(Fit(flat, self.intercepts.ravel(), None)).predict(X)
         return predicted.reshape(-1, *self.intercepts.shape)

@@ -1,8 +1,6 @@
 """The one limit on a dense matrix that is out of proportion to the data."""
 
-import math
-
-from fastreg.data.designs import Compressed, Design, shape_of
+from fastreg.data.designs import Design, entry_count
 from fastreg.data.options import require_room
 
 _ANY_DATA = 8192**2  # Numbers: 512 MiB. A route holds a few such matrices at once.
@@ -11,10 +9,7 @@ _PER_STORED_VALUE = 32
 
 def has_dense_room(X: Design, rows: int, columns: int) -> bool:
     """Whether a dense matrix of this shape is small, or small beside X."""
-    if rows * columns <= _ANY_DATA:
-        return True
-    stored = len(X.values) if type(X) is Compressed else math.prod(shape_of(X))
-    return rows * columns <= _PER_STORED_VALUE * stored
+    return rows * columns <= _ANY_DATA or rows * columns <= _PER_STORED_VALUE * entry_count(X)
 
 
 def require_dense_room(X: Design, rows: int, columns: int, content: str) -> None:

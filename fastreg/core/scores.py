@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from fastreg.core.columns import correlate, predict
 from fastreg.core.kernels.scores import ROWS, Contrasts, add_scores
 from fastreg.core.moments import Moments
 from fastreg.data.arrays import Data
+from fastreg.data.designs import Table
 from fastreg.feedback import Advance
 from fastreg.jit import threads
 from fastreg.jit.decorators import Array
@@ -28,6 +30,20 @@ def sum_over_rows(
     return np.asarray(sums)
 
 
+def _table_contrast(data: Data, header: Array, contrast: Array) -> Array:
+    """One row of the sums of `Contrasts`. The origins go first, so that nothing large cancels."""
+    p = data.shape[1]
+    origins, places = header[0, : len(contrast)], data.X.places
+    offsets = header[1, : len(contrast)] + origins  # What is left to subtract.
+    offsets[places], offsets[p:] = header[1, places], header[1, p : len(contrast)]
+    X = data.X._replace(shifts=data.X.shifts + origins[places])
+    scores = predict(X, contrast[None, :p].copy(), -(offsets * contrast).sum(keepdims=True))[0]
+    scores += np.einsum("it,t", data.y - origins[p:], contrast[p:])
+    weighted = scores * data.weights if len(data.weights) else scores
+    products = correlate(X, weighted[None])[0] - weighted.sum() * offsets[:p]
+    return np.append(products, np.einsum("i,i", weighted, scores))
+
+
 def contrast_products(data: Data, moments: Moments, contrasts: Array) -> tuple[Array, Array]:
     """For each row c of `contrasts`, and z = [X y]·c centred: Xᵀ·z and z·z, both weighted.
 
@@ -35,5 +51,8 @@ def contrast_products(data: Data, moments: Moments, contrasts: Array) -> tuple[A
     """
     count, p = len(contrasts), moments.p
     model, row_work = Contrasts(moments.packed, contrasts), (p + 8) * (2 * count + 8)
-    sums = sum_over_rows(data, model, (count, p + 1), row_work)
+    if type(data.X) is Table:
+        sums = np.array([_table_contrast(data, moments.packed, row) for row in contrasts])
+    else:
+        sums = sum_over_rows(data, model, (count, p + 1), row_work)
     return sums[:, :p].copy(), sums[:, p]

@@ -3,23 +3,20 @@
 from typing import Any
 
 from fastreg.core.moments import Moments, QRFactor
-from fastreg.data.arrays import Data, as_data, is_lazy
-from fastreg.data.labels import Names
+from fastreg.data.arrays import Data, is_lazy
+from fastreg.data.reading import Intake, Reading, read
 
 Source = Data | QRFactor
 
 
-def as_source(
-    X: Any, y: Any, sample_weight: Any, centred: bool, sparse: str = "csr"
-) -> tuple[Source, Names]:
+def as_source(X: Any, y: Any, sample_weight: Any, reading: Reading) -> tuple[Source, Intake]:
     """Data in memory, or the factored moments of Dask collections."""
     if not is_lazy(X):
-        data = as_data(X, y, sample_weight, sparse)
-        return data, data.names
+        return read(X, y, sample_weight, reading)
     from fastreg.core import distributed
 
-    (moments,) = distributed.moments_by_fold(X, y, sample_weight)
-    return moments if centred else moments.uncentred(), distributed.names_of(X)
+    (moments,), intake = distributed.moments_by_fold(X, y, sample_weight, reading)
+    return moments if reading.centred else moments.uncentred(), intake
 
 
 def size_of(source: Data | Moments) -> tuple[int, int]:

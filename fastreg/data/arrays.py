@@ -11,9 +11,10 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from fastreg.data.designs import UNWEIGHTED, Compressed, Design, Terms, shape_of
+from fastreg.data.designs import UNWEIGHTED, Compressed, Design, Table, Terms, shape_of
 from fastreg.data.labels import Names, require_names, require_same_rows
-from fastreg.data.numerals import refuse_numbers_as_text
+from fastreg.data.options import require_room
+from fastreg.data.times import as_days, is_gap, time_kind
 from fastreg.jit.decorators import Array
 
 _FLOAT64, _FLOAT32 = np.dtype(np.float64), np.dtype(np.float32)
@@ -71,14 +72,31 @@ def is_sparse(values: Any) -> bool:
     return sparse is not None and sparse.issparse(values)
 
 
-def as_frame(values: Any) -> Any:
-    """A narwhals view of a data frame, or None for anything else."""
-    if not hasattr(type(values), "columns"):
+def _is_model_matrix(values: Any) -> bool:
+    """Whether this is formulaic's wrapper, around a frame, an array or a sparse matrix."""
+    return hasattr(type(values), "model_spec")
+
+
+def as_frame(values: Any, expected: Names = None) -> Any:
+    """A narwhals view of a data frame or of a named series in memory. Otherwise None.
+
+    Where one column is `expected`, any series stands for it.
+    """
+    kind = type(values)
+    if kind is np.ndarray or is_lazy(values):
+        return None
+    if _is_model_matrix(values):
+        return as_frame(values.__wrapped__)
+    if not hasattr(kind, "columns") and not (hasattr(kind, "to_frame") and len(values.shape) == 1):
         return None
     import narwhals
 
-    frame = narwhals.from_native(values, eager_only=True, pass_through=True)
-    return frame if isinstance(frame, narwhals.DataFrame) else None
+    found = narwhals.from_native(values, eager_only=True, allow_series=True, pass_through=True)
+    if isinstance(found, narwhals.Series):
+        if expected is not None:
+            return found.alias(expected[0]).to_frame() if len(expected) == 1 else None
+        return None if found.name in (None, "") else found.to_frame()
+    return found if isinstance(found, narwhals.DataFrame) else None
 
 
 def select_columns(frame: Any, names: Iterable[Any]) -> Any:
@@ -87,48 +105,39 @@ def select_columns(frame: Any, names: Iterable[Any]) -> Any:
     return frame[:, [places[name] for name in names]].to_native()
 
 
-def text_columns(frame: Any) -> list[Any]:
-    """The columns of a narwhals frame that hold categories or strings. Dates are refused."""
-    import narwhals
-
-    native = frame.to_native()
-    if frame.implementation.is_pandas() and all(t.kind in "biuf" for t in set(native.dtypes)):
-        return []  # A narwhals schema costs more per column than converting the data does.
-    found = []
-    for name, kind in frame.schema.items():
-        if kind.is_temporal():
-            raise TypeError(f"column {name!r} holds dates or times: convert them to numbers")
-        if kind in (narwhals.String, narwhals.Categorical, narwhals.Enum):
-            found.append(name)
-    return found
-
-
 def _position(index: tuple[int, ...], names: Names = None) -> str:
     if len(index) < 2:
         return f"row {index[0] if index else 0}"
     return f"row {index[0]}, column {index[1]}" + (f" ({names[index[1]]!r})" if names else "")
 
 
+def _cure(name: str) -> str:
+    """What to do about a missing value."""
+    is_fitted = name in ("X", "y", "sample_weight")
+    return ': fit with missing="drop" to leave out such rows' if is_fitted else ""
+
+
 def _from_objects(name: str, array: Array, names: Names) -> Array:
     try:
         return array.astype(np.float64)
     except (TypeError, ValueError, OverflowError):
-        for index, value in np.ndenumerate(array):
-            if isinstance(value, numbers.Complex) and not isinstance(value, numbers.Real):
-                raise ValueError(f"Complex data not supported: {name} holds {value!r}") from None
-            try:
-                float(np.nan if value is None else value)
-            except (TypeError, ValueError, OverflowError) as error:
-                place = _position(index, names)
-                if repr(value) in ("<NA>", "NaT"):
-                    raise ValueError(f"{name} has a missing value (NaN) at {place}") from None
-                kind = TypeError if isinstance(error, TypeError) else ValueError
-                raise kind(f"{name} has {value!r} at {place}: {error}") from None
-        raise
+        found = np.empty(array.shape)
+    for index, value in np.ndenumerate(array):
+        if isinstance(value, numbers.Complex) and not isinstance(value, numbers.Real):
+            raise ValueError(f"Complex data not supported: {name} holds {value!r}")
+        try:
+            found[index] = np.nan if np.ndim(value) == 0 and is_gap(value) else float(value)
+        except (TypeError, ValueError, OverflowError) as error:
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise kind(f"{name} has {value!r} at {_position(index, names)}: {error}") from None
+    return found
 
 
 def as_numbers(name: str, values: Any, names: Names = None) -> Array:
-    """Anything array-like as float64, or float32 if it already is, with no needless copy."""
+    """Anything array-like as float64, or float32 if it already is, with no needless copy.
+
+    Dates and durations become days.
+    """
     if values is None:
         raise ValueError(f"fastreg requires {name} to be passed, but the target {name} is None")
     if is_lazy(values):
@@ -139,17 +148,22 @@ def as_numbers(name: str, values: Any, names: Names = None) -> Array:
         raise TypeError(f"{name} must be dense here, and is sparse: call {name}.toarray() first")
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         place = _position(tuple(np.argwhere(values.mask)[0]))
-        raise ValueError(f"{name} has a masked value at {place}")
+        raise ValueError(f"{name} has a masked value at {place}{_cure(name)}")
     try:
         array = np.asarray(values)
     except ValueError as error:
         raise ValueError(f"{name} is not rectangular: {error}") from None
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} holds complex numbers")
+    if time_kind(array):
+        try:
+            return as_days(array)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{name} cannot be read as days: {error}") from None
     if array.dtype.kind == "O":
         return _from_objects(name, array, names)
     if array.dtype.kind not in "biuf":
-        raise ValueError(f"{name} must hold numbers, not strings or dates (dtype {array.dtype})")
+        raise ValueError(f"{name} must hold numbers, not strings (dtype {array.dtype})")
     return array if array.dtype == _FLOAT32 else array.astype(np.float64, copy=False)
 
 
@@ -199,6 +213,33 @@ def as_scipy(X: Compressed, layout: str) -> Any:
     return getattr(scipy.sparse, f"{layout}_array")((X.values, indices, starts), shape=shape)
 
 
+def as_dense(X: Table) -> Array:
+    """A table with its indicators written out, for the models that need an array."""
+    require_room(X.n_rows * X.n_columns, f"{X.n_columns:,} indicator and numeric columns")
+    dense = np.zeros((X.n_rows, X.n_columns), order="F")
+    for place, column, shift in zip(X.places, X.numbers.columns, X.shifts, strict=True):
+        dense[:, place] = column - shift
+    for codes in X.codes:
+        rows = np.flatnonzero(codes >= 0)
+        dense[rows, codes[rows]] = 1.0
+    return dense
+
+
+def as_compressed(X: Table, layout: str = "csr") -> Compressed:
+    """A table as a sparse matrix, for the routes that only take those."""
+    from scipy.sparse import csr_array
+
+    count = len(X.places)
+    values, indices = np.ones((X.n_rows, count + len(X.codes))), np.tile(X.places, (X.n_rows, 1))
+    for j, column in enumerate(X.numbers.columns):
+        values[:, j] = column - X.shifts[j]
+    indices = np.hstack([indices, X.codes.T])
+    is_term = indices >= 0
+    starts = np.append(0, is_term.sum(axis=1).cumsum())
+    matrix = csr_array((values[is_term], indices[is_term], starts), (X.n_rows, X.n_columns))
+    return _compress("X", matrix, layout)
+
+
 def as_design(
     X: Any, sparse: str | None = "csr", name: str = "X", expected: Names = None
 ) -> tuple[Design, Names]:
@@ -208,22 +249,20 @@ def as_design(
     """
     names = None
     if type(X) is not np.ndarray or (X.dtype is not _FLOAT64 and X.dtype is not _FLOAT32):
-        if sparse and is_sparse(X):
-            X = _compress(name, X, sparse)
-        else:
-            if not is_lazy(X) and (frame := as_frame(X)) is not None:
-                if text := text_columns(frame):
-                    for column in text:
-                        refuse_numbers_as_text(frame.get_column(column))
-                    raise ValueError(
-                        f"column {text[0]!r} of {name} holds categories or strings: encode it, "
-                        "or use an estimator, which does"
-                    )
-                names = tuple(frame.columns)
-                if expected is not None and names != expected:
-                    require_names(name, frame.columns, expected)
-                    X, names = select_columns(frame, expected), expected
-            X = as_numbers(name, X, names)
+        if (frame := as_frame(X, expected)) is not None:
+            X, names = frame.to_native(), tuple(frame.columns)
+        elif _is_model_matrix(X):
+            X, names = X.__wrapped__, tuple(X.model_spec.column_names)
+        if expected is not None and names not in (None, expected):
+            require_names(name, names or (), expected)
+            order = {label: j for j, label in enumerate(names or ())}
+            X = (
+                X[:, [order[k] for k in expected]]
+                if frame is None
+                else select_columns(frame, expected)
+            )
+            names = expected
+        X = _compress(name, X, sparse) if sparse and is_sparse(X) else as_numbers(name, X, names)
     if type(X) is np.ndarray and X.ndim != 2:
         if X.ndim != 1:
             raise ValueError(f"{name} must have 1 or 2 dimensions, not {X.ndim}")
@@ -262,7 +301,9 @@ def as_targets(y: Any, n: int, name: str = "y") -> Array:
 
 def target_names(y: Any) -> Names:
     """The column names of a frame of several targets."""
-    return tuple(y.columns) if hasattr(type(y), "columns") and len(y.columns) > 1 else None
+    if not hasattr(type(y), "columns") or len(y.columns) < 2:
+        return None
+    return tuple(y.columns if (frame := as_frame(y)) is None else frame.columns)
 
 
 def match_targets(y: Any, expected: Names, name: str = "y") -> Any:
@@ -273,7 +314,9 @@ def match_targets(y: Any, expected: Names, name: str = "y") -> Any:
     return y[list(expected)] if is_lazy(y) else select_columns(as_frame(y), expected)
 
 
-def as_weights(sample_weight: Any, n: int, allow_zero: bool = False) -> Array:
+def as_weights(
+    sample_weight: Any, n: int, allow_zero: bool = False, allow_gaps: bool = False
+) -> Array:
     if sample_weight is None:
         return UNWEIGHTED
     weights = as_numbers("sample_weight", sample_weight)
@@ -282,9 +325,10 @@ def as_weights(sample_weight: Any, n: int, allow_zero: bool = False) -> Array:
     if weights.shape not in ((n,), (n, 1)):
         raise ValueError(f"X has {n} rows but sample_weight has shape {weights.shape}")
     weights = np.ascontiguousarray(weights.reshape(n), np.float64)
-    least, most = weights.item(weights.argmin()), weights.item(weights.argmax())
+    known = np.where(np.isnan(weights), 0.0, weights) if allow_gaps else weights
+    least, most = known.item(known.argmin()), known.item(known.argmax())
     if not 0.0 <= least <= most < np.inf:
-        require_finite("sample_weight", weights)
+        require_finite("sample_weight", known)
         raise ValueError(f"sample_weight is negative at row {np.argmax(weights < 0)}")
     if most == 0.0 and not allow_zero:
         raise ValueError("sample_weight is zero for every row: at least one must be positive")
@@ -311,10 +355,21 @@ def require_one_target(y: Array, model: str) -> None:
         raise ValueError(f"{model} fits one target, but y has {y.shape[1]} columns")
 
 
+def _refuse_value(name: str, value: float, index: tuple[int, ...], names: Names) -> NoReturn:
+    cause, cure = ("NaN", _cure(name)) if np.isnan(value) else ("infinity", "")
+    raise ValueError(f"{name} contains {cause} at {_position(index, names)}{cure}")
+
+
 def require_finite(name: str, values: Design, names: Names = None, layout: str = "csr") -> None:
     """Refuse the first NaN or infinity, with its position."""
     if type(values) is Terms:
         values = values.base
+    if type(values) is Table:
+        for place, column in zip(values.places.tolist(), values.numbers.columns, strict=True):
+            if not (finite := np.isfinite(column)).all():
+                row = int(finite.argmin())
+                _refuse_value(name, column[row], (row, place), names)
+        return
     stored = values.values if type(values) is Compressed else values
     step = max(1, 2**20 * len(stored) // max(1, stored.size))
     for start in range(0, len(stored), step):
@@ -323,20 +378,23 @@ def require_finite(name: str, values: Design, names: Names = None, layout: str =
             continue
         first, *rest = (int(i) for i in np.argwhere(~finite)[0])
         index = (start + first, *rest)
-        cause = "NaN" if np.isnan(stored[index]) else "infinity"
+        value = stored[index]
         if type(values) is Compressed:
             major = int(np.searchsorted(values.starts, index[0], "right")) - 1
             index = (major, int(values.indices[index[0]]))[:: 1 if layout == "csr" else -1]
-        raise ValueError(f"{name} contains {cause} at {_position(index, names)}")
+        _refuse_value(name, value, index, names)
+
+
+def take_design_rows(X: Design, rows: Array, layout: str = "csr") -> Design:
+    """A copy of some rows of dense X, a table or CSR X, which last takes this `layout`."""
+    if type(X) is Compressed:
+        return _compress("X", as_scipy(X, "csr")[rows], layout)
+    return X.take(rows) if type(X) is Table else X[rows]
 
 
 def take_rows(data: Data, rows: Array) -> Data:
-    """A copy of some rows of dense or CSR data."""
-    X = data.X
-    X = _compress("X", as_scipy(X, "csr")[rows], "csr") if type(X) is Compressed else X[rows]
-    return Data(
-        X, data.y[rows], data.weights[rows] if len(data.weights) else UNWEIGHTED, data.names
-    )
+    weights = data.weights[rows] if len(data.weights) else UNWEIGHTED
+    return Data(take_design_rows(data.X, rows), data.y[rows], weights, data.names)
 
 
 def by_rows(data: Data) -> Data:

@@ -52,6 +52,15 @@ def require_names(
         )
 
 
+def unused_name(name: str, taken: set[str]) -> str:
+    """The name, with a number after it if it is taken. It is then added to those."""
+    free, count = name, 1
+    while free in taken:
+        free = f"{name}#{(count := count + 1)}"
+    taken.add(free)
+    return free
+
+
 def as_labelled(values: Any, names: Names) -> dict[Any, Any] | None:
     """A dict or a pandas object as a dict. None if the values are to be read by position."""
     if not hasattr(values, "keys"):

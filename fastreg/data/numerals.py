@@ -1,6 +1,7 @@
 """Columns of numbers that were read as text, and would otherwise be fitted as categories."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 _NUMERAL = re.compile(
@@ -21,20 +22,15 @@ def _parses(text: str) -> bool:
     return True
 
 
-def refuse_numbers_as_text(column: Any, levels: list[str] | None = None) -> None:
-    """Refuse a narwhals column of strings, with these distinct values, if it is plainly numbers."""
-    import narwhals
-
-    if column.dtype != narwhals.String:
-        return
-    if levels is None:
-        levels = sorted(set(map(str, column.drop_nulls().to_list())))
+def refuse_numbers_as_text(name: Any, labels: Iterable[str | None]) -> None:
+    """Refuse a column of strings, with these distinct values, if it is plainly numbers."""
+    levels = [label for label in labels if label is not None]
     values = [level for level in levels if not _GAP.fullmatch(level.strip())]
     numerals = [value for value in values if _NUMERAL.fullmatch(value.strip())]
     if len(numerals) > _LEAST_SHARE * len(values):
         strays = sorted(set(levels).difference(numerals))
         example = next((text for text in (*strays, *numerals) if not _parses(text)), numerals[0])
         raise ValueError(
-            f"column {column.name!r} holds numbers as text, such as {example!r}: convert it to "
+            f"column {name!r} holds numbers as text, such as {example!r}: convert it to "
             "numbers or, if its values are levels, give it a categorical dtype"
         )

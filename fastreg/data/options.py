@@ -102,6 +102,11 @@ def optional_penalty(penalty: Any, alpha: Any, l1_ratio: Any) -> tuple[str | Non
     return penalty, alpha, float(penalty == "l1")
 
 
+def is_penalised(penalty: Any, alpha: Any, l1_ratio: Any) -> bool:
+    """Whether the unchecked options of `optional_penalty` ask for one."""
+    return bool(penalty is not None or l1_ratio is not None if alpha is None else alpha != 0)
+
+
 def require_room(elements: float, what: str) -> None:
     """Refuse a request for an array past MAX_ELEMENTS, before any work is done."""
     if elements > MAX_ELEMENTS:

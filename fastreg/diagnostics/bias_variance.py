@@ -1,5 +1,7 @@
 """The parts of a model's squared error, by the bootstrap."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple

@@ -1,5 +1,7 @@
 """Training and validation error against the number of training rows."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np

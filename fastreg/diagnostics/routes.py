@@ -11,7 +11,8 @@ from fastreg.core.folds import moments_of_rows
 from fastreg.core.kernels.doubled import HIGH
 from fastreg.core.moments import CrossProducts, Moments, QRFactor, cross_products_of
 from fastreg.data import options
-from fastreg.data.arrays import Data, as_data, is_sparse
+from fastreg.data.arrays import Data, is_sparse
+from fastreg.data.reading import Reading, read
 from fastreg.jit.decorators import Array
 from fastreg.models.elastic_net.estimators import ElasticNet, Lasso
 from fastreg.models.elastic_net.path import Descent
@@ -43,14 +44,15 @@ class LinearProblem(NamedTuple):
 
 def as_linear_problem(model: Any, X: ArrayLike, y: ArrayLike) -> LinearProblem | None:
     """What the model would solve, or None if moments cannot stand in for its rows."""
-    if type(model) not in _MOMENT_MODELS or is_sparse(X):
+    if type(model) not in _MOMENT_MODELS or is_sparse(X) or model.missing != "raise":
         return None
     alpha, standardize = getattr(model, "alpha", 0.0), getattr(model, "standardize", False)
     if isinstance(alpha, dict) or np.ndim(alpha):
         return None
-    data = as_data(X, y, None)
+    data, intake = read(X, y, None, model._reading(None))
     if isinstance(model, PolynomialRegression):
-        posed = polynomial.pose_problem(data, **model.get_params())
+        settings = {k: v for k, v in model.get_params().items() if k not in Reading._fields}
+        posed = polynomial.pose_problem(data, **settings)
         if standardize and not posed.elastic_net:  # Its scales came from all the rows.
             return None
         return LinearProblem(posed.data, posed.objective, posed.elastic_net)
@@ -58,7 +60,7 @@ def as_linear_problem(model: Any, X: ArrayLike, y: ArrayLike) -> LinearProblem |
     objective = objective._replace(alpha=options.number("alpha", alpha))
     if not isinstance(model, ElasticNet):
         return LinearProblem(data, objective, None)
-    penalty = model._penalty(data.shape[1], data.names, model.l1_ratio, None)
+    penalty = model._penalty(data.shape[1], intake, model.l1_ratio)
     return LinearProblem(data, objective, penalty) if alpha * penalty.l1_ratio else None
 
 

@@ -16,8 +16,9 @@ def with_parameters(cls: Class) -> Class:
     """
     annotations = inspect.get_annotations(cls)
     declared = {name: vars(cls)[name] for name in annotations if name in vars(cls)}
-    bases = tuple(base._parameters for base in cls.__bases__ if hasattr(base, "_parameters"))
-    stand_in = type(cls.__name__, bases, {"__annotations__": annotations, **declared})
+    inherited = (vars(base)["_parameters"] for base in cls.__mro__ if "_parameters" in vars(base))
+    own = {"__annotations__": annotations, "__module__": cls.__module__}
+    stand_in = type(cls.__name__, tuple(inherited), own | declared)
     cls._parameters = dataclasses.dataclass(stand_in)
     for name in ("__init__", *declared):
         setattr(cls, name, getattr(cls._parameters, name))

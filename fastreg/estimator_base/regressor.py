@@ -1,6 +1,8 @@
 """What every estimator shares: frames, fitted attributes and prediction."""
 
-import dataclasses
+from __future__ import annotations
+
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
@@ -12,21 +14,12 @@ from sklearn.utils.validation import check_is_fitted
 from fastreg import feedback
 from fastreg.core.columns import mean_r_squared
 from fastreg.core.records import Fit
-from fastreg.data.arrays import (
-    Data,
-    as_frame,
-    as_numbers,
-    as_targets,
-    as_weights,
-    is_lazy,
-    is_sparse,
-    match_targets,
-    target_names,
-    text_columns,
-)
-from fastreg.data.labels import Names, by_label, require_same_rows
+from fastreg.data.arrays import as_frame, as_numbers, is_lazy, is_sparse, match_targets
+from fastreg.data.encoding import Encoding
+from fastreg.data.labels import by_label, require_same_rows
+from fastreg.data.reading import Intake, Reading, read, scored_rows
 from fastreg.docstrings import documented
-from fastreg.estimator_base.encoding import Encoding
+from fastreg.estimator_base.parameters import with_parameters
 from fastreg.jit.decorators import Array
 from fastreg.public import Public
 
@@ -57,7 +50,14 @@ def warn_if_column(y: Any) -> None:
         feedback.warn(message, exceptions.DataConversionWarning)
 
 
-class Regressor(RegressorMixin, BaseEstimator, metaclass=Public):
+@with_parameters
+class _SharedParameters(RegressorMixin, BaseEstimator, metaclass=Public):
+    _: KW_ONLY
+    missing: str = "raise"
+    unseen: str = "average"
+
+
+class Regressor(_SharedParameters):
     """A fit changes the estimator only once it has succeeded, in `_keep`.
 
     `result_` is the function's record, and `encoding_` the frame's `Encoding` or None.
@@ -72,6 +72,7 @@ class Regressor(RegressorMixin, BaseEstimator, metaclass=Public):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = self._takes_sparse
+        tags.input_tags.allow_nan = self.missing == "drop"
         tags.target_tags.multi_output = self._takes_several_targets
         return tags
 
@@ -81,6 +82,10 @@ class Regressor(RegressorMixin, BaseEstimator, metaclass=Public):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if self.__dict__.pop("_format", 1) == 1:
+            self.missing, self.unseen = "raise", "average"
+            if "result_" in state:
+                targets, encoding = state.get("target_names_in_"), state["encoding_"]
+                vars(self.result_).update(encoding=encoding, target_names=targets)
             self._migrate_format_1()
 
     def _migrate_format_1(self) -> None:
@@ -100,39 +105,28 @@ class Regressor(RegressorMixin, BaseEstimator, metaclass=Public):
             )
         return X
 
-    def _encode(self, X: Any, **by_row: Any) -> tuple[Any, Encoding | None]:
-        """Training data as numbers, and the encoding that made it so.
+    def _reading(self, sparse: str | None = "csr") -> Reading:
+        return Reading(self.missing, self.unseen, self.fit_intercept, self._is_penalised(), sparse)
 
-        `by_row` are the other arguments that have a row for each of X's. Encoding drops X's row
-        labels, so theirs are checked here.
-        """
-        X = self._as_table(X)
-        if type(X) is np.ndarray or is_lazy(X) or (frame := as_frame(X)) is None:
-            return X, None
-        if not (text := text_columns(frame)) or not len(frame):
-            return X, None
-        require_same_rows(X=X, **by_row)
-        encoding = Encoding._learn(frame, text, not self._is_penalised(), self.fit_intercept)
-        return encoding.transform(X), encoding
-
-    def _by_column(self, encoding: Encoding | None) -> dict[str, Any]:
-        """The options that have a value for each column, as they apply to the encoded X."""
+    def _by_term(self, intake: Intake) -> dict[str, Any]:
+        """The options that have a value for each column of a frame, as they apply to its terms."""
         return {}
 
-    def _columns_in(self) -> tuple[int, Names]:
-        """The width and the column names of the X that was fitted."""
+    def _intake(self) -> tuple[int, Intake]:
+        """The width of the X that was fitted, and how it was read."""
         if "result_" not in self.__dict__:
             check_is_fitted(self, "result_")
-        return self.n_features_in_, self.result_.feature_names
+        return self.n_features_in_, self.result_._intake()
 
-    def _rows(self, X: Any, **by_row: Any) -> Any:
-        """New data, encoded as in the fit. See `_encode` for `by_row`."""
-        width, names = self._columns_in()
-        X = self._as_table(X)
-        if (encoding := self.__dict__.get("encoding_")) is not None:
-            require_same_rows(X=X, **by_row)
-            return encoding.transform(X)
-        if X.shape[1] != width and not (names is not None and hasattr(X, "columns")):
+    def _rows(self, X: Any) -> Any:
+        """New data, once it has passed scikit-learn's checks of its shape."""
+        (width, intake), X = self._intake(), self._as_table(X)
+        if intake.names is not None and hasattr(X, "columns"):
+            return X
+        if intake.encoding and intake.encoding.levels:
+            column = next(iter(intake.encoding.levels))
+            raise TypeError(f"X must be a data frame, as in the fit: {column!r} is categorical")
+        if X.shape[1] != width:
             raise ValueError(
                 f"X has {X.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{width} features as input."
@@ -154,7 +148,8 @@ class Regressor(RegressorMixin, BaseEstimator, metaclass=Public):
         Returns
         -------
         float
-            R², averaged over the targets, as scikit-learn's ``r2_score`` defines it.
+            R², averaged over the targets, as scikit-learn's ``r2_score`` defines it. With
+            ``missing="drop"``, it leaves out the rows that have a gap.
 
         Examples
         --------
@@ -168,27 +163,22 @@ class Regressor(RegressorMixin, BaseEstimator, metaclass=Public):
         if is_lazy(predicted):
             from fastreg.core import distributed
 
-            return distributed.mean_r_squared(self.predict, X, y, sample_weight)
+            return distributed.mean_r_squared(self.predict, X, y, sample_weight, self.missing)
         if is_lazy(y) or is_lazy(sample_weight):
             return self.score(X, *(v.compute() if is_lazy(v) else v for v in (y, sample_weight)))
-        if len(predicted) < 2:
-            return float(r2_score(y, predicted, sample_weight=sample_weight))
-        n = len(predicted)
-        data = Data(None, as_targets(y, n), as_weights(sample_weight, n), None)
-        return mean_r_squared(data, predicted.reshape(n, -1))
+        data = scored_rows(predicted, y, sample_weight, self.missing)
+        return float(r2_score(data.y, data.X)) if len(data.y) < 2 else mean_r_squared(data)
 
-    def _keep(
-        self, result: Any, width: int, encoding: Encoding | None, y: Any, **attributes: Any
-    ) -> Self:
-        """Replace every fitted attribute, in one step."""
-        columns = result.feature_names
+    def _keep(self, result: Any, width: int, **attributes: Any) -> Self:
+        """Replace every fitted attribute, in one step. `width` counts the terms of X."""
+        columns, encoding = result.feature_names, result.encoding
         if encoding is not None:
-            result = dataclasses.replace(result, feature_names=encoding.names)
             columns, width = encoding.columns, len(encoding.columns)
+            _refuse_selection_by_term(encoding)
         if columns is not None and all(isinstance(name, str) for name in columns):
             attributes["feature_names_in_"] = np.array(columns, object)
-        if (targets := target_names(y)) is not None:
-            attributes["target_names_in_"] = targets
+        if result.target_names is not None:
+            attributes["target_names_in_"] = result.target_names
         state = dict(self.__dict__, result_=result, encoding_=encoding, n_features_in_=width)
         for name in _SOMETIMES_FITTED:
             state.pop(name, None)
@@ -196,15 +186,34 @@ class Regressor(RegressorMixin, BaseEstimator, metaclass=Public):
         return self
 
 
+def _refuse_selection_by_term(encoding: Encoding) -> None:
+    """SelectFromModel would read a coefficient for each term as one for each column.
+
+    It offers no hook to say so, and would fail later on a mismatch of shapes.
+    """
+    caller = feedback.outside_caller()[0]
+    if caller is None or "sklearn.feature_selection" not in caller.f_globals.get("__name__", ""):
+        return
+    getter = getattr(caller.f_locals.get("self"), "importance_getter", None)
+    if getter == "auto" and set(encoding.widths) != {1}:
+        raise ValueError(
+            f"column {next(iter(encoding.levels))!r} has a coefficient for each level: to select "
+            'whole columns, pass importance_getter="column_importances_"; to select levels, '
+            "encode X first with OneHotEncoder or pandas.get_dummies"
+        )
+
+
 def on_numbers(model: Any, X: Any) -> tuple[Any, Any]:
     """X encoded once, and the model for that, so that no subset of the rows lacks a level.
 
-    Anything but one of our estimators and a frame with text columns comes back unchanged.
+    Anything but one of our estimators and a frame with text or times comes back unchanged.
     """
-    if not isinstance(model, Regressor) or as_frame(X) is None:
+    if not isinstance(model, Regressor) or (frame := as_frame(X)) is None:
         return model, X
-    X, encoding = model._encode(X)
-    return model if encoding is None else clone(model).set_params(**model._by_column(encoding)), X
+    data, intake = read(X, np.zeros(len(frame)), None, model._reading(None), keeps_gaps=True)
+    if intake.encoding is None:
+        return model, X
+    return clone(model).set_params(**model._by_term(intake)), data.X
 
 
 class LinearRegressor(Regressor):
@@ -219,19 +228,67 @@ class LinearRegressor(Regressor):
         check_is_fitted(self, "result_")
         return np.array(self.result_.term_names, object)
 
-    def _keep_fit(self, fit: Fit, encoding: Encoding | None, y: Any, **attributes: Any) -> Self:
+    @property
+    def column_importances_(self) -> Array:
+        """For each column of X, the summed sizes of its coefficients, for ``SelectFromModel``."""
+        fit = self._fit()
+        sizes = np.abs(np.atleast_2d(fit.coef)).sum(axis=0)
+        if fit.encoding is None:
+            return sizes
+        return np.bincount(fit.encoding._owners(), sizes, len(fit.encoding.columns))
+
+    def _keep_fit(self, fit: Fit, **attributes: Any) -> Self:
         attributes = {"coef_": fit.coef, "intercept_": fit.intercept, **attributes}
         for name, value in attributes.items():
             if type(value) is float:  # scikit-learn's are NumPy's, with a shape and a dtype.
                 attributes[name] = np.float64(value)
-        return self._keep(fit, fit.n_features, encoding, y, **attributes)
+        return self._keep(fit, fit.n_features, **attributes)
 
-    def _columns_in(self) -> tuple[int, Names]:
+    def _intake(self) -> tuple[int, Intake]:
         if "result_" in self.__dict__:
-            return self.n_features_in_, self.result_.feature_names
+            return super()._intake()
         check_is_fitted(self, ["coef_", "intercept_"])  # They may have been set by hand.
         names = self.__dict__.get("feature_names_in_")
-        return np.atleast_1d(self.coef_).shape[-1], None if names is None else tuple(names)
+        intake = Intake(None if names is None else tuple(names), None, self.missing, 0)
+        return np.atleast_1d(self.coef_).shape[-1], intake
+
+    def _fit(self) -> Fit:
+        """The model as `coef_` and `intercept_` stand, which users may set."""
+        width, intake = self._intake()
+        coef: Any = self.coef_
+        if type(coef) is not np.ndarray:
+            count = width if intake.names is None else len(intake.names)
+            coef = (
+                coef.toarray() if is_sparse(coef) else by_label("coef_", coef, intake.names, count)
+            )
+        return intake.stamp(Fit(np.atleast_1d(coef), self.intercept_, None))
+
+    @documented(Fit.to_frame)
+    def to_frame(self, backend: str = "pandas") -> Any:
+        """List each coefficient beside its name.
+
+        Parameters
+        ----------
+        {backend}
+
+        Returns
+        -------
+        data frame
+            The columns ``term`` and ``coef``, with the intercept in the first row. With several
+            targets, a column ``target`` comes first.
+
+        Examples
+        --------
+        >>> import fastreg
+        >>> fastreg.LinearRegression().fit([[1], [2], [3]], [3, 5, 7]).to_frame().round(3)
+                term  coef
+        0  intercept   1.0
+        1         x0   2.0
+        """
+        return self._fit().to_frame(backend)
+
+    def __str__(self) -> str:
+        return f"{self!r}\n{self._fit()._text()}" if "result_" in self.__dict__ else repr(self)
 
     @documented()
     def predict(self, X: Any) -> Any:
@@ -252,8 +309,4 @@ class LinearRegressor(Regressor):
         >>> fastreg.LinearRegression().fit([[1], [2], [3]], [3, 5, 7]).predict([[10]]).round(3)
         array([21.])
         """
-        X, names = self._rows(X), self._columns_in()[1]
-        coef: Any = self.coef_
-        if type(coef) is not np.ndarray:
-            coef = coef.toarray() if is_sparse(coef) else by_label("coef_", coef, names, X.shape[1])
-        return Fit(np.atleast_1d(coef), self.intercept_, names).predict(X)
+        return self._fit().predict(self._rows(X))

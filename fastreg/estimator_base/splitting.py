@@ -5,14 +5,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn import get_config
-from sklearn.model_selection import KFold, check_cv
+from sklearn.model_selection import KFold, PredefinedSplit, check_cv
+from sklearn.utils import _safe_indexing
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from fastreg.core.folds import Folds, Split, as_splits, is_partition, partition_folds
 from fastreg.core.moments import QRFactor
 from fastreg.data.arrays import Data
+from fastreg.data.designs import UNWEIGHTED
 from fastreg.data.labels import require_same_rows
-from fastreg.estimator_base.regressor import LinearRegressor
+from fastreg.data.reading import Intake, Reading
+from fastreg.estimator_base.regressor import LinearRegressor, shape_of
 from fastreg.jit.decorators import Array
 
 
@@ -51,14 +54,34 @@ def split_metadata(routed: Any, groups: Any) -> dict[str, Any]:
     return routed.splitter.split if routed else {} if groups is None else {"groups": groups}
 
 
-def split_rows(cv: Any, X: Any, data: Data, metadata: dict[str, Any]) -> list[Split]:
-    y = data.y[:, 0] if data.y.shape[1] == 1 else data.y
-    return as_splits(check_cv(cv).split(X, y, **metadata), data)
+def rows_of(metadata: dict[str, Any], kept: Array | None) -> dict[str, Any]:
+    """Metadata with a value for each of the user's rows, for those that were `kept`."""
+    if kept is None:
+        return metadata
+    return {k: _safe_indexing(v, kept) if np.ndim(v) else v for k, v in metadata.items()}
+
+
+def split_rows(
+    cv: Any, X: Any, data: Data, metadata: dict[str, Any], kept: Array | None
+) -> list[Split]:
+    """Splits of the data, which holds only the `kept` rows of X if some had gaps."""
+    y, splitter = data.y[:, 0] if data.y.shape[1] == 1 else data.y, check_cv(cv)
+    if kept is None:
+        return as_splits(splitter.split(X, y, **metadata), data)
+    if isinstance(cv, PredefinedSplit) or not (splitter is cv or isinstance(splitter, KFold)):
+        whole = Data(
+            None, np.empty(shape_of(X)[:1]), UNWEIGHTED, None
+        )  # These list the user's rows.
+        listed = as_splits(splitter.split(X), whole)
+        return as_splits(
+            ([kept.searchsorted(r[np.isin(r, kept)]) for r in s] for s in listed), data
+        )
+    return as_splits(splitter.split(np.empty((len(y), 0)), y, **rows_of(metadata, kept)), data)
 
 
 def lazy_folds(
-    cv: Any, X: Any, y: Any, sample_weight: Any, metadata: dict[str, Any], centred: bool
-) -> Folds[QRFactor]:
+    cv: Any, X: Any, y: Any, sample_weight: Any, metadata: dict[str, Any], reading: Reading
+) -> tuple[Folds[QRFactor], Intake]:
     """The folds of a k-fold splitter over Dask collections."""
     from fastreg.core import distributed
 
@@ -77,5 +100,6 @@ def lazy_folds(
     if type(splitter) is KFold and not splitter.shuffle:
         rule = splitter.n_splits  # This needs no list of the rows.
     labels = distributed.fold_labels(X, rule, any_order=type(splitter) is KFold)
-    parts = distributed.moments_by_fold(X, y, sample_weight, labels, groups=metadata.get("groups"))
-    return partition_folds(parts, centred)
+    groups = metadata.get("groups")
+    parts, intake = distributed.moments_by_fold(X, y, sample_weight, reading, labels, groups)
+    return partition_folds(parts, reading.centred), intake

@@ -207,6 +207,12 @@ def address_of(context: Any, builder: Any, kinds: Any, array: Any, index: Any) -
     return builder.ptrtoint(_pointer(context, builder, kinds[0], array, at, 0), ir.IntType(64))
 
 
+@_primitive(types.float64)
+def float_at(context: Any, builder: Any, kinds: Any, address: Any) -> Any:
+    """The float64 at an address. Nothing checks it."""
+    return builder.load(builder.inttoptr(address, ir.DoubleType().as_pointer()), align=1)
+
+
 @_primitive(types.none)
 def prefetch(context: Any, builder: Any, kinds: Any, address: Any) -> None:
     """Start fetching a cache line. Any address is harmless."""

@@ -124,7 +124,7 @@ REFUSALS = {
         spoilt(w, 9, 0.0),
     ),
     "y contains NaN at row 59": lambda X, y, w: (X, spoilt(y, 59, np.nan), w),
-    r"missing value \(NaN\) at row 3, column 1": lambda X, y, w: (spoilt(X, (3, 1), pd.NA), y, w),
+    "NaN at row 3, column 1.*missing=.drop": lambda X, y, w: (spoilt(X, (3, 1), pd.NA), y, w),
     "masked value at row 0, column 0": lambda X, y, w: (np.ma.masked_equal(X, X[0, 0]), y, w),
     "X has 'a' at row 2": lambda X, y, w: (spoilt(X, (2, 0), "a"), y, w),
     "60 rows but y has 59": lambda X, y, w: (X, y[1:], None),
@@ -135,7 +135,6 @@ REFUSALS = {
     "sample_weight contains NaN": lambda X, y, w: (X, y, spoilt(w, 4, np.nan)),
     "zero for every row": lambda X, y, w: (X, y, 0 * w),
     "too large": lambda X, y, w: (X * 1e200, y, w),
-    "'when' holds dates": lambda X, y, w: (pd.DataFrame(X).assign(when=pd.Timestamp(0)), y, w),
 }
 
 

@@ -57,10 +57,6 @@ def test_every_estimator_takes_either_kind_of_frame(name, table):
     )
     model = getattr(fastreg, name)().fit(frame, y)
     assert_close(model.predict(polar.cast({"town": pl.Categorical})), model.predict(frame))
-    with pytest.raises(ValueError, match="'town' has the level 'z'"):
-        model.predict(frame.assign(town="z"))
-    with pytest.raises(ValueError, match="row 2, column 'town'"):
-        model.fit(frame.assign(town=frame["town"].mask(frame.index == 2)), y)
 
 
 def test_search_routes_weights_through_a_pipeline(table, rng):

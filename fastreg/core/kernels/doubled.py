@@ -12,11 +12,12 @@ from fastreg.core.kernels.storage import (
     Rows,
     fill_block,
     fill_dense,
+    fill_numbers,
     new_block,
     share,
     width_of,
 )
-from fastreg.data.designs import Design, Terms
+from fastreg.data.designs import Design, Table, Terms
 from fastreg.jit.decorators import (
     Array,
     Borrowed,
@@ -29,7 +30,7 @@ from fastreg.jit.decorators import (
     serial,
     signed,
 )
-from fastreg.jit.simd import LANES, Vector, exact_fma, fma, load, splat, store
+from fastreg.jit.simd import LANES, Vector, copy, exact_fma, fill, fma, load, splat, store
 
 Pair = tuple[Vector, Vector]
 HIGH, LOW = range(2)
@@ -84,14 +85,75 @@ def _fill_terms(X: Terms, rows: Array, span: tuple[int, int], high: Array, low: 
             store(low, (j, i), term[1])
 
 
+@_fill_pairs.of(Table)
+def _fill_table(X: Table, rows: Array, span: tuple[int, int], high: Array, low: Array) -> None:
+    for j in range(len(X.places)):
+        fill_numbers(X, j, rows, span, high[j])
+
+
+@by_storage
+def _block_width(X: Design) -> int:
+    """How many columns `_fill_pairs` fills. A table's levels stay out of the block."""
+    width: int = width_of(X)
+    return width
+
+
+@_block_width.of(Table)
+def _number_count(X: Table) -> int:
+    return len(X.places)
+
+
+@by_storage
+def _term_of(X: Design, j: int) -> int:
+    """The term in row j of a block, after whose columns comes the intercept."""
+    return j
+
+
+@_term_of.of(Table)
+def _table_term(X: Table, j: int) -> int:
+    return X.places[j] if j < len(X.places) else X.n_columns
+
+
+@by_storage
+def _subtract_levels(X: Design, span: tuple[int, int], coef: Array, rest: Array) -> None:
+    """Take the coefficients of a table's levels from its rows' residuals."""
+
+
+@_subtract_levels.of(Table)
+def _subtract_table_levels(X: Table, span: tuple[int, int], coef: Array, rest: Array) -> None:
+    for j in range(len(X.codes)):
+        codes = X.codes[j, span[0] :]
+        for i in range(span[1]):
+            term, sign = np.uint64(max(codes[i], 0)), -1.0 * (codes[i] >= 0)
+            taken = sign * coef[HIGH, term], sign * coef[LOW, term]
+            rest[HIGH, i], rest[LOW, i] = add((rest[HIGH, i], rest[LOW, i]), taken)
+
+
+@by_storage
+def _add_to_levels(X: Design, span: tuple[int, int], rest: Array, gradient: Array) -> None:
+    """Add each row's weighted residual to the gradient of its levels in a table."""
+
+
+@_add_to_levels.of(Table)
+def _add_to_table_levels(X: Table, span: tuple[int, int], rest: Array, gradient: Array) -> None:
+    for i in range(span[1]):
+        for j in range(len(X.codes)):
+            code = X.codes[j, np.uint64(span[0] + i)]
+            term, share = np.uint64(max(code, 0)), 1.0 * (code >= 0)
+            added = share * rest[HIGH, i], share * rest[LOW, i]
+            before = gradient[HIGH, term], gradient[LOW, term]
+            gradient[HIGH, term], gradient[LOW, term] = add(before, added)
+
+
 @helper
 def _add_gradients(
     data: Rows, span: tuple[int, int], solution: Array, space: tuple[Array, Array], gradients: Array
 ) -> None:
     (X, y, weights), (block, rows) = data, space
-    p: int = width_of(X)
+    p: int = _block_width(X)
     high, low, targets = block[: p + 1], block[p + 1 :], block[2 * p + 5 :]
-    weight, rest_high, rest_low = block[2 * p + 2], block[2 * p + 3], block[2 * p + 4]
+    weight, residuals = block[2 * p + 2], block[2 * p + 3 : 2 * p + 5]
+    rest_high, rest_low = residuals[HIGH], residuals[LOW]
     for start in range(span[0], span[1], BLOCK):
         count = min(BLOCK, span[1] - start)
         _fill_pairs(X, rows, (start, count), high, low)
@@ -99,14 +161,19 @@ def _add_gradients(
         load_weights(weights, rows, start, count, weight)
         load_weights(weights[:0], rows, start, count, high[p])
         for t in range(y.shape[1]):
+            copy(rest_high, targets[t], count)
+            fill(rest_low, 0.0, count)
+            _subtract_levels(X, (start, count), solution[t], residuals)
             for i in range(0, count, LANES):
-                rest = load(targets, (t, i)), splat(0.0)
+                rest = load(rest_high, i), load(rest_low, i)
                 for j in range(p + 1):
-                    coef = splat(-solution[t, HIGH, j]), splat(-solution[t, LOW, j])
+                    term = _term_of(X, j)
+                    coef = splat(-solution[t, HIGH, term]), splat(-solution[t, LOW, term])
                     rest = add(rest, multiply((load(high, (j, i)), load(low, (j, i))), coef))
                 rest = multiply(two_sum(rest[0], rest[1]), (load(weight, i), splat(0.0)))
                 store(rest_high, i, rest[0])
                 store(rest_low, i, rest[1])
+            _add_to_levels(X, (start, count), residuals, gradients[t])
             for j in range(p + 1):
                 lanes = splat(0.0), splat(0.0)
                 for i in range(0, count, LANES):
@@ -118,7 +185,7 @@ def _add_gradients(
                 both = targets[t, 0], targets[t, LANES]
                 for lane in range(1, LANES):
                     both = add(both, (targets[t, lane], targets[t, LANES + lane]))
-                add_into(gradients[t], j, both)
+                add_into(gradients[t], _term_of(X, j), both)
 
 
 @allocating
@@ -128,7 +195,7 @@ def add_gradients(data: Rows, span: tuple[int, int], solution: Array, gradients:
     `solution` and `gradients` are targets × 2 × (columns + 1), the intercept last.
     """
     X, y, _ = data
-    block = new_block(2 * width_of(X) + y.shape[1] + 5, min(BLOCK, len(y)) + 16)
+    block = new_block(2 * _block_width(X) + y.shape[1] + 5, min(BLOCK, len(y)) + 16)
     _add_gradients(data, span, solution, (block, np.empty(0, np.int64)), gradients)
 
 

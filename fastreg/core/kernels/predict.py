@@ -3,9 +3,18 @@
 import numpy as np
 
 from fastreg.core.kernels.products import mix_rows
-from fastreg.core.kernels.storage import BLOCK, entries, fill_block, new_block, share
-from fastreg.data.designs import Compressed, Design, Terms
-from fastreg.jit.decorators import Array, allocating, by_storage, helper, kernel, prange, signed
+from fastreg.core.kernels.storage import BLOCK, entries, fill_block, new_block, number_at, share
+from fastreg.data.designs import Compressed, Design, Table, Terms
+from fastreg.jit.decorators import (
+    Array,
+    allocating,
+    by_storage,
+    helper,
+    inline,
+    kernel,
+    prange,
+    signed,
+)
 from fastreg.jit.simd import LANES, fill, fma, load, splat, store, total, whole
 
 
@@ -33,6 +42,24 @@ def _sparse_dot(X: Compressed, i: int, coef: Array) -> float:
     for k in entries(X, i):
         even, odd = odd, fma(X.values[k], coef[X.indices[k]], even)
     return even + odd
+
+
+@inline
+def _level_value(X: Table, j: int, i: int, coef: Array) -> float:
+    """The coefficient of a row's level, without a branch that the reference level would upset."""
+    term = X.codes[j, np.uint64(i)]
+    value: float = coef[np.uint64(max(term, 0))] * (term >= 0)
+    return value
+
+
+@row_dot.of(Table)
+def _table_dot(X: Table, i: int, coef: Array) -> float:
+    numbers = levels = 0.0
+    for j in range(len(X.places)):
+        numbers = fma(number_at(X, j, i), coef[X.places[j]], numbers)
+    for j in range(len(X.codes)):
+        levels += _level_value(X, j, i, coef)
+    return numbers + levels
 
 
 @helper
@@ -79,6 +106,23 @@ def _sparse_rows(
     X: Compressed, coef: Array, intercept: Array, span: tuple[int, int], out: Array
 ) -> bool:
     return _each_row(X, coef, intercept, span, out)
+
+
+@_by_rows.of(Table)
+def _table_rows(X: Table, coef: Array, intercept: Array, span: tuple[int, int], out: Array) -> bool:
+    for start in range(span[0], span[1], 1024):
+        count = min(1024, span[1] - start)
+        for t in range(len(coef)):
+            weights, target = coef[t], out[t, start:]
+            fill(target, intercept[t], count)
+            for j in range(len(X.places)):
+                weight = weights[X.places[j]]
+                for i in range(count):
+                    target[i] = fma(number_at(X, j, start + i), weight, target[i])
+            for j in range(len(X.codes)):
+                for i in range(count):
+                    target[i] += _level_value(X, j, start + i, weights)
+    return True
 
 
 @_by_rows.of(Terms)

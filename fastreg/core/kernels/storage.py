@@ -2,7 +2,7 @@
 
 A *block* is a float64 buffer with one row per column of the data, holding a few hundred
 observations: it stays in cache, and every loop over it has unit stride. Most kernels work on
-blocks, so each is written once for dense, sparse and polynomial designs.
+blocks, so each is written once for every kind of design.
 """
 
 import ctypes
@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastreg.core.kernels.products import NOTHING_AHEAD, Ahead
-from fastreg.data.designs import Compressed, Design, Terms
+from fastreg.data.designs import Compressed, Design, Table, Terms
 from fastreg.jit.decorators import BORROWED, Array, allocating, by_storage, helper, inline
-from fastreg.jit.simd import LANES, address_of, copy_transposed, fill, load, store, whole
+from fastreg.jit.simd import LANES, address_of, copy_transposed, fill, float_at, load, store, whole
 
 Rows = tuple[Design, Array, Array]
 """X, y and the weights, as kernels hand them to their helpers."""
@@ -119,6 +119,37 @@ def _fill_terms(X: Terms, rows: Array, start: int, count: int, block: Array) -> 
             store(block, (j, i), load(block, (parent, i)) * load(block, (factor, i)))
 
 
+@inline
+def number_at(X: Table, j: int, row: int) -> float:
+    """A row's value in the table's numeric column j."""
+    return float_at(X.numbers[j, 0] + row * X.numbers[j, 1]) - X.shifts[j]
+
+
+@helper
+def fill_numbers(X: Table, j: int, rows: Array, span: tuple[int, int], target: Array) -> None:
+    """Copy `count` values of numeric column j, from position `start` of `rows`."""
+    (start, count), address, stride, shift = span, X.numbers[j, 0], X.numbers[j, 1], X.shifts[j]
+    if stride == 8 and len(rows) == 0:  # A constant stride lets the loop use vectors.
+        for i in range(count):
+            target[i] = float_at(address + 8 * (start + i)) - shift
+    else:
+        for i in range(count):
+            target[i] = float_at(address + stride * pick(rows, start + i)) - shift
+
+
+@fill_block.of(Table)
+def _fill_table(X: Table, rows: Array, start: int, count: int, block: Array) -> None:
+    for j in range(len(X.places)):
+        fill_numbers(X, j, rows, (start, count), block[X.places[j]])
+    for j in range(len(X.codes)):
+        for term in range(X.spans[j, 0], X.spans[j, 1]):
+            fill(block[term], 0.0, count)
+        for i in range(count):
+            term = X.codes[j, pick(rows, start + i)]
+            if term >= 0:
+                block[term, i] = 1.0
+
+
 @by_storage
 def upcoming(X: Array, row: int, count: int) -> Ahead:
     """The memory that `count` rows from `row` occupy, for `add_products` to prefetch."""
@@ -128,6 +159,7 @@ def upcoming(X: Array, row: int, count: int) -> Ahead:
 
 
 @upcoming.of(Compressed)
+@upcoming.of(Table)
 @upcoming.of(Terms)
 def _upcoming_other(X: Design, row: int, count: int) -> Ahead:
     return NOTHING_AHEAD
@@ -140,7 +172,8 @@ def width_of(X: Array) -> int:
 
 
 @width_of.of(Compressed)
-def _sparse_width(X: Compressed) -> int:
+@width_of.of(Table)
+def _stated_width(X: Compressed | Table) -> int:
     return X.n_columns
 
 

@@ -1,5 +1,7 @@
 """The lasso and the elastic net, at one alpha or along a path."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -8,6 +10,7 @@ from fastreg.core.records import Path
 from fastreg.core.sources import as_source, size_of
 from fastreg.data.labels import ByColumn
 from fastreg.data.options import as_grid
+from fastreg.data.reading import Reading
 from fastreg.docstrings import documented
 from fastreg.models.elastic_net.fitting import fit_elastic_net, fit_path
 from fastreg.models.elastic_net.penalty import as_penalty
@@ -30,6 +33,8 @@ def elastic_net(
     positive: bool = False,
     bounds: Any = None,
     coef_init: ByColumn | None = None,
+    missing: str = "raise",
+    unseen: str = "average",
 ) -> ElasticNetFit:
     """Fit a linear model with both L1 and L2 penalties.
 
@@ -61,6 +66,7 @@ def elastic_net(
         or Series by column. One dict of a (lower, upper) pair for each column works too.
     coef_init : array-like, dict or Series, optional
         The coefficients to start from, which saves time if they are near the answer.
+    {missing, unseen}
 
     Returns
     -------
@@ -75,10 +81,14 @@ def elastic_net(
     >>> fastreg.elastic_net(X, y, 0.1, l1_ratio=0.9).coef[:4].round(1)
     array([ 23.6,  -3. , 133.4,  92.6])
     """
-    source, names = as_source(X, y, sample_weight, fit_intercept, "csc")
+    reading = Reading(missing, unseen, fit_intercept, alpha != 0, "csc")
+    source, intake = as_source(X, y, sample_weight, reading)
     limits = standardize, penalty_factor, positive, bounds
-    penalty = as_penalty(size_of(source)[0], l1_ratio, fit_intercept, tol, max_iter, *limits, names)
-    return fit_elastic_net(source, names, penalty, alpha, coef_init)
+    penalty = as_penalty(
+        size_of(source)[0], l1_ratio, fit_intercept, tol, max_iter, *limits, intake
+    )
+    start = intake.by_term(coef_init, "coef_init", 0.0)
+    return intake.stamp(fit_elastic_net(source, intake.names, penalty, alpha, start))
 
 
 @documented(elastic_net)
@@ -96,6 +106,8 @@ def lasso(
     positive: bool = False,
     bounds: Any = None,
     coef_init: ByColumn | None = None,
+    missing: str = "raise",
+    unseen: str = "average",
 ) -> ElasticNetFit:
     """Fit a linear model with an L1 penalty, which sets weak coefficients to zero.
 
@@ -107,6 +119,7 @@ def lasso(
     {X/lazy, y, alpha}
     {fit_intercept, sample_weight, tol, max_iter, standardize, penalty_factor, positive, bounds}
     {coef_init}
+    {missing, unseen}
 
     Returns
     -------
@@ -121,10 +134,12 @@ def lasso(
     >>> fastreg.lasso(X, y, 1.0).coef.nonzero()
     (array([2, 3, 8]),)
     """
-    source, names = as_source(X, y, sample_weight, fit_intercept, "csc")
+    reading = Reading(missing, unseen, fit_intercept, alpha != 0, "csc")
+    source, intake = as_source(X, y, sample_weight, reading)
     limits = standardize, penalty_factor, positive, bounds
-    penalty = as_penalty(size_of(source)[0], 1.0, fit_intercept, tol, max_iter, *limits, names)
-    return fit_elastic_net(source, names, penalty, alpha, coef_init)
+    penalty = as_penalty(size_of(source)[0], 1.0, fit_intercept, tol, max_iter, *limits, intake)
+    start = intake.by_term(coef_init, "coef_init", 0.0)
+    return intake.stamp(fit_elastic_net(source, intake.names, penalty, alpha, start))
 
 
 @documented(elastic_net)
@@ -143,6 +158,8 @@ def elastic_net_path(
     penalty_factor: ByColumn | None = None,
     positive: bool = False,
     bounds: Any = None,
+    missing: str = "raise",
+    unseen: str = "average",
 ) -> Path:
     """Fit the elastic net at many alphas, for little more than the cost of the smallest.
 
@@ -159,6 +176,7 @@ def elastic_net_path(
         With a count of alphas, the last over the first.
     {l1_ratio}
     {fit_intercept, sample_weight, tol, max_iter, standardize, penalty_factor, positive, bounds}
+    {missing, unseen}
 
     Returns
     -------
@@ -173,10 +191,13 @@ def elastic_net_path(
     >>> fastreg.elastic_net_path(X, y, alphas=20).coefs.shape
     (10, 20)
     """
-    source, names = as_source(X, y, sample_weight, fit_intercept, "csc")
+    reading = Reading(missing, unseen, fit_intercept, True, "csc")
+    source, intake = as_source(X, y, sample_weight, reading)
     limits = standardize, penalty_factor, positive, bounds
-    penalty = as_penalty(size_of(source)[0], l1_ratio, fit_intercept, tol, max_iter, *limits, names)
-    return fit_path(source, names, penalty, *as_grid(alphas, eps))
+    penalty = as_penalty(
+        size_of(source)[0], l1_ratio, fit_intercept, tol, max_iter, *limits, intake
+    )
+    return intake.stamp(fit_path(source, intake.names, penalty, *as_grid(alphas, eps)))
 
 
 @documented(elastic_net_path)
@@ -194,6 +215,8 @@ def lasso_path(
     penalty_factor: ByColumn | None = None,
     positive: bool = False,
     bounds: Any = None,
+    missing: str = "raise",
+    unseen: str = "average",
 ) -> Path:
     """Fit the lasso at many alphas, for little more than the cost of the smallest.
 
@@ -203,6 +226,7 @@ def lasso_path(
     ----------
     {X/lazy, y, alphas, eps}
     {fit_intercept, sample_weight, tol, max_iter, standardize, penalty_factor, positive, bounds}
+    {missing, unseen}
 
     Returns
     -------
@@ -217,7 +241,8 @@ def lasso_path(
     >>> (fastreg.lasso_path(X, y, alphas=4).coefs != 0).sum(axis=0)
     array([ 0,  5,  8, 10])
     """
-    source, names = as_source(X, y, sample_weight, fit_intercept, "csc")
+    reading = Reading(missing, unseen, fit_intercept, True, "csc")
+    source, intake = as_source(X, y, sample_weight, reading)
     limits = standardize, penalty_factor, positive, bounds
-    penalty = as_penalty(size_of(source)[0], 1.0, fit_intercept, tol, max_iter, *limits, names)
-    return fit_path(source, names, penalty, *as_grid(alphas, eps))
+    penalty = as_penalty(size_of(source)[0], 1.0, fit_intercept, tol, max_iter, *limits, intake)
+    return intake.stamp(fit_path(source, intake.names, penalty, *as_grid(alphas, eps)))

@@ -12,7 +12,7 @@ from fastreg.core.folds import Folds, moment_folds, row_folds
 from fastreg.core.moments import CrossProducts, Moments
 from fastreg.core.sources import size_of
 from fastreg.data.arrays import Data, as_scipy
-from fastreg.data.designs import Compressed
+from fastreg.data.designs import Compressed, Table
 from fastreg.feedback import progress
 from fastreg.jit import threads
 from fastreg.jit.decorators import Array
@@ -51,6 +51,8 @@ def _test_errors(splits: Folds[Data | Moments], fold: int, path: Solved) -> Arra
         errors = path.intercepts[:, None] - data.y[test, 0]
         if type(data.X) is Compressed:
             errors += coefs @ as_scipy(data.X, "csc")[:, columns][test].T
+        elif type(data.X) is Table:
+            errors += predict(data.X.take(test), path.dense(data.shape[1]), np.zeros(len(coefs)))
         elif len(columns):
             errors += predict(data.X[np.ix_(test, columns)], coefs, np.zeros(len(coefs)))
         weights = data.weights[test] if len(data.weights) else np.ones(len(test))

@@ -1,5 +1,7 @@
 """The lasso and the elastic net, at a given alpha or a cross-validated one."""
 
+from __future__ import annotations
+
 from dataclasses import KW_ONLY, field
 from typing import Any, Self
 
@@ -10,11 +12,11 @@ from fastreg.core.folds import Folds
 from fastreg.core.moments import Moments
 from fastreg.core.sources import as_source, size_of
 from fastreg.data import options
-from fastreg.data.arrays import Data, as_data, is_lazy
-from fastreg.data.labels import ByColumn, Names
+from fastreg.data.arrays import Data, is_lazy
+from fastreg.data.labels import ByColumn
 from fastreg.data.options import as_grid
+from fastreg.data.reading import Intake, read
 from fastreg.docstrings import documented
-from fastreg.estimator_base.encoding import Encoding
 from fastreg.estimator_base.parameters import with_parameters
 from fastreg.estimator_base.regressor import LinearRegressor, is_column, warn_if_column
 from fastreg.estimator_base.splitting import CrossValidated, lazy_folds, split_metadata, split_rows
@@ -27,7 +29,7 @@ from fastreg.models.elastic_net.cv import (
     validate_elastic_net,
 )
 from fastreg.models.elastic_net.fitting import fit_elastic_net
-from fastreg.models.elastic_net.penalty import Penalty, as_penalty, bound_sides
+from fastreg.models.elastic_net.penalty import Penalty, as_penalty, by_term
 
 
 @with_parameters
@@ -44,19 +46,11 @@ class _Descending(LinearRegressor):
     penalty_factor: ByColumn | None = None
     bounds: Any = None
 
-    def _by_column(self, encoding: Encoding | None) -> dict[str, Any]:
-        factors, bounds = self.penalty_factor, self.bounds
-        if encoding is not None:
-            factors = encoding._spread("penalty_factor", factors, 1.0)
-            if bounds is not None:
-                lower, upper = bound_sides(bounds)
-                bounds = (
-                    encoding._spread("bounds", lower, -np.inf),
-                    encoding._spread("bounds", upper, np.inf),
-                )
+    def _by_term(self, intake: Intake) -> dict[str, Any]:
+        factors, bounds = by_term(self.penalty_factor, self.bounds, intake)
         return {"penalty_factor": factors, "bounds": bounds}
 
-    def _penalty(self, p: int, names: Names, l1_ratio: Any, encoding: Encoding | None) -> Penalty:
+    def _penalty(self, p: int, intake: Intake, l1_ratio: Any) -> Penalty:
         options.choice("selection", self.selection, ("cyclic", "random"))
         return as_penalty(
             p,
@@ -65,9 +59,10 @@ class _Descending(LinearRegressor):
             self.tol,
             self.max_iter,
             self.standardize,
-            positive=self.positive,
-            names=names,
-            **self._by_column(encoding),
+            self.penalty_factor,
+            self.positive,
+            self.bounds,
+            intake,
         )
 
     @property
@@ -94,6 +89,7 @@ class ElasticNet(_Descending):
         Whether to start from the coefficients of the last fit.
     precompute, copy_X, selection, random_state : object
         scikit-learn's, accepted so that its programs run. They have no effect.
+    {missing, unseen}
 
     Attributes
     ----------
@@ -145,16 +141,13 @@ class ElasticNet(_Descending):
         >>> fastreg.Lasso(0.25).fit([[1], [2], [3], [4]], [2, 4, 6, 8]).coef_.round(3)
         array([1.8])
         """
-        X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
-        source, names = as_source(X, y, sample_weight, self.fit_intercept, "csc")
-        penalty = self._penalty(size_of(source)[0], names, self.l1_ratio, encoding)
+        source, intake = as_source(self._as_table(X), y, sample_weight, self._reading("csc"))
+        penalty = self._penalty(size_of(source)[0], intake, self.l1_ratio)
         start = self.__dict__.get("coef_") if options.flag("warm_start", self.warm_start) else None
-        fit = fit_elastic_net(source, names, penalty, self.alpha, start)
+        fit = intake.stamp(fit_elastic_net(source, intake.names, penalty, self.alpha, start))
         intercept = np.array([fit.intercept]) if is_column(y) else fit.intercept
         sweeps = fit.n_iter if fit.coef.ndim == 1 else fit.n_iter.tolist()
-        return self._keep_fit(
-            fit, encoding, y, intercept_=intercept, dual_gap_=fit.dual_gap, n_iter_=sweeps
-        )
+        return self._keep_fit(fit, intercept_=intercept, dual_gap_=fit.dual_gap, n_iter_=sweeps)
 
 
 @documented(ElasticNet)
@@ -170,6 +163,7 @@ class Lasso(ElasticNet):
     {alpha}
     {fit_intercept, tol, max_iter, standardize, penalty_factor, positive, bounds}
     {warm_start, precompute}
+    {missing, unseen}
 
     Attributes
     ----------
@@ -216,6 +210,7 @@ class ElasticNetCV(_Descending, CrossValidated):
     {verbose, precompute}
     n_jobs : int, optional
         It has no effect. The folds run on Numba's number of threads.
+    {missing, unseen}
 
     Attributes
     ----------
@@ -281,23 +276,18 @@ class ElasticNetCV(_Descending, CrossValidated):
         alphas, relative = as_grid(self.alphas, 1e-3 if self.eps is None else self.eps)
         grid = Grid(alphas, relative, relative and self.eps is None)
         metadata = split_metadata(self._routed(X, y, sample_weight, groups, params), groups)
-        X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
+        X, rules = self._as_table(X), self._reading("csc")
         folds: Folds[Data | Moments]
         if is_lazy(X):
-            from fastreg.core.distributed import names_of
-
-            folds, names = (
-                lazy_folds(self.cv, X, y, sample_weight, metadata, self.fit_intercept),
-                names_of(X),
-            )
+            folds, intake = lazy_folds(self.cv, X, y, sample_weight, metadata, rules)
         else:
-            data = as_data(X, y, sample_weight, "csc")
-            splits, names = split_rows(self.cv, X, data, metadata), data.names
+            data, intake = read(X, y, sample_weight, rules)
+            splits = split_rows(self.cv, X, data, metadata, intake.kept)
             folds = elastic_net_folds(data, splits, self.fit_intercept)
         if (targets := size_of(folds.whole)[1]) > 1:
             raise ValueError(f"{type(self).__name__} fits one target, but y has {targets} columns")
         warn_if_column(y)
-        penalties = [self._penalty(X.shape[1], names, ratio, encoding) for ratio in ratios]
+        penalties = [self._penalty(size_of(folds.whole)[0], intake, ratio) for ratio in ratios]
 
         alphas, errors = validate_elastic_net(folds, penalties, grid, self.verbose)
         mix = int(np.nanmean(errors, axis=2).min(axis=1).argmin())
@@ -306,11 +296,9 @@ class ElasticNetCV(_Descending, CrossValidated):
         if not grid.is_open:
             cure = "leave eps unset" if relative else "extend them, or give a count of alphas"
             warn_if_at_edge(least, alphas[mix], cure, may_rise=not relative)
-        fit = fit_elastic_net(folds.whole, names, penalties[mix], alpha, moments=folds.moments)
+        fit = fit_elastic_net(folds.whole, None, penalties[mix], alpha, moments=folds.moments)
         return self._keep_fit(
-            fit,
-            encoding,
-            y,
+            intake.stamp(fit),
             alpha_=alpha,
             alpha_min_=least,
             alpha_1se_=simplest,
@@ -336,6 +324,7 @@ class LassoCV(ElasticNetCV):
     {alphas, eps, cv, rule}
     {fit_intercept, tol, max_iter, standardize, penalty_factor, positive, bounds}
     {verbose, precompute, n_jobs}
+    {missing, unseen}
 
     Attributes
     ----------

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastreg.data import options
 from fastreg.data.labels import Names, by_label
+from fastreg.data.reading import Intake
 from fastreg.jit.decorators import Array
 from fastreg.models.elastic_net.kernels.tables import Rules
 
@@ -43,6 +44,14 @@ def bound_sides(bounds: Any) -> tuple[Any, Any]:
     return lower, upper
 
 
+def by_term(penalty_factor: Any, bounds: Any, intake: Intake) -> tuple[Any, Any]:
+    """Both options, from a value for each of a frame's columns to one for each of its terms."""
+    if bounds is not None:
+        lower, upper = bound_sides(bounds)
+        bounds = intake.by_term(lower, "bounds", -np.inf), intake.by_term(upper, "bounds", np.inf)
+    return intake.by_term(penalty_factor, "penalty_factor", 1.0), bounds
+
+
 def _as_side(side: Any, open_end: float, names: Names, p: int) -> Array:
     side = by_label("bounds", side, names, p, open_end)
     try:
@@ -72,8 +81,11 @@ def as_penalty(
     penalty_factor: Any = None,
     positive: Any = False,
     bounds: Any = None,
-    names: Names = None,
+    intake: Intake | None = None,
 ) -> Penalty:
+    names = intake.names if intake else None
+    if intake and intake.encoding:
+        penalty_factor, bounds = by_term(penalty_factor, bounds, intake)
     factors = by_label("penalty_factor", penalty_factor, names, p, 1.0)
     bounded = options.flag("positive", positive) or bounds is not None
     return Penalty(

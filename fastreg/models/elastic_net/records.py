@@ -13,6 +13,7 @@ class ElasticNetFit(Fit):
     Attributes
     ----------
     {coef, intercept, feature_names}
+    {encoding, missing/fitted, n_rows, target_names}
     dual_gap : float or ndarray of shape (n_targets,)
         A bound on how far the objective is above its minimum.
     n_iter : int or ndarray of shape (n_targets,)

@@ -9,7 +9,7 @@ import numpy as np
 from fastreg.core.columns import scales
 from fastreg.core.moments import Moments, cross_products_of
 from fastreg.data.arrays import Data
-from fastreg.data.designs import Compressed, Terms
+from fastreg.data.designs import Compressed, Table, Terms
 from fastreg.jit import threads
 from fastreg.jit.decorators import Array
 from fastreg.models.elastic_net.path import Descent
@@ -49,7 +49,7 @@ def choose_route(
     has_factors, may_shortcut = penalty.factors is not None, alpha is not None and not needs_descent
     if may_shortcut and not (penalty.bounds or (alpha and not penalty.is_ridge)):
         return Route.RIDGE
-    if isinstance(source, Moments) or type(source.X) is Terms:
+    if isinstance(source, Moments) or type(source.X) in (Terms, Table):
         return Route.GRAM
     if type(source.X) is Compressed:
         return Route.SPARSE

@@ -1,5 +1,7 @@
 """One regression for each group of rows."""
 
+from __future__ import annotations
+
 import numpy as np
 from numpy.typing import ArrayLike
 

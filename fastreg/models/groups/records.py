@@ -1,5 +1,7 @@
 """The fits to every group of rows."""
 
+from __future__ import annotations
+
 import functools
 from dataclasses import field
 from typing import Any
@@ -11,18 +13,19 @@ from fastreg.core.columns import READ
 from fastreg.data.arrays import as_query, require_finite
 from fastreg.data.keys import as_keys
 from fastreg.data.labels import Names, require_same_rows
+from fastreg.data.reading import Fitted
 from fastreg.docstrings import documented
 from fastreg.jit import threads
 from fastreg.jit.decorators import Array
 from fastreg.models.groups.kernels import predict_groups
-from fastreg.public import Record, record
+from fastreg.public import record
 
 _INT64 = np.dtype(np.int64)
 
 
 @documented()
 @record
-class GroupFits(Record):
+class GroupFits(Fitted):
     """The result of ``fit_groups``: a linear model for each group.
 
     Attributes
@@ -44,6 +47,7 @@ class GroupFits(Record):
     intercept_standard_errors : ndarray of shape (n_groups,), or None
         The same for the intercepts. They are NaN if none was fitted.
     {feature_names}
+    {encoding, missing/fitted, target_names}
     key_names : tuple or None
         The names of the key columns, if they had any.
 
@@ -64,9 +68,6 @@ class GroupFits(Record):
     intercept_standard_errors: Array | None = field(repr=False)
     feature_names: Names = field(repr=False)
     key_names: Names = field(default=None, repr=False)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"key_names": None} | state)
 
     @functools.cached_property
     def _positions(self) -> dict[Any, int]:

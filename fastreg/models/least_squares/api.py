@@ -1,5 +1,7 @@
 """Ordinary least squares."""
 
+from __future__ import annotations
+
 from numpy.typing import ArrayLike
 
 from fastreg.core.kernels.doubled import HIGH
@@ -7,7 +9,7 @@ from fastreg.core.records import PerTarget
 from fastreg.core.sources import Source, as_source
 from fastreg.data import options
 from fastreg.data.arrays import Data
-from fastreg.data.labels import Names
+from fastreg.data.reading import Intake, Reading
 from fastreg.docstrings import documented
 from fastreg.jit.decorators import Array
 from fastreg.models.least_squares.objective import Objective, Solution
@@ -37,11 +39,10 @@ def unpack(pairs: Array) -> tuple[Array, PerTarget]:
     return pairs[:, HIGH, :-1].copy(), pairs[:, HIGH, -1].copy()
 
 
-def ols_record(solution: Solution, names: Names, objective: Objective) -> LeastSquaresFit:
-    coef, intercept = unpack(solution.pairs)
-    return LeastSquaresFit(
-        coef, intercept, names, solution.rank, objective.centred, not objective.positive
-    )
+def ols_record(solution: Solution, intake: Intake, objective: Objective) -> LeastSquaresFit:
+    (coef, intercept), is_free = unpack(solution.pairs), not objective.positive
+    fit = LeastSquaresFit(coef, intercept, None, solution.rank, objective.centred, is_free)
+    return intake.stamp(fit)
 
 
 @documented()
@@ -52,6 +53,8 @@ def ols(
     fit_intercept: bool = True,
     sample_weight: ArrayLike | None = None,
     positive: bool = False,
+    missing: str = "raise",
+    unseen: str = "average",
 ) -> LeastSquaresFit:
     """Fit ordinary least squares, which minimises Σ weight·(y - X·coef - intercept)².
 
@@ -62,6 +65,7 @@ def ols(
     Parameters
     ----------
     {X/lazy, y, fit_intercept, sample_weight, positive}
+    {missing, unseen}
 
     Returns
     -------
@@ -70,7 +74,7 @@ def ols(
 
     See Also
     --------
-    LinearRegression : The same fit, as a scikit-learn estimator that also takes text columns.
+    LinearRegression : The same fit, as a scikit-learn estimator.
 
     Examples
     --------
@@ -82,5 +86,7 @@ def ols(
     array([10.85])
     """
     objective = as_objective(fit_intercept, False, positive)
-    source, names = as_source(X, y, sample_weight, objective.centred)
-    return ols_record(solve_source(source, objective), names, objective)
+    source, intake = as_source(
+        X, y, sample_weight, Reading(missing, unseen, objective.centred, False)
+    )
+    return ols_record(solve_source(source, objective), intake, objective)

@@ -1,7 +1,9 @@
 """LinearRegression, and what it shares with ridge and polynomials."""
 
-import dataclasses
+from __future__ import annotations
+
 import math
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
@@ -13,10 +15,9 @@ from fastreg.core.kernels.normal import REUSABLE
 from fastreg.core.moments import CrossProducts, Moments, QRFactor, moments_of
 from fastreg.core.sources import Source, as_source
 from fastreg.data import options
-from fastreg.data.arrays import as_data
-from fastreg.data.labels import Names
+from fastreg.data.reading import Intake, read, read_more
 from fastreg.docstrings import documented
-from fastreg.estimator_base.encoding import Encoding
+from fastreg.estimator_base.parameters import with_parameters
 from fastreg.estimator_base.regressor import LinearRegressor, Regressor, is_column
 from fastreg.jit.decorators import Array
 from fastreg.models.least_squares.api import as_objective, ols_record, solve_source
@@ -59,9 +60,9 @@ class SummaryMixin(Regressor):
         >>> model.summary(X, y).standard_errors.round(3)
         array([0.248, 0.091])
         """
-        X = self._rows(X, y=y, sample_weight=sample_weight)
+        X = self._rows(X)
         found: Summary = self.result_.summary(X, y, sample_weight, cov_type=cov_type, level=level)
-        return dataclasses.replace(found, encoding=self.encoding_) if self.encoding_ else found
+        return found
 
 
 class Streaming(LinearRegressor):
@@ -69,9 +70,7 @@ class Streaming(LinearRegressor):
 
     moments_: dict[str, Any] | None
 
-    def _fit_source(
-        self, source: Source, names: Names, encoding: Encoding | None, y: ArrayLike
-    ) -> Self:
+    def _fit_source(self, source: Source, intake: Intake, y: ArrayLike) -> Self:
         raise NotImplementedError
 
     @documented()
@@ -93,8 +92,7 @@ class Streaming(LinearRegressor):
         >>> model.coef_.round(3)
         array([2.])
         """
-        X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
-        return self._fit_source(*as_source(X, y, sample_weight, self.fit_intercept), encoding, y)
+        return self._fit_source(*as_source(self._as_table(X), y, sample_weight, self._reading()), y)
 
     def _stored(self, moments: Moments | None) -> dict[str, Any] | None:
         if moments is None or (moments.p > _MOST_KEPT_COLUMNS and not moments.is_factor):
@@ -154,27 +152,26 @@ class Streaming(LinearRegressor):
         """
         centred = options.flag("fit_intercept", self.fit_intercept)
         if "result_" not in self.__dict__:
-            X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
-            data = as_data(X, y, sample_weight)
-            return self._fit_source(moments_of(QRFactor, data, centred), data.names, encoding, y)
-        seen, names = self._seen(REUSABLE), self.result_.feature_names
+            first, intake = read(self._as_table(X), y, sample_weight, self._reading())
+            return self._fit_source(moments_of(QRFactor, first, centred), intake, y)
+        seen = self._seen(REUSABLE)
         if seen is None or self.moments_ is None or self.moments_.get("centred") != centred:
             raise ValueError(
                 "partial_fit cannot continue this fit exactly: its X was wide or ill-conditioned, "
                 "or fit_intercept has changed. Give every chunk to partial_fit of a new estimator"
             )
-        X, y = self._rows(X, y=y, sample_weight=sample_weight), self._targets(y)
-        data = as_data(X, y, sample_weight, allow_zero=True, expected=names)
+        data, intake = read_more(self._rows(X), self._targets(y), sample_weight, self._intake()[1])
+        if data is None:
+            return self
         if data.shape[1] != seen.p:
             raise ValueError(f"X has {data.shape[1]} features, but earlier calls had {seen.p}")
         if data.y.shape[1] != seen.k:
             raise ValueError(f"y has {data.y.shape[1]} targets, but earlier calls had {seen.k}")
-        return self._fit_source(
-            moments_of(QRFactor, data, centred, onto=seen), names, self.encoding_, y
-        )
+        return self._fit_source(moments_of(QRFactor, data, centred, onto=seen), intake, y)
 
 
 @documented()
+@with_parameters
 class LinearRegression(Streaming, SummaryMixin):
     """Ordinary least squares, which minimises Σ weight·(y - X·coef - intercept)².
 
@@ -194,6 +191,7 @@ class LinearRegression(Streaming, SummaryMixin):
     n_jobs : int, optional
         No effect: large fits use Numba's threads.
     {positive}
+    {missing, unseen}
 
     Attributes
     ----------
@@ -215,37 +213,27 @@ class LinearRegression(Streaming, SummaryMixin):
     (array([1.94]), array([10.85]))
     """
 
-    def __init__(
-        self,
-        *,
-        fit_intercept: bool = True,
-        copy_X: bool = True,
-        tol: float = 1e-6,
-        n_jobs: int | None = None,
-        positive: bool = False,
-    ) -> None:
-        self.fit_intercept = fit_intercept
-        self.copy_X = copy_X
-        self.tol = tol
-        self.n_jobs = n_jobs
-        self.positive = positive
+    _: KW_ONLY
+    fit_intercept: bool = True
+    copy_X: bool = True
+    tol: float = 1e-6
+    n_jobs: int | None = None
+    positive: bool = False
 
     def _is_penalised(self) -> bool:
         return False
 
-    def _fit_source(
-        self, source: Source, names: Names, encoding: Encoding | None, y: ArrayLike
-    ) -> Self:
+    def _fit_source(self, source: Source, intake: Intake, y: ArrayLike) -> Self:
         objective = as_objective(self.fit_intercept, False, self.positive)
         solution = solve_source(source, objective)
-        fit = ols_record(solution, names, objective)
+        fit = ols_record(solution, intake, objective)
         shaped = (
             {"coef_": fit.coef[None], "intercept_": np.array([fit.intercept])}
             if is_column(y)
             else {}
         )
         return self._keep_fit(
-            fit, encoding, y, rank_=fit.rank, moments_=self._stored(solution.moments), **shaped
+            fit, rank_=fit.rank, moments_=self._stored(solution.moments), **shaped
         )
 
     @property

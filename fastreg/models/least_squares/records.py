@@ -1,5 +1,7 @@
 """A least-squares fit."""
 
+from __future__ import annotations
+
 from dataclasses import field
 
 from numpy.typing import ArrayLike
@@ -18,6 +20,7 @@ class LeastSquaresFit(Fit):
     Attributes
     ----------
     {coef, intercept, feature_names}
+    {encoding, missing/fitted, n_rows, target_names}
     rank : int or None
         The number of independent columns of X, after centring if there is an intercept. It is None
         for large sparse X, which is never factored.

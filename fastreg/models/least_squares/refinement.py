@@ -8,7 +8,7 @@ from fastreg.core.kernels import doubled
 from fastreg.core.kernels.doubled import HIGH
 from fastreg.core.kernels.moments import TOTALS, WEIGHT
 from fastreg.data.arrays import Data
-from fastreg.data.designs import row_range
+from fastreg.data.designs import Table, row_range
 from fastreg.jit import threads
 from fastreg.jit.decorators import Array
 from fastreg.models.least_squares.objective import Objective
@@ -27,11 +27,12 @@ def with_intercepts(coef: Array, header: Array) -> Array:
 
 def _exact_gradients(data: Data, pairs: Array, header: Array) -> Array:
     n, p = data.shape
-    row_work = 30.0 * (p + 1) * len(pairs)
+    width = data.X.n_entries / n if type(data.X) is Table else p
+    row_work, most_parts = 30.0 * (width + 1) * len(pairs), int(n * width / p) // 256
     parts = []
     for span in threads.spans(n, row_work):
         work = (span.stop - span.start) * row_work
-        parts.append(np.zeros((threads.task_count(work, n // 256), *pairs.shape)))
+        parts.append(np.zeros((threads.task_count(work, most_parts), *pairs.shape)))
         rows = row_range(data.X, span), data.y[span], data.weights[span]
         doubled.exact_gradients.sized(work)(*rows, pairs, parts[-1])
     gradients = np.empty((len(pairs), p + 1))

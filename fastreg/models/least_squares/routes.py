@@ -22,8 +22,8 @@ from fastreg.core.cholesky import FEW_COLUMNS, Cholesky, as_factored, cholesky
 from fastreg.core.kernels.moments import packed_shape
 from fastreg.core.kernels.normal import ONE_PASS, REFINABLE, fit_small, solve_factored, solve_packed
 from fastreg.core.moments import FEW_TARGETS, CrossProducts, QRFactor, cross_products_of, moments_of
-from fastreg.data.arrays import Data, as_design
-from fastreg.data.designs import Compressed, Terms
+from fastreg.data.arrays import Data, as_compressed, as_design
+from fastreg.data.designs import Compressed, Table, Terms
 from fastreg.feedback import warn_unconverged
 from fastreg.jit.decorators import Array
 from fastreg.models.least_squares import sparse
@@ -79,6 +79,8 @@ def _is_worth_a_trial(data: Data) -> bool:
 
 def solve(data: Data, objective: Objective, start: Array | None = None) -> Solution:
     """Take the fastest route that is accurate. An iteration begins at the coefficients `start`."""
+    if type(data.X) is Table and data.shape[1] > sparse.FEW_COLUMNS:
+        data = data._replace(X=as_compressed(data.X))
     route = choose_route(data, objective)
     if route is _SMALL:
         return _solve_small(data, objective) or _solve_directly(data, objective)

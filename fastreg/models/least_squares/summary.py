@@ -1,5 +1,7 @@
 """Inference for least squares: the summary of a fit, with its tests and intervals."""
 
+from __future__ import annotations
+
 import functools
 import html
 import math
@@ -11,8 +13,9 @@ import scipy
 from numpy.typing import ArrayLike
 
 from fastreg.core.columns import centred_chunks
+from fastreg.core.reports import as_text, with_intercept
 from fastreg.data import options
-from fastreg.data.arrays import Data, as_targets, as_weights, require_one_target
+from fastreg.data.arrays import as_weights, require_one_target
 from fastreg.data.designs import shape_of
 from fastreg.data.labels import require_same_rows
 from fastreg.jit.decorators import Array
@@ -28,7 +31,7 @@ from fastreg.models.least_squares.kernels.covariance import tabulate
 from fastreg.public import Record, record
 
 if TYPE_CHECKING:
-    from fastreg.estimator_base.encoding import Encoding
+    from fastreg.data.encoding import Encoding
     from fastreg.models.least_squares.records import LeastSquaresFit
 
 _NO_RESIDUAL_NOTE = (
@@ -134,7 +137,7 @@ class Summary(Record):
     limits : dict or None
         For ``intervals``: what tells the rows that the data cannot determine, if there can be any.
     encoding : Encoding or None
-        For ``intervals``: how an estimator turned text columns into indicators, if it did.
+        How the frame's categories and times became terms, if it had any.
 
     Examples
     --------
@@ -167,15 +170,16 @@ class Summary(Record):
     log_likelihood: float
     aic: float
     bic: float
-    fit: "LeastSquaresFit" = field(repr=False)
+    fit: LeastSquaresFit = field(repr=False)
     centres: Array = field(repr=False)
     spread: Array = field(repr=False)
     limits: dict[str, Any] | None = field(repr=False)
-    encoding: "Encoding | None" = field(default=None, repr=False)
+    encoding: Encoding | None = field(default=None, repr=False)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         unmarked = np.zeros_like(state["aliased"])
-        vars(self).update({"limits": None, "lacks_residuals": unmarked} | state)
+        super().__setstate__({"limits": None, "lacks_residuals": unmarked} | state)
+        vars(self.fit)["encoding"] = self.encoding  # In format 1, only the summary had it.
 
     def intervals(
         self, X: ArrayLike, *, level: float | None = None, sample_weight: ArrayLike | None = None
@@ -206,8 +210,9 @@ class Summary(Record):
         array([[ 9.92, 11.78]])
         """
         require_same_rows(X=X, sample_weight=sample_weight)
-        X = X if self.encoding is None else self.encoding.transform(X)
-        mean, design = self.fit.predict(X), self.fit._design(X)
+        fit = self.fit
+        query = fit._query(X, fit.n_features, fit._sparse)
+        mean, design = fit._predict(query)[0], fit._design(query.X)
         centres, variance = np.asarray(self.centres, np.float64), np.empty(len(mean))
         if centres.shape != (2, p := shape_of(design)[1]):
             raise ValueError(f"Summary's centres have shape {centres.shape}, not (2, {p})")
@@ -217,6 +222,9 @@ class Summary(Record):
                 functions = np.column_stack([rows, np.ones(len(rows))])
                 causes = Limits(**self.limits).causes(functions, variance[span], centres.sum(0))
                 variance[span][np.logical_or(*causes)] = np.nan
+        for unseen in query.unseen:  # A new level may lie anywhere.
+            variance[unseen.rows] = np.nan
+        mean, variance = query.restored(mean), query.restored(variance)
         weights = as_weights(sample_weight, len(mean))
         with np.errstate(divide="ignore"):
             noise = self.residual_std**2 / (weights if len(weights) else 1.0)
@@ -249,13 +257,7 @@ class Summary(Record):
         ]
 
     def __str__(self) -> str:
-        rows = self._table()
-        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-        lines = [
-            "  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]).rstrip()
-            for row in rows
-        ]
-        return "\n".join([*lines, "", *self._notes()])
+        return "\n".join([as_text(self._table()), "", *self._notes()])
 
     __repr__ = __str__
 
@@ -283,7 +285,7 @@ def _reach(freedom: int, level: float) -> float:
 
 
 def summarise_fit(
-    fit: "LeastSquaresFit",
+    fit: LeastSquaresFit,
     X: ArrayLike,
     y: ArrayLike,
     sample_weight: ArrayLike | None,
@@ -291,11 +293,9 @@ def summarise_fit(
     level: float,
 ) -> Summary:
     cov_type, level = options.choice("cov_type", cov_type, LEVERAGE_POWERS), _as_level(level)
-    if type(y) is not np.ndarray or sample_weight is not None:
-        require_same_rows(X=X, y=y, sample_weight=sample_weight)
-    design, centred, (coefs, intercepts) = fit._design(X), fit.fit_intercept, fit._working()
-    n, p = shape_of(design)
-    data = Data(design, as_targets(y, n), as_weights(sample_weight, n), fit.feature_names)
+    data = fit._training(X, y, sample_weight, fit.n_features, fit._sparse)[0]
+    data, centred = data._replace(X=fit._design(data.X)), fit.fit_intercept
+    p, (coefs, intercepts) = data.shape[1], fit._working()
     require_one_target(data.y, "summary")
     require_one_target(coefs.T, "summary")
     white = whiten(data, centred)
@@ -316,7 +316,7 @@ def summarise_fit(
     log_variance = math.log(2 * math.pi * rss / count) if rss else -math.inf
     likelihood = (log_weights - count * (log_variance + 1)) / 2
     return Summary(
-        names=["intercept", *fit.term_names][not centred :],
+        names=with_intercept(fit.term_names)[not centred :],
         coef=coef,
         standard_errors=tests[0],
         t_values=tests[1],
@@ -342,4 +342,5 @@ def summarise_fit(
         centres=found.centres,
         spread=found.spread,
         limits=None if found.limits is None else found.limits._asdict(),
+        encoding=fit.encoding,
     )

@@ -11,7 +11,7 @@ from fastreg.core.kernels.normal import EPS, ONE_PASS
 from fastreg.core.moments import add_sparse_products, products_of
 from fastreg.core.room import require_dense_room
 from fastreg.data.arrays import Data, as_design, as_scipy
-from fastreg.data.designs import Compressed, Design, Terms
+from fastreg.data.designs import Compressed, Design, Table, Terms
 from fastreg.jit import threads
 from fastreg.jit.decorators import Array
 from fastreg.models.least_squares.objective import Objective, Route, Solution
@@ -37,7 +37,7 @@ class Wide(NamedTuple):
         require_dense_room(data.X, len(data.y), len(data.y), "the rows' products")
         columns = describe(data, centred)
         far = columns.far(100.0 if type(data.X) is Compressed else 1e5) & (columns.squares > 0)
-        if type(data.X) is Terms or far.any():
+        if type(data.X) in (Terms, Table) or far.any():
             return None
         X = data.X
         by_columns = as_design(as_scipy(X, "csr"), "csc")[0] if type(X) is Compressed else X

@@ -1,13 +1,16 @@
 """Locally weighted regression and lowess."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastreg.data import options
-from fastreg.data.arrays import Data, as_data, require_one_target
+from fastreg.data.arrays import Data, require_one_target
 from fastreg.data.labels import ByColumn, by_label
+from fastreg.data.reading import Reading, read
 from fastreg.docstrings import documented
 from fastreg.feedback import progress
 from fastreg.jit.decorators import Array
@@ -47,6 +50,8 @@ def local_fit(
     fit_intercept: bool = True,
     sample_weight: ArrayLike | None = None,
     verbose: bool = False,
+    missing: str = "raise",
+    unseen: str = "average",
 ) -> LocalFit:
     """Prepare a local regression, which fits a weighted polynomial around each query.
 
@@ -81,6 +86,7 @@ def local_fit(
         If False, each local line passes through the origin, unless X has a constant column. That
         needs ``degree=1``.
     {sample_weight, verbose}
+    {missing, unseen}
 
     Returns
     -------
@@ -103,10 +109,12 @@ def local_fit(
         span = options.number("span", span, 0.0, 1.0, above=True)
         if not automatic:
             raise ValueError("give bandwidth or span, not both")
-    data = as_data(X, y, sample_weight, sparse=None)
+    data, intake = read(X, y, sample_weight, Reading(missing, unseen, sparse=None))
     widths = candidates = errors = robustness = None
     if not automatic:
-        bandwidth = by_label("bandwidth", bandwidth, data.names, data.shape[1])
+        bandwidth = by_label(
+            "bandwidth", intake.by_term(bandwidth, "bandwidth"), data.names, data.shape[1]
+        )
         widths = options.several("bandwidth", bandwidth, 1e-75, 1e75, length=data.shape[1])
     X, y, weights = _used_rows(data)
     through_origin = not (
@@ -124,9 +132,8 @@ def local_fit(
         for t, target in enumerate(y.T):
             plain = Smoother(X, target[:, None], weights, gains, method)
             robustness[plain.order, t] = resist_outliers(plain, Window(span), iterations)
-    return LocalFit(
-        X, y, weights, data.names, *method, widths, span, candidates, errors, robustness
-    )
+    fit = LocalFit(X, y, weights, None, *method, widths, span, candidates, errors, robustness)
+    return intake.stamp(fit)
 
 
 @documented(local_fit, LocalFit.predict)
@@ -145,6 +152,8 @@ def lwlr(
     return_std: bool = False,
     return_slopes: bool = False,
     verbose: bool = False,
+    missing: str = "raise",
+    unseen: str = "average",
 ) -> Any:
     """Locally weighted linear regression: fit a line around each query, and predict there.
 
@@ -159,6 +168,7 @@ def lwlr(
         Where to predict. A frame's columns are matched by name.
     {bandwidth, kernel, degree, span, iterations, fit_intercept, sample_weight}
     {return_std, return_slopes, verbose}
+    {missing, unseen}
 
     Returns
     -------
@@ -183,6 +193,8 @@ def lwlr(
         fit_intercept=fit_intercept,
         sample_weight=sample_weight,
         verbose=verbose,
+        missing=missing,
+        unseen=unseen,
     )
     return fit._predict("X_query", X_query, return_std, return_slopes, verbose)
 
@@ -196,6 +208,7 @@ def lowess(
     *,
     x_new: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
+    missing: str = "raise",
 ) -> Array:
     """Smooth a scatter plot by Cleveland's (1979) robust locally weighted regression.
 
@@ -217,11 +230,12 @@ def lowess(
     x_new : array-like of shape (n_queries,), optional
         Where to evaluate the curve. By default, at each x.
     {sample_weight}
+    {missing}
 
     Returns
     -------
     ndarray of shape (n_rows,) or (n_queries,)
-        The smoothed values, in the order given and not sorted.
+        The smoothed values, in the order given and not sorted. A row that is dropped gets NaN.
 
     Examples
     --------
@@ -232,17 +246,23 @@ def lowess(
     array([1., 2., 3., 4., 5., 6., 7., 8., 9.])
     """
     frac = options.number("frac", frac, 0.0, 1.0, above=True)
-    data = as_data(x, y, sample_weight, sparse=None)
+    data, intake = read(x, y, sample_weight, Reading(missing, sparse=None))
     n, p = data.shape
+    if intake.encoding and intake.encoding.levels:
+        raise ValueError("lowess smooths along numbers or dates, but x holds categories")
     if p != 1:
         raise ValueError(f"lowess takes one column, but x has {p}: use lwlr with a span")
     require_one_target(data.y, "lowess")
     iterations, size = options.integer("iterations", iterations, 0, 1000), rows_in_span(frac, n)
     route = choose_route(data, size, at_own_rows=x_new is None)
-    if route is Route.SLIDING and (fitted := fit_sliding(data, size, iterations)) is not None:
+    fitted = fit_sliding(data, size, iterations) if route is Route.SLIDING else None
+    if fitted is None:
+        weights = data.weights if len(data.weights) else None
+        settings: Any = {"span": frac, "iterations": iterations, "sample_weight": weights}
+        fit = intake.stamp(local_fit(data.X, data.y, kernel="tricube", **settings))
+        fitted = fit._predict("x_new", data.X if x_new is None else x_new)
+    if x_new is not None or intake.kept is None:
         return fitted
-    x, y = data.X, data.y
-    fit = local_fit(
-        x, y, kernel="tricube", span=frac, iterations=iterations, sample_weight=sample_weight
-    )
-    return fit._predict("x_new", x if x_new is None else x_new)
+    whole = np.full(len(x), np.nan)  # type: ignore[arg-type]
+    whole[intake.kept] = fitted
+    return whole

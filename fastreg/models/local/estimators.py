@@ -1,13 +1,15 @@
 """Local regression as an estimator."""
 
+from __future__ import annotations
+
 from dataclasses import KW_ONLY
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
 from fastreg.data.labels import ByColumn
+from fastreg.data.reading import Intake
 from fastreg.docstrings import documented
-from fastreg.estimator_base.encoding import Encoding
 from fastreg.estimator_base.parameters import with_parameters
 from fastreg.estimator_base.regressor import Regressor
 from fastreg.models.local.api import local_fit
@@ -29,6 +31,7 @@ class LocalRegression(Regressor):
     Parameters
     ----------
     {bandwidth, kernel, degree, span, iterations, fit_intercept, verbose}
+    {missing, unseen}
 
     Attributes
     ----------
@@ -60,8 +63,8 @@ class LocalRegression(Regressor):
     fit_intercept: bool = True
     verbose: bool = False
 
-    def _by_column(self, encoding: Encoding | None) -> dict[str, Any]:
-        return {"bandwidth": encoding._spread("bandwidth", self.bandwidth)} if encoding else {}
+    def _by_term(self, intake: Intake) -> dict[str, Any]:
+        return {"bandwidth": intake.by_term(self.bandwidth, "bandwidth")}
 
     @documented()
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
@@ -83,11 +86,9 @@ class LocalRegression(Regressor):
         >>> fastreg.LocalRegression().fit(x.reshape(-1, 1), y).bandwidth_.round(1)
         array([0.4])
         """
-        table, encoding = self._encode(X, y=y, sample_weight=sample_weight)
-        settings = self.get_params() | self._by_column(encoding)
-        fit = local_fit(table, y, sample_weight=sample_weight, **settings)
+        fit = local_fit(self._as_table(X), y, sample_weight=sample_weight, **self.get_params())
         curve = {"bandwidths_": fit.bandwidths, "loo_errors_": fit.loo_errors}
-        return self._keep(fit, table.shape[1], encoding, y, bandwidth_=fit.bandwidth, **curve)
+        return self._keep(fit, fit.X.shape[1], bandwidth_=fit.bandwidth, **curve)
 
     @documented(LocalFit.predict)
     def predict(self, X: ArrayLike, return_std: bool = False, return_slopes: bool = False) -> Any:

@@ -1,5 +1,7 @@
 """A local regression, which is its training data and a rule for weighting it."""
 
+from __future__ import annotations
+
 import functools
 import math
 import sys
@@ -10,8 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastreg.data import options
-from fastreg.data.arrays import as_query, require_finite
+from fastreg.data.arrays import require_finite
 from fastreg.data.labels import Names
+from fastreg.data.reading import Fitted
 from fastreg.docstrings import documented
 from fastreg.feedback import progress, warn
 from fastreg.jit.decorators import Array
@@ -19,7 +22,7 @@ from fastreg.models.local.kernels.weights import KERNELS
 from fastreg.models.local.noise import noise_variance
 from fastreg.models.local.smoother import Method, Smoother, Wanted
 from fastreg.models.local.windows import Window, fit_with_bridges, wide_gaps
-from fastreg.public import Record, record
+from fastreg.public import record
 
 # A `Window` widens past these leverages. The fit at a training row has a leverage of at most 1.
 _MOST_AUTO_LEVERAGE, _MOST_SPAN_LEVERAGE = 2.0, 100.0
@@ -37,7 +40,7 @@ def _checked(name: str, values: Array, shape: tuple[int, ...], low: float, high:
 
 @documented()
 @record
-class LocalFit(Record):
+class LocalFit(Fitted):
     """A local regression from `local_fit`: its training rows, and the rule for weighting them.
 
     It has no coefficients, because `predict` fits a polynomial around each query.
@@ -51,6 +54,7 @@ class LocalFit(Record):
     weights : ndarray of shape (n_rows,)
         Their sample weights, which are 1 if none were given.
     {feature_names}
+    {encoding, missing/fitted, n_rows, target_names}
     kernel : str
         The name of the kernel that turns a distance into a weight.
     degree : int
@@ -90,6 +94,7 @@ class LocalFit(Record):
     bandwidths: Array | None = field(repr=False)
     loo_errors: Array | None = field(repr=False)
     robustness: Array | None = field(repr=False)
+    n_rows: int | None = field(default=None, kw_only=True)
 
     @functools.cached_property
     def _smoothers(self) -> list[Smoother]:
@@ -189,7 +194,9 @@ class LocalFit(Record):
     ) -> Any:
         """As `predict`. An error calls X by `name`, which is the argument that the user passed."""
         width = len(self._smoothers[0].gains)
-        points = as_query(X, width, self.feature_names, None, name).astype(np.float64)
+        query = self._query(X, width, None, name)
+        points, averaging = query.with_each_level() if query.unseen else (query.X, None)
+        points = points.astype(np.float64)
         require_finite(name, points, self.feature_names)
         wanted = Wanted(slopes=bool(return_slopes), variances=bool(return_std))
         with progress(verbose, len(points) * len(self._smoothers), "query") as advance:
@@ -210,6 +217,13 @@ class LocalFit(Record):
             results.append(np.sqrt(variances.clip(0.0)))
         if return_slopes:
             results.append(np.hstack([fit.slopes for fit in fits]))
+        if averaging is not None:
+            results = [
+                (averaging @ r.reshape(len(r), -1)).reshape(-1, *r.shape[1:]) for r in results
+            ]
+            for unseen in query.unseen if return_std else ():  # A new level may lie anywhere.
+                results[1][unseen.rows] = np.nan
+        results = [query.restored(result) for result in results]
         if results[0].shape[1] == 1:
             results = [result[:, 0] for result in results]
         return tuple(results) if len(results) > 1 else results[0]

@@ -1,11 +1,14 @@
 """Polynomial regression."""
 
+from __future__ import annotations
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastreg.core.kernels.doubled import HIGH
 from fastreg.core.records import per_target
-from fastreg.data.arrays import as_data
+from fastreg.data import options
+from fastreg.data.reading import Reading, read
 from fastreg.docstrings import documented
 from fastreg.models.elastic_net.fitting import fit_elastic_net
 from fastreg.models.least_squares.routes import solve
@@ -28,6 +31,8 @@ def polynomial(
     standardize: bool = False,
     tol: float = 1e-4,
     max_iter: int = 1000,
+    missing: str = "raise",
+    unseen: str = "average",
 ) -> PolynomialFit:
     """Regress on every product of up to ``degree`` columns.
 
@@ -58,6 +63,7 @@ def polynomial(
         With an L1 penalty, the duality gap at which to stop, relative to the variance of y.
     max_iter : int, default 1000
         With an L1 penalty, the most sweeps of coordinate descent.
+    {missing, unseen}
 
     Returns
     -------
@@ -71,7 +77,10 @@ def polynomial(
     >>> fit.term_names, fit.coef.round(3), round(fit.intercept, 3)
     (['x0', 'x0^2'], array([2., 3.]), 1.0)
     """
-    data = as_data(X, y, sample_weight, sparse=None)
+    reading = Reading(
+        missing, unseen, fit_intercept, options.is_penalised(penalty, alpha, l1_ratio), None
+    )
+    data, intake = read(X, y, sample_weight, reading)
     problem = pose_problem(
         data,
         degree,
@@ -95,7 +104,7 @@ def polynomial(
         rank = solution.rank
         if problem.route is Route.SHIFTED:
             raw = problem.terms.expand(solution.pairs, problem.centre, problem.scale)
-    return PolynomialFit(
+    fitted = PolynomialFit(
         coef=per_target(raw[:, :-1].copy()),
         intercept=per_target(raw[:, -1].copy()),
         feature_names=data.names,
@@ -110,3 +119,4 @@ def polynomial(
         shifted_coef=shifted[:, :-1].copy(),
         shifted_intercept=shifted[:, -1].copy(),
     )
+    return intake.stamp(fitted)

@@ -1,17 +1,22 @@
 """Polynomial regression as an estimator."""
 
+from __future__ import annotations
+
 from dataclasses import KW_ONLY
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
 
+from fastreg.data import options
 from fastreg.docstrings import documented
 from fastreg.estimator_base.parameters import with_parameters
 from fastreg.estimator_base.regressor import LinearRegressor
 from fastreg.jit.decorators import Array
 from fastreg.models.least_squares.estimators import SummaryMixin
 from fastreg.models.polynomial.api import polynomial
+from fastreg.models.polynomial.records import PolynomialFit
 
 _SETTINGS = tuple(name for name in polynomial.__kwdefaults__ or () if name != "sample_weight")
 
@@ -29,6 +34,7 @@ class PolynomialRegression(LinearRegressor, SummaryMixin):
     Parameters
     ----------
     {degree, interaction_only, fit_intercept, penalty, alpha, l1_ratio, standardize, tol, max_iter}
+    {missing, unseen}
 
     Attributes
     ----------
@@ -64,8 +70,7 @@ class PolynomialRegression(LinearRegressor, SummaryMixin):
     max_iter: int = 1000
 
     def _is_penalised(self) -> bool:
-        is_named = self.penalty is not None or self.l1_ratio is not None
-        return is_named if self.alpha is None else self.alpha != 0
+        return options.is_penalised(self.penalty, self.alpha, self.l1_ratio)
 
     def _migrate_format_1(self) -> None:
         if self.penalty != "elasticnet":  # Then it had no effect, but would now choose the penalty.
@@ -89,35 +94,19 @@ class PolynomialRegression(LinearRegressor, SummaryMixin):
         >>> fastreg.PolynomialRegression().fit([[0], [1], [2], [3]], [1, 6, 17, 34]).coef_.round(3)
         array([2., 3.])
         """
-        X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
         settings = {name: self.__dict__[name] for name in _SETTINGS}
-        fit = polynomial(X, y, self.degree, sample_weight=sample_weight, **settings)
-        return self._keep_fit(
-            fit, encoding, y, coef_=fit.coef.copy(), rank_=fit.rank, n_iter_=fit.n_iter
-        )
+        fit = polynomial(self._as_table(X), y, self.degree, sample_weight=sample_weight, **settings)
+        return self._keep_fit(fit, coef_=fit.coef.copy(), rank_=fit.rank, n_iter_=fit.n_iter)
 
-    @documented()
-    def predict(self, X: ArrayLike) -> Array:
-        """Predict new rows, given in the original columns.
-
-        Parameters
-        ----------
-        {X/new}
-
-        Returns
-        -------
-        ndarray of shape (n_rows,) or (n_rows, n_targets)
-            The predictions.
-
-        Examples
-        --------
-        >>> import fastreg
-        >>> model = fastreg.PolynomialRegression().fit([[0], [1], [2], [3]], [0, 1, 4, 9])
-        >>> model.predict([[10]]).round(3)
-        array([100.])
-        """
-        X, fit = self._rows(X), self.result_
+    def _fit(self) -> PolynomialFit:
+        check_is_fitted(self, "result_")
+        fit: PolynomialFit = self.result_
         if np.array_equal(self.coef_, fit.coef) and np.array_equal(self.intercept_, fit.intercept):
-            return fit.predict(X)
+            return fit
         # The user has set other coefficients, which can only be read as those of the raw terms.
-        return fit._with_raw(self.coef_, self.intercept_).predict(X)
+        return fit._with_raw(self.coef_, self.intercept_)
+
+    @property
+    def column_importances_(self) -> Array:
+        """A polynomial has none, since a term may be a product of several columns."""
+        raise AttributeError("a polynomial's coefficients do not belong to single columns")

@@ -1,16 +1,19 @@
 """A fitted polynomial."""
 
+from __future__ import annotations
+
 from dataclasses import field, replace
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from fastreg.core.records import PerTarget, as_lines, column_labels
+from fastreg.core.records import PerTarget, as_lines
+from fastreg.core.reports import column_labels
 from fastreg.core.terms import MAX_DEGREE, Monomials, monomials
-from fastreg.data.arrays import as_query
 from fastreg.data.designs import Design
+from fastreg.data.labels import unused_name
 from fastreg.data.options import integer
+from fastreg.data.reading import Query
 from fastreg.docstrings import documented
 from fastreg.jit.decorators import Array
 from fastreg.models.least_squares.records import LeastSquaresFit
@@ -33,6 +36,7 @@ class PolynomialFit(LeastSquaresFit):
     intercept : float or ndarray of shape (n_targets,)
         The constant term, which is 0 if none was fitted.
     {feature_names}
+    {encoding, missing/fitted, n_rows, target_names}
     rank : int or None
         The rank of the centred terms. It is None with an L1 penalty.
     fit_intercept : bool
@@ -68,6 +72,8 @@ class PolynomialFit(LeastSquaresFit):
     shifted_coef: Array = field(repr=False)
     shifted_intercept: Array = field(repr=False)
 
+    _sparse = None
+
     @property
     def n_features(self) -> int:
         """The number of columns of X, and not of terms."""
@@ -76,7 +82,8 @@ class PolynomialFit(LeastSquaresFit):
     @property
     def term_names(self) -> list[str]:
         """A label for each coefficient, such as "x0^2 x1"."""
-        return self._monomials().names(column_labels(self.feature_names, self.n_features))
+        columns, taken = column_labels(self.feature_names, self.n_features), set[str]()
+        return [unused_name(name, taken) for name in self._monomials().names(columns)]
 
     def _with_raw(self, coef: Array, intercept: PerTarget) -> Self:
         """The same terms, with other coefficients for the raw ones."""
@@ -96,9 +103,14 @@ class PolynomialFit(LeastSquaresFit):
         degree = integer("degree", self.degree, 1, MAX_DEGREE)
         return monomials(self.n_features, degree, self.interaction_only)
 
-    def _design(self, X: ArrayLike) -> Design:
-        base = as_query(X, self.n_features, self.feature_names, sparse=None)
-        return self._monomials().over(base, *self._units())
+    def _design(self, X: Design) -> Design:
+        return self._monomials().over(X, *self._units())
+
+    def _predict(self, query: Query) -> Array:
+        if not query.unseen:
+            return super()._predict(query)
+        X, averaging = query.with_each_level()
+        return (averaging @ super()._predict(Query(X)).T).T
 
     def _working(self) -> tuple[Array, Array]:
         return as_lines(self.shifted_coef, self.shifted_intercept, len(self._monomials().factors))

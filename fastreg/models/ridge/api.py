@@ -1,5 +1,8 @@
 """Ridge regression, at one alpha or along a path."""
 
+from __future__ import annotations
+
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +15,7 @@ from fastreg.data import options
 from fastreg.data.arrays import Data
 from fastreg.data.labels import ByColumn, Names, by_label
 from fastreg.data.options import as_grid
+from fastreg.data.reading import Reading
 from fastreg.docstrings import documented
 from fastreg.jit.decorators import Array
 from fastreg.models.least_squares.api import as_objective, solve_source, unpack
@@ -21,8 +25,8 @@ from fastreg.models.ridge.path import fit_path
 from fastreg.models.ridge.routes import Problem, Task
 
 
-def ridge_record(solution: Solution, names: Names) -> Fit:
-    return Fit(*unpack(solution.pairs), names)
+def ridge_record(solution: Solution) -> Fit:
+    return Fit(*unpack(solution.pairs), None)
 
 
 def _solve_some(
@@ -60,6 +64,15 @@ def solve_ridge(
     return solution
 
 
+def alpha_values(alpha: ByColumn) -> ArrayLike:
+    """One alpha or one for each target, without any labels."""
+    return list(alpha.values()) if isinstance(alpha, Mapping) else alpha
+
+
+def is_penalised(alpha: ByColumn) -> bool:
+    return alpha != 0 if type(alpha) is float else bool(np.any(alpha_values(alpha)))
+
+
 def target_labels(y: Any) -> Names:
     """What the labels of an alpha for each target refer to."""
     return tuple(y.columns) if hasattr(type(y), "columns") else None
@@ -75,6 +88,8 @@ def ridge(
     sample_weight: ArrayLike | None = None,
     standardize: bool = False,
     positive: bool = False,
+    missing: str = "raise",
+    unseen: str = "average",
 ) -> Fit:
     """Fit ridge regression, which is least squares with a penalty on large coefficients.
 
@@ -88,6 +103,7 @@ def ridge(
         The strength of the penalty, which is 0 or more. Each target may have its own, by position
         or by the column names of y. ``RidgeCV`` chooses it from the data.
     {fit_intercept, sample_weight, standardize, positive}
+    {missing, unseen}
 
     Returns
     -------
@@ -102,8 +118,9 @@ def ridge(
     (array([1.]), 2.5)
     """
     objective = as_objective(fit_intercept, standardize, positive)
-    source, names = as_source(X, y, sample_weight, objective.centred)
-    return ridge_record(solve_ridge(source, objective, alpha, target_labels(y)), names)
+    reading = Reading(missing, unseen, objective.centred, is_penalised(alpha))
+    source, intake = as_source(X, y, sample_weight, reading)
+    return intake.stamp(ridge_record(solve_ridge(source, objective, alpha, target_labels(y))))
 
 
 @documented()
@@ -116,6 +133,8 @@ def ridge_path(
     fit_intercept: bool = True,
     sample_weight: ArrayLike | None = None,
     standardize: bool = False,
+    missing: str = "raise",
+    unseen: str = "average",
 ) -> Path:
     """Fit ridge regression at many alphas, for little more than the cost of one.
 
@@ -131,6 +150,7 @@ def ridge_path(
         A count of alphas runs from where the coefficients are shrunk to ``eps`` of their size, down
         to where they are shrunk by no more than ``eps``.
     {fit_intercept, sample_weight, standardize}
+    {missing, unseen}
 
     Returns
     -------
@@ -146,7 +166,7 @@ def ridge_path(
     """
     objective = as_objective(fit_intercept, standardize)
     grid, is_count = as_grid(alphas, eps)
-    source, names = as_source(X, y, sample_weight, objective.centred)
+    source, intake = as_source(X, y, sample_weight, Reading(missing, unseen, objective.centred))
     p, k = size_of(source)
     options.require_room(len(grid) * p * k, f"a path of {len(grid):,} alphas")
 
@@ -156,4 +176,5 @@ def ridge_path(
 
     problem = Problem(source, objective, Task.PATH, None if is_count else grid)
     found, fits = fit_path(problem, spanning if is_count else grid)
-    return Path(found, per_target(fits.coefs.swapaxes(1, 2)), per_target(fits.intercepts), names)
+    coefs, intercepts = per_target(fits.coefs.swapaxes(1, 2)), per_target(fits.intercepts)
+    return intake.stamp(Path(found, coefs, intercepts, None))

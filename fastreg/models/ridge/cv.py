@@ -13,7 +13,6 @@ from fastreg.core.records import Fit, PerTarget, per_target
 from fastreg.core.sources import Source, size_of
 from fastreg.data import options
 from fastreg.data.arrays import Data, take_rows
-from fastreg.data.labels import Names
 from fastreg.feedback import progress
 from fastreg.jit.decorators import Array
 from fastreg.models.least_squares.objective import Objective
@@ -70,7 +69,7 @@ class LeaveOneOutSearch:
     def choose(self) -> Choice:
         if self.problem.route is Route.SMALL and (choice := self._choose_small()):
             return choice
-        objective, alphas, names = self.settings.objective, self.settings.alphas, self.data.names
+        objective, alphas = self.settings.objective, self.settings.alphas
         if alphas is None:
             known = self.problem.wide.columns if self.problem.wide else self.problem.moments
             trial = search_default_grid(self.data, objective, known, self._try_alphas)
@@ -79,9 +78,9 @@ class LeaveOneOutSearch:
         best = trial.alphas[trial.best]
         if trial.spectrum and best.min() < trial.spectrum.least_fitted:
             solution = solve_ridge(self.data, objective, per_target(best))
-            return _choice(trial, ridge_record(solution, names))
+            return _choice(trial, ridge_record(solution))
         coefs, intercepts = trial.fits(best[:, None])
-        return _choice(trial, Fit(per_target(coefs[:, 0]), per_target(intercepts[:, 0]), names))
+        return _choice(trial, Fit(per_target(coefs[:, 0]), per_target(intercepts[:, 0]), None))
 
     def _choose_small(self) -> Choice | None:
         data, settings, moments = self.data, self.settings, self.problem.moments
@@ -95,7 +94,7 @@ class LeaveOneOutSearch:
         )
         if best < 0:
             return None
-        record = Fit(fit[:-1], fit.item(-1), data.names)
+        record = Fit(fit[:-1], fit.item(-1), None)
         return Choice(alphas.item(best), scores.item(best), record, alphas, scores[:, None])
 
     def _try_alphas(self, alphas: Array) -> Trial:
@@ -167,14 +166,14 @@ class FoldSearch:
         self.folds, self.settings = folds, settings
         self._problems: dict[int, Problem] = {}
 
-    def choose(self, names: Names) -> Choice:
+    def choose(self) -> Choice:
         objective, alphas, whole = self.settings.objective, self.settings.alphas, self.folds.whole
         if alphas is None:
             trial = search_default_grid(whole, objective, self.folds.moments, self._try_alphas)
         else:
             trial = self._try_alphas(alphas)
         solution = solve_ridge(whole, objective, per_target(trial.alphas[trial.best]))
-        return _choice(trial, ridge_record(solution, names))
+        return _choice(trial, ridge_record(solution))
 
     def _problem(self, fold: int) -> Problem:
         """A fold's moments are small, so their spectrum is kept in case the grid extends."""

@@ -1,5 +1,7 @@
 """Ridge with alpha chosen by leave-one-out or by any splitter."""
 
+from __future__ import annotations
+
 from dataclasses import KW_ONLY
 from typing import Any, Self
 
@@ -10,11 +12,18 @@ from sklearn.utils import Bunch
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 
 from fastreg.data import options
-from fastreg.data.arrays import as_data, is_lazy
+from fastreg.data.arrays import is_lazy
+from fastreg.data.reading import Intake, read
 from fastreg.docstrings import documented
 from fastreg.estimator_base.parameters import with_parameters
 from fastreg.estimator_base.regressor import is_column, shape_of
-from fastreg.estimator_base.splitting import CrossValidated, lazy_folds, split_metadata, split_rows
+from fastreg.estimator_base.splitting import (
+    CrossValidated,
+    lazy_folds,
+    rows_of,
+    split_metadata,
+    split_rows,
+)
 from fastreg.feedback import warn_if_at_edge
 from fastreg.models.least_squares.api import as_objective
 from fastreg.models.ridge.cv import Choice, FoldSearch, LeaveOneOutSearch, Settings, ridge_folds
@@ -50,6 +59,7 @@ class RidgeCV(CrossValidated):
     alpha_per_target : bool, default False
         Whether each target gets an alpha of its own.
     {standardize, verbose}
+    {missing, unseen}
 
     Attributes
     ----------
@@ -127,33 +137,31 @@ class RidgeCV(CrossValidated):
 
     def _choose_lazily(
         self, X: Any, y: Any, sample_weight: Any, groups: Any, routed: Bunch | None
-    ) -> Choice:
-        from fastreg.core.distributed import names_of
-
+    ) -> tuple[Choice, Intake]:
         if self.cv is None or self.scoring not in SCORES_FROM_ERRORS:
             raise TypeError(
                 f"with Dask, RidgeCV needs a k-fold cv and scoring in {SCORES_FROM_ERRORS}; "
                 "otherwise X must be in memory"
             )
         settings, to_splitter = self._settings({}), split_metadata(routed, groups)
-        folds = lazy_folds(self.cv, X, y, sample_weight, to_splitter, settings.objective.centred)
-        return FoldSearch(folds, settings).choose(names_of(X))
+        folds, intake = lazy_folds(self.cv, X, y, sample_weight, to_splitter, self._reading())
+        return FoldSearch(folds, settings).choose(), intake
 
     def _choose(
         self, X: Any, y: Any, sample_weight: Any, groups: Any, routed: Bunch | None
-    ) -> Choice:
-        data = as_data(X, y, sample_weight)
+    ) -> tuple[Choice, Intake]:
+        data, intake = read(X, y, sample_weight, self._reading())
         if routed and self.scoring is not None:
-            settings = self._settings(routed.scorer.score)
+            settings = self._settings(rows_of(routed.scorer.score, intake.kept))
         else:
             settings = self._settings({"sample_weight": data.weights} if len(data.weights) else {})
         if self.cv is None:
-            return LeaveOneOutSearch(data, settings).choose()
-        splits = split_rows(self.cv, X, data, split_metadata(routed, groups))
+            return LeaveOneOutSearch(data, settings).choose(), intake
+        splits = split_rows(self.cv, X, data, split_metadata(routed, groups), intake.kept)
         folds = ridge_folds(data, splits, settings.objective.centred)
         if self.scoring not in SCORES_FROM_ERRORS:  # The scorer needs the rows themselves.
             folds = folds._replace(tests=[test for _, test in splits])
-        return FoldSearch(folds, settings).choose(data.names)
+        return FoldSearch(folds, settings).choose(), intake
 
     @documented()
     def fit(
@@ -174,24 +182,21 @@ class RidgeCV(CrossValidated):
         >>> import fastreg
         >>> from sklearn.datasets import load_diabetes
         >>> X, y = load_diabetes(return_X_y=True)
-        >>> fastreg.RidgeCV(cv=5).fit(X, y).cv_scores_.shape
-        (51, 5)
+        >>> fastreg.RidgeCV(cv=5).fit(X, y).cv_scores_.shape[1]
+        5
         """
         routed = self._routed(X, y, sample_weight, groups, params)
-        X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
         choose = self._choose_lazily if is_lazy(X) else self._choose
-        choice = choose(X, y, sample_weight, groups, routed)
+        choice, intake = choose(self._as_table(X), y, sample_weight, groups, routed)
         if self.scoring is not None and np.isnan(choice.score).any():
             raise ValueError(f"scoring={self.scoring!r} gave NaN for every alpha")
         if self.alphas is not None:
             warn_if_at_edge(choice.alpha, choice.alphas, "extend them, or leave alphas unset")
-        fit, extra = choice.fit, {}
+        fit, extra = intake.stamp(choice.fit), {}
         if choice.by_row is not None:
             extra["cv_results_"] = choice.by_row if len(shape_of(y)) > 1 else choice.by_row[:, 0]
         return self._keep_fit(
             fit,
-            encoding,
-            y,
             intercept_=np.array([fit.intercept]) if is_column(y) else fit.intercept,
             alpha_=choice.alpha,
             alphas_=choice.alphas,

@@ -1,24 +1,31 @@
 """Ridge as a scikit-learn estimator."""
 
-from collections.abc import Mapping
+from __future__ import annotations
+
 from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from fastreg.core.cholesky import as_factored
 from fastreg.core.moments import CrossProducts, QRFactor
 from fastreg.core.sources import Source
 from fastreg.data import options
-from fastreg.data.labels import ByColumn, Names
+from fastreg.data.labels import ByColumn
+from fastreg.data.reading import Intake
 from fastreg.docstrings import documented
-from fastreg.estimator_base.encoding import Encoding
 from fastreg.estimator_base.parameters import with_parameters
 from fastreg.estimator_base.regressor import is_column
 from fastreg.models.least_squares.api import as_objective
 from fastreg.models.least_squares.estimators import Streaming
-from fastreg.models.ridge.api import ridge, ridge_record, solve_ridge, target_labels
+from fastreg.models.ridge.api import (
+    alpha_values,
+    is_penalised,
+    ridge,
+    ridge_record,
+    solve_ridge,
+    target_labels,
+)
 
 RIDGE_SOLVERS = ("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
 
@@ -38,6 +45,7 @@ class Ridge(Streaming):
     copy_X, max_iter, tol, solver, random_state : object
         scikit-learn's, accepted so that its programs run. They have no effect, since the answer is
         exact and X is never changed.
+    {missing, unseen}
 
     Attributes
     ----------
@@ -71,24 +79,20 @@ class Ridge(Streaming):
     standardize: bool = False
 
     def _is_penalised(self) -> bool:
-        return bool(np.any(self._alphas()))
-
-    def _alphas(self) -> ArrayLike:
-        """`alpha`, without any labels."""
-        return list(self.alpha.values()) if isinstance(self.alpha, Mapping) else self.alpha
+        return is_penalised(self.alpha)
 
     def _factored(self, moments: CrossProducts, most_condition: float) -> QRFactor | None:
-        alpha = options.several("alpha", self._alphas()).min()
+        alpha = options.several("alpha", alpha_values(self.alpha)).min()
         objective = as_objective(self.fit_intercept, self.standardize)._replace(alpha=alpha)
         return as_factored(moments, most_condition, objective.scaled_by(moments).ridge(moments.p))
 
-    def _fit_source(self, source: Source, names: Names, encoding: Encoding | None, y: Any) -> Self:
+    def _fit_source(self, source: Source, intake: Intake, y: Any) -> Self:
         options.choice("solver", self.solver, RIDGE_SOLVERS)
         objective = as_objective(self.fit_intercept, self.standardize, self.positive)
         solution = solve_ridge(source, objective, self.alpha, target_labels(y))
-        fit = ridge_record(solution, names)
+        fit = intake.stamp(ridge_record(solution))
         intercept = np.array([fit.intercept]) if is_column(y) else fit.intercept
         moments = self._stored(solution.moments)
         return self._keep_fit(
-            fit, encoding, y, intercept_=intercept, n_iter_=1, solver_="auto", moments_=moments
+            fit, intercept_=intercept, n_iter_=1, solver_="auto", moments_=moments
         )

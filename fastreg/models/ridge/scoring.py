@@ -8,8 +8,8 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import get_scorer
 
 from fastreg.core.records import Fit
-from fastreg.data.arrays import Data, as_scipy
-from fastreg.data.designs import Compressed
+from fastreg.data.arrays import Data, as_compressed, as_scipy
+from fastreg.data.designs import Compressed, Table
 from fastreg.jit.decorators import Array
 from fastreg.models.least_squares.objective import Objective
 from fastreg.models.ridge.estimators import Ridge
@@ -53,13 +53,14 @@ class Scorer(NamedTuple):
     def of_fits(self, test: Data, objective: Objective, alphas: Array, fits: Fits) -> Array:
         """The scorer is given a real `Ridge` for each alpha."""
         scorer, groups = get_scorer(self.scoring), self._groups(test.y.shape[1])
-        X = as_scipy(test.X, "csr") if type(test.X) is Compressed else test.X
+        X = as_compressed(test.X) if type(test.X) is Table else test.X
+        X = as_scipy(X, "csr") if type(X) is Compressed else X
         scores = np.empty((len(groups), len(alphas)))
         for g, a in np.ndindex(scores.shape):
             t = groups[g]
             model = Ridge(alphas[a], fit_intercept=objective.centred)
             model.standardize = objective.standardize
-            model._keep_fit(Fit(fits.coefs[t, a], fits.intercepts[t, a], None), None, None)
+            model._keep_fit(Fit(fits.coefs[t, a], fits.intercepts[t, a], None))
             scores[g, a] = scorer(model, X, test.y[:, t], **self.metadata)
         return scores
 

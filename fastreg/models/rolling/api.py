@@ -1,5 +1,7 @@
 """Rolling and expanding least squares."""
 
+from __future__ import annotations
+
 import numpy as np
 from numpy.typing import ArrayLike
 

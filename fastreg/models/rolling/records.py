@@ -3,14 +3,15 @@
 from dataclasses import field
 
 from fastreg.data.labels import Names
+from fastreg.data.reading import Fitted
 from fastreg.docstrings import documented
 from fastreg.jit.decorators import Array
-from fastreg.public import Record, record
+from fastreg.public import record
 
 
 @documented()
 @record
-class RollingFits(Record):
+class RollingFits(Fitted):
     """The result of ``fit_rolling``: a linear model for the window that ends at each row.
 
     A window includes its last row, so a forecast of row i should use the fit of row i - 1.
@@ -22,6 +23,7 @@ class RollingFits(Record):
     intercept : ndarray of shape (n_rows,)
         The intercepts, which are NaN at the same rows, and otherwise 0 if none was fitted.
     {feature_names}
+    {encoding, missing/fitted, target_names}
 
     Examples
     --------

@@ -1,12 +1,14 @@
 """Gradient descent as a function."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from numpy.typing import ArrayLike
 
 from fastreg.data import options
-from fastreg.data.arrays import as_data, target_names
 from fastreg.data.labels import ByColumn
+from fastreg.data.reading import Reading, read
 from fastreg.docstrings import documented
 from fastreg.feedback import progress, warn_unconverged
 from fastreg.models.sgd import inputs
@@ -49,6 +51,8 @@ def sgd(
     intercept_init: ByColumn | None = None,
     keep_coefs: bool = False,
     verbose: bool = False,
+    missing: str = "raise",
+    unseen: str = "average",
 ) -> Any:
     """Fit a linear model by stochastic, minibatch or full-batch gradient descent.
 
@@ -134,6 +138,7 @@ def sgd(
     keep_coefs : bool, default False
         Whether to keep each epoch's coefficients in the history.
     {verbose}
+    {missing, unseen}
 
     Returns
     -------
@@ -151,12 +156,20 @@ def sgd(
     (array([ 2., -1.]), 5.0)
     """
     settings, seed = as_settings(locals()), options.seed_from(random_state)
-    data = as_data(X, y, sample_weight)
-    rows, targets, validation = inputs.training_rows(data), target_names(y), None
+    data, intake = read(
+        X,
+        y,
+        sample_weight,
+        Reading(missing, unseen, fit_intercept, inputs.is_penalised(penalty, alpha)),
+    )
+    data = inputs.by_rows(data)
+    rows, targets, validation = inputs.training_rows(data), intake.targets, None
     if X_val is not None or y_val is not None or sample_weight_val is not None:
-        validation = inputs.as_validation(data, targets, X_val, y_val, sample_weight_val)
+        validation = inputs.as_validation(data, intake, X_val, y_val, sample_weight_val)
     elif options.flag("early_stopping", early_stopping):
         rows, validation = inputs.hold_out(data, rows, validation_fraction, seed)
+    if intake.encoding and hasattr(coef_init, "keys"):
+        coef_init = intake.encoding._spread(coef_init)
     start = inputs.as_start(data, targets, coef_init, intercept_init, "_init")
     settings.warn_if_ignored()
     models = Models.fresh(data, settings)
@@ -166,4 +179,5 @@ def sgd(
         fits = train(models, rows, seed, validation, options.flag("keep_coefs", keep_coefs), tick)
     if tol is not None and models.are_running():
         warn_unconverged(f"gradient descent was still improving at max_iter={max_iter}: raise it")
+    fits = [intake.stamp(fit) for fit in fits]
     return fits if is_list(eta0) or is_list(alpha) else fits[0]

@@ -1,5 +1,7 @@
 """Gradient descent as an estimator."""
 
+from __future__ import annotations
+
 import functools
 import inspect
 import operator
@@ -10,15 +12,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastreg.data import options
-from fastreg.data.arrays import Data, as_data, as_frame, target_names
-from fastreg.data.labels import ByColumn, Names, as_labelled, require_names, require_same_rows
+from fastreg.data.arrays import Data
+from fastreg.data.labels import ByColumn, Names, require_names
+from fastreg.data.reading import Intake, read, read_more
 from fastreg.docstrings import documented
-from fastreg.estimator_base.encoding import Encoding
 from fastreg.estimator_base.parameters import with_parameters
 from fastreg.estimator_base.regressor import LinearRegressor
 from fastreg.jit.decorators import Array
 from fastreg.models.sgd.api import sgd
-from fastreg.models.sgd.inputs import Seed, as_start
+from fastreg.models.sgd.inputs import Seed, as_start, by_rows, is_penalised
 from fastreg.models.sgd.kernels.state import STEPS
 from fastreg.models.sgd.records import SGDFit
 from fastreg.models.sgd.settings import DEFAULT_L1_RATIO, Schedule, Settings, as_settings, is_list
@@ -82,6 +84,7 @@ class SGDRegressor(LinearRegressor):
     warm_start : bool, default False
         Whether ``fit`` starts from ``coef_`` and ``intercept_``. Columns are matched by name.
     {keep_coefs, verbose}
+    {missing, unseen}
 
     Attributes
     ----------
@@ -136,7 +139,7 @@ class SGDRegressor(LinearRegressor):
     keep_coefs: bool = False
 
     def _is_penalised(self) -> bool:
-        return bool(self.penalty and self.alpha)
+        return is_penalised(self.penalty, self.alpha)
 
     @staticmethod
     def _attributes(fit: SGDFit) -> dict[str, Any]:
@@ -149,12 +152,10 @@ class SGDRegressor(LinearRegressor):
             "best_epoch_": fit.best_epoch,
         }
 
-    def _warm_start(self, X: Any, encoding: Encoding | None, y: ArrayLike) -> tuple[Array, Array]:
+    def _warm_start(self, intake: Intake) -> tuple[Array, Array]:
         """`coef_` and `intercept_`, in the order of the columns of a new X and y."""
-        names = None if (frame := as_frame(X)) is None else tuple(frame.columns)
-        _, fitted_names = self._columns_in()
-        columns = _places("X", encoding.names if encoding else names, fitted_names, "feature")
-        rows = _places("y", target_names(y), self.__dict__.get("target_names_in_"), "target")
+        columns = _places("X", intake.names, self._intake()[1].names, "feature")
+        rows = _places("y", intake.targets, self.__dict__.get("target_names_in_"), "target")
         try:
             return np.atleast_2d(self.coef_)[rows][:, columns], np.atleast_1d(self.intercept_)[rows]
         except IndexError:
@@ -201,14 +202,9 @@ class SGDRegressor(LinearRegressor):
         array([ 2., -1.])
         """
         given = _as_options(_read_options(self.__dict__))
-        X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
-        if encoding is not None:
-            require_same_rows(X_val=X_val, y_val=y_val, sample_weight_val=sample_weight_val)
-            X_val = None if X_val is None else encoding.transform(X_val)
-            if as_labelled(coef_init, encoding.columns) is not None:
-                coef_init = dict(enumerate(encoding._spread("coef_init", coef_init, 0.0)))
+        X = self._as_table(X)
         if options.flag("warm_start", self.warm_start) and "coef_" in self.__dict__:
-            coef, intercept = self._warm_start(X, encoding, y)
+            coef, intercept = self._warm_start(read(X, y, sample_weight, self._reading())[1])
             coef_init = coef if coef_init is None else coef_init
             intercept_init = intercept if intercept_init is None else intercept_init
         fit = sgd(
@@ -222,9 +218,11 @@ class SGDRegressor(LinearRegressor):
             coef_init=coef_init,
             intercept_init=intercept_init,
             verbose=bool(self.verbose),
+            missing=self.missing,
+            unseen=self.unseen,
             **given,
         )
-        return self._keep_fit(fit, encoding, y, **self._attributes(fit))
+        return self._keep_fit(fit, **self._attributes(fit))
 
     @documented()
     def partial_fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
@@ -262,25 +260,29 @@ class SGDRegressor(LinearRegressor):
         except TypeError:  # A value may be unhashable.
             settings = _stream_settings.__wrapped__(*values)
         if previous is None:
-            X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
-            data, start = as_data(X, y, sample_weight), None
+            first, intake = read(self._as_table(X), y, sample_weight, self._reading())
+            start = None
             if "coef_" in self.__dict__:
-                start = as_start(data, None, *self._warm_start(X, encoding, y), "_")
-            fit = train_on_chunk(data, None, settings, self.random_state, start)
-            return self._keep_fit(fit, encoding, y, **self._attributes(fit))
-        X, y = self._rows(X, y=y, sample_weight=sample_weight), self._targets(y)
-        data = as_data(X, y, sample_weight, "csr", True, previous.feature_names)
+                start = as_start(first, None, *self._warm_start(intake), "_")
+            fit = train_on_chunk(by_rows(first), None, settings, self.random_state, start)
+            return self._keep_fit(intake.stamp(fit), **self._attributes(fit))
+        data, intake = read_more(self._rows(X), self._targets(y), sample_weight, previous._intake())
+        if data is None:
+            return self
         if len(data.weights) and not data.weights.any():
             data.require_finite()
             return self
         start = self._set_by_hand(data, previous)
-        fit = train_on_chunk(data, previous, settings, self.random_state, start)
-        self.__dict__.update(self._attributes(fit), result_=fit)
+        fit = train_on_chunk(by_rows(data), previous, settings, self.random_state, start)
+        self.__dict__.update(
+            self._attributes(fit), result_=intake.stamp(fit), encoding_=fit.encoding
+        )
         return self
 
 
 _OPTIONS = sorted(
-    inspect.signature(SGDRegressor).parameters.keys() - {"random_state", "verbose", "warm_start"}
+    inspect.signature(SGDRegressor).parameters.keys()
+    - {"missing", "random_state", "unseen", "verbose", "warm_start"}
 )
 """The parameters that go to `sgd` as they are, and that can be a key in a cache."""
 _read_options = operator.itemgetter(*_OPTIONS)

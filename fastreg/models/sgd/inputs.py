@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike
 
 from fastreg.data import arrays, options
 from fastreg.data.arrays import Data
-from fastreg.data.designs import shape_of
+from fastreg.data.designs import Table
 from fastreg.data.labels import ByColumn, Names, as_labelled, by_label, require_same_rows
+from fastreg.data.reading import Intake, Reading, read_rows
 from fastreg.jit.decorators import Array
 
 ALL_ROWS = np.empty(0, np.uint32)
@@ -19,6 +20,14 @@ Seed = int | np.random.Generator | np.random.RandomState | None
 class Subset(NamedTuple):
     data: Data
     rows: Array = ALL_ROWS
+
+
+def is_penalised(penalty: str | None, alpha: ArrayLike) -> bool:
+    return bool(penalty and np.any(alpha))
+
+
+def by_rows(data: Data) -> Data:
+    return data._replace(X=arrays.as_compressed(data.X)) if type(data.X) is Table else data
 
 
 def _as_shape(name: str, given: ByColumn, shape: tuple[int, int]) -> Array:
@@ -79,17 +88,23 @@ def hold_out(data: Data, rows: Array, fraction: float, seed: int) -> tuple[Array
 
 
 def as_validation(
-    data: Data, targets: Names, X: Any, y: ArrayLike | None, weights: ArrayLike | None
+    data: Data, intake: Intake, X: Any, y: ArrayLike | None, weights: ArrayLike | None
 ) -> Subset:
-    """Check the user's validation data against the training data."""
+    """Check the user's validation data against the training data. An unseen level has no term."""
     if X is None or y is None:
         raise ValueError("X_val and y_val must be given together")
     require_same_rows(X_val=X, y_val=y, sample_weight_val=weights)
-    design = arrays.as_query(X, data.shape[1], data.names, name="X_val")
-    n = shape_of(design)[0]
-    y = arrays.as_targets(arrays.match_targets(y, targets, "y_val"), n, "y_val")
-    if y.shape[1] != data.y.shape[1]:
-        raise ValueError(f"y_val has {y.shape[1]} targets, but y has {data.y.shape[1]}")
-    arrays.require_finite("X_val", design, data.names)
-    arrays.require_finite("y_val", y)
-    return Subset(Data(design, y, arrays.as_weights(weights, n), data.names))
+    y = arrays.match_targets(y, intake.targets, "y_val")
+    try:
+        held = read_rows(X, y, weights, Reading(intake.missing), intake).encoded(
+            intake.encoding, "csr"
+        )
+    except ValueError as error:
+        raise ValueError(f"in X_val and y_val: {error}") from None
+    if held.shape[1] != data.shape[1]:
+        raise ValueError(f"X_val has {held.shape[1]} features, but the fit has {data.shape[1]}")
+    if held.y.shape[1] != data.y.shape[1]:
+        raise ValueError(f"y_val has {held.y.shape[1]} targets, but y has {data.y.shape[1]}")
+    arrays.require_finite("X_val", held.X, data.names)
+    arrays.require_finite("y_val", held.y)
+    return Subset(by_rows(held))

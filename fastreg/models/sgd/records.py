@@ -67,6 +67,7 @@ class SGDFit(Fit):
     intercept : float or ndarray of shape (n_targets,)
         The intercept, which is 0 if none was fitted.
     {feature_names}
+    {encoding, missing/fitted, n_rows, target_names}
     n_iter : int
         The number of epochs. Any L-BFGS steps count as part of the last.
     best_epoch : int, ndarray of shape (n_targets,) or None

@@ -1,5 +1,7 @@
 """Forward stagewise regression."""
 
+from __future__ import annotations
+
 import math
 
 import numpy as np
@@ -9,7 +11,8 @@ from fastreg.core.columns import scales
 from fastreg.core.kernels.doubled import HIGH
 from fastreg.core.moments import cross_products_of
 from fastreg.data import options
-from fastreg.data.arrays import as_data, require_one_target
+from fastreg.data.arrays import require_one_target
+from fastreg.data.reading import Reading, read
 from fastreg.docstrings import documented
 from fastreg.feedback import warn_unconverged
 from fastreg.jit import threads
@@ -85,6 +88,8 @@ def stagewise(
     standardize: bool = True,
     fit_intercept: bool = True,
     sample_weight: ArrayLike | None = None,
+    missing: str = "raise",
+    unseen: str = "average",
 ) -> StagewiseFit:
     """Fit a linear model by forward stagewise regression.
 
@@ -106,6 +111,7 @@ def stagewise(
     standardize : bool, default True
         Whether the steps are on unit-variance columns. The results keep the units of X.
     {fit_intercept, sample_weight}
+    {missing, unseen}
 
     Returns
     -------
@@ -128,7 +134,7 @@ def stagewise(
         left = options.integer("n_steps", n_steps, 0, options.MAX_ELEMENTS)
     centred = options.flag("fit_intercept", fit_intercept)
     standardize = options.flag("standardize", standardize)
-    data = as_data(X, y, sample_weight, sparse=None)
+    data, intake = read(X, y, sample_weight, Reading(missing, unseen, sparse=None))
     require_one_target(data.y, "stagewise")
     n, p = data.shape
     moments = cross_products_of(data, centred) if p <= min(n, 512) else None
@@ -170,4 +176,4 @@ def stagewise(
     moves, ends = np.concatenate(stages), np.cumsum([len(stage) for stage in stages])
     intercept = working_set.y_mean - float((coef * working_set.means).sum())
     steps = size * 2.0 ** np.arange(len(stages))[::-1]
-    return StagewiseFit(coef, intercept, data.names, len(moves), moves, steps, ends, units)
+    return intake.stamp(StagewiseFit(coef, intercept, None, len(moves), moves, steps, ends, units))

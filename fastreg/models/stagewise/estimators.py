@@ -1,5 +1,7 @@
 """Forward stagewise regression as an estimator."""
 
+from __future__ import annotations
+
 from dataclasses import KW_ONLY
 from typing import Self
 
@@ -23,6 +25,7 @@ class StagewiseRegressor(LinearRegressor):
     Parameters
     ----------
     {step, n_steps, standardize, fit_intercept}
+    {missing, unseen}
 
     Attributes
     ----------
@@ -75,15 +78,16 @@ class StagewiseRegressor(LinearRegressor):
         >>> model.fit(X, X @ [2, -1]).coef_.round(2)
         array([0.5, 0. ])
         """
-        X, encoding = self._encode(X, y=y, sample_weight=sample_weight)
         fit = stagewise(
-            X,
+            self._as_table(X),
             y,
             step=self.step,
             n_steps=self.n_steps,
             standardize=self.standardize,
             fit_intercept=self.fit_intercept,
             sample_weight=sample_weight,
+            missing=self.missing,
+            unseen=self.unseen,
         )
         warn_if_column(y)
-        return self._keep_fit(fit, encoding, y, n_iter_=fit.n_iter)
+        return self._keep_fit(fit, n_iter_=fit.n_iter)

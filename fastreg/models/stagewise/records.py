@@ -23,6 +23,7 @@ class StagewiseFit(Fit):
     intercept : float
         The intercept, which is 0 if none was fitted.
     {feature_names}
+    {encoding, missing/fitted, n_rows, target_names}
     n_iter : int
         The number of steps taken.
     moves : ndarray of shape (n_iter,)
