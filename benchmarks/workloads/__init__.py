@@ -3,7 +3,19 @@
 Importing it needs only fastreg's own dependencies: each other peer is imported when it is called.
 """
 
-from . import descent, lasso, least_squares, local, sweep, throughput  # noqa: F401
+from . import (  # noqa: F401
+    descent,
+    glm,
+    inference,
+    lasso,
+    least_squares,
+    local,
+    many,
+    penalties,
+    sweep,
+    tables,
+    throughput,
+)
 from .case import TABLE
 
 __all__ = ["TABLE"]

@@ -1,0 +1,1 @@
+"""Logistic, count, robust and quantile regression."""

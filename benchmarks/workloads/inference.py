@@ -1,0 +1,1 @@
+"""Summaries with clustered and Newey-West errors, and fixed effects."""

@@ -1,0 +1,1 @@
+"""Groups and windows, from frames."""

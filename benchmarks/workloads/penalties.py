@@ -1,0 +1,1 @@
+"""The lasso on tables, and the group lasso."""

@@ -1,0 +1,1 @@
+"""Frames with categories, streams and many targets."""
