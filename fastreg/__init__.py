@@ -14,8 +14,8 @@ from fastreg.models.elastic_net.records import ElasticNetFit
 from fastreg.models.groups.api import fit_groups
 from fastreg.models.groups.records import GroupFits
 from fastreg.models.least_squares.api import ols
+from fastreg.models.least_squares.inference.summary import Intervals, Summary
 from fastreg.models.least_squares.records import LeastSquaresFit
-from fastreg.models.least_squares.summary import Intervals, Summary
 from fastreg.models.local.api import local_fit, lowess, lwlr
 from fastreg.models.local.records import LocalFit
 from fastreg.models.polynomial.api import polynomial

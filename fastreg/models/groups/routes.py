@@ -17,7 +17,7 @@ from fastreg.models.elastic_net.penalty import Penalty
 from fastreg.models.elastic_net.routes import working_sets
 from fastreg.models.groups import kernels
 from fastreg.models.groups.kernels import DEFERRED, NO_WEIGHT, OK, UNCONVERGED, Groups, status_of
-from fastreg.models.least_squares.covariance import NULL_MARGIN, infer, whiten
+from fastreg.models.least_squares.inference.covariance import NULL_MARGIN, infer, whiten
 from fastreg.models.least_squares.objective import Objective
 from fastreg.models.least_squares.routes import solve
 from fastreg.models.least_squares.stacked import solve_stacked

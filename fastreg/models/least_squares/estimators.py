@@ -21,8 +21,8 @@ from fastreg.estimator_base.parameters import with_parameters
 from fastreg.estimator_base.regressor import LinearRegressor, Regressor, is_column
 from fastreg.jit.decorators import Array
 from fastreg.models.least_squares.api import as_objective, ols_record, solve_source
+from fastreg.models.least_squares.inference.summary import Summary
 from fastreg.models.least_squares.records import LeastSquaresFit
-from fastreg.models.least_squares.summary import Summary
 
 _MOST_KEPT_COLUMNS = 512  # Past this, the moments of a `fit` would bloat the stored model.
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from fastreg.core.records import Fit
 from fastreg.docstrings import documented
-from fastreg.models.least_squares.summary import Summary, summarise_fit
+from fastreg.models.least_squares.inference.summary import Summary, summarise_fit
 from fastreg.public import record
 
 

@@ -19,7 +19,7 @@ from fastreg.data.arrays import as_weights, require_one_target
 from fastreg.data.designs import shape_of
 from fastreg.data.labels import require_same_rows
 from fastreg.jit.decorators import Array
-from fastreg.models.least_squares.covariance import (
+from fastreg.models.least_squares.inference.covariance import (
     LEVERAGE_POWERS,
     Limits,
     infer,
@@ -27,7 +27,7 @@ from fastreg.models.least_squares.covariance import (
     require_fitted,
     whiten,
 )
-from fastreg.models.least_squares.kernels.covariance import tabulate
+from fastreg.models.least_squares.inference.kernels import tabulate
 from fastreg.public import Record, record
 
 if TYPE_CHECKING:

@@ -22,7 +22,7 @@ from fastreg.core.scores import sum_over_rows
 from fastreg.data.arrays import Data
 from fastreg.jit.decorators import Array
 from fastreg.models.least_squares import collinear
-from fastreg.models.least_squares.kernels.covariance import fill_sandwich
+from fastreg.models.least_squares.inference.kernels import fill_sandwich
 
 LEVERAGE_POWERS = {"classical": 0, "HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
 NULL_MARGIN = 4.0  # How many times its rounding a dependency must move a function to alias it.

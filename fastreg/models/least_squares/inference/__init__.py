@@ -1,0 +1,1 @@
+"""Inference: summaries, robust and clustered errors, tests and influence."""
