@@ -27,7 +27,7 @@ METHODS = dict(method for cls in CLASSES.values() for method in own_methods(cls)
 PLOTS = {
     f"plot.{name}": function
     for name, function in inspect.getmembers(fastreg.plot, inspect.isfunction)
-    if name[0] != "_" and function.__module__ == "fastreg.plot"
+    if name[0] != "_" and function.__module__.startswith("fastreg.plot.")
 }
 PUBLIC = TOP | METHODS | PLOTS
 
