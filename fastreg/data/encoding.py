@@ -245,6 +245,37 @@ class Encoding(Record):
         require_finite("X", table, self.names)
         return with_averages(as_dense(table), unseen)
 
+    def _places_of(self, earlier: Encoding) -> Array:
+        """Where each term of an earlier encoding is now. A new reference level has NO_TERM."""
+        places = np.empty(sum(earlier._layout.widths), np.int64)
+        places[earlier._layout.places] = self._layout.places
+        for name, (start, stop) in zip(earlier.levels, earlier._layout.spans.tolist(), strict=True):
+            levels, terms = (
+                earlier.levels[name][name in earlier.references :],
+                self._layout.terms[name],
+            )
+            places[start:stop] = [terms[level] for level in levels]
+        return places
+
+    def _from_terms_of(self, earlier: Encoding) -> tuple[Any, Array]:
+        """For the rows of an earlier encoding, these terms are its terms·matrix + constants."""
+        from scipy.sparse import csr_array
+
+        places, constants = self._places_of(earlier), np.zeros(sum(self._layout.widths))
+        entries = [(old, new, 1.0) for old, new in enumerate(places.tolist()) if new != NO_TERM]
+        spans = dict(zip(earlier.levels, earlier._layout.spans.tolist(), strict=True))
+        whole = next((name for name in spans if name not in earlier.references), None)
+        for name in earlier.references:
+            if (term := self._layout.terms[name][earlier.levels[name][0]]) != NO_TERM:
+                entries += [(old, term, -1.0) for old in range(*spans[name])]
+                # Without an intercept, the column that keeps every level adds up to the ones.
+                entries += [
+                    (old, term, 1.0) for old in (range(*spans[whole]) if whole is not None else ())
+                ]
+                constants[term] = whole is None
+        rows, columns, values = zip(*entries, strict=True)
+        return csr_array((values, (rows, columns)), (len(places), len(constants))), constants
+
     def _owners(self) -> Array:
         """For each term, the place of its column in the frame."""
         return np.repeat(np.arange(len(self.columns)), self._layout.widths)

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from fastreg.core.cholesky import as_factored
-from fastreg.core.moments import CrossProducts, QRFactor
 from fastreg.core.sources import Source
 from fastreg.data import options
 from fastreg.data.labels import ByColumn
@@ -17,7 +15,8 @@ from fastreg.docstrings import documented
 from fastreg.estimator_base.parameters import with_parameters
 from fastreg.estimator_base.regressor import is_column
 from fastreg.models.least_squares.api import as_objective
-from fastreg.models.least_squares.estimators import Streaming
+from fastreg.models.least_squares.objective import Objective, Solution
+from fastreg.models.least_squares.streaming import Streaming
 from fastreg.models.ridge.api import (
     alpha_values,
     is_penalised,
@@ -81,15 +80,20 @@ class Ridge(Streaming):
     def _is_penalised(self) -> bool:
         return is_penalised(self.alpha)
 
-    def _factored(self, moments: CrossProducts, most_condition: float) -> QRFactor | None:
-        alpha = options.several("alpha", alpha_values(self.alpha)).min()
-        objective = as_objective(self.fit_intercept, self.standardize)._replace(alpha=alpha)
-        return as_factored(moments, most_condition, objective.scaled_by(moments).ridge(moments.p))
-
-    def _fit_source(self, source: Source, intake: Intake, y: Any) -> Self:
+    def _objective(self) -> Objective:
         options.choice("solver", self.solver, RIDGE_SOLVERS)
         objective = as_objective(self.fit_intercept, self.standardize, self.positive)
-        solution = solve_ridge(source, objective, self.alpha, target_labels(y))
+        return objective._replace(alpha=options.several("alpha", alpha_values(self.alpha)).min())
+
+    def _has_one_objective(self) -> bool:
+        return isinstance(self.alpha, float | int)
+
+    def _solve(self, source: Source, y: Any) -> Solution:
+        options.choice("solver", self.solver, RIDGE_SOLVERS)
+        objective = as_objective(self.fit_intercept, self.standardize, self.positive)
+        return solve_ridge(source, objective, self.alpha, target_labels(y))
+
+    def _keep_solution(self, solution: Solution, intake: Intake, y: Any) -> Self:
         fit = intake.stamp(ridge_record(solution))
         intercept = np.array([fit.intercept]) if is_column(y) else fit.intercept
         moments = self._stored(solution.moments)
