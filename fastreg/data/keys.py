@@ -1,90 +1,250 @@
 """Group keys of any kind, as sorted distinct values and a code for each row."""
 
 import contextlib
-from collections.abc import Sequence
-from typing import Any
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastreg.data.arrays import as_frame, is_lazy, select_columns
-from fastreg.data.labels import Names, require_names
+from fastreg.data.arrays import as_frame, is_lazy
+from fastreg.data.categories import MISSING, code_column
+from fastreg.data.hashing import code_rows
+from fastreg.data.labels import Names, require_names, require_same_rows
+from fastreg.data.times import is_gap
+from fastreg.jit import threads
 from fastreg.jit.decorators import Array
+
+_THREADED_ROWS = 100_000  # From here, several key columns are coded side by side.
+
+
+class Keys(NamedTuple):
+    """The groups that some key columns make, in sorted order."""
+
+    columns: tuple[Array, ...]  # For each key column, its value in each group.
+    codes: Array  # Each row's group, or MISSING.
+    names: Names = None
+
+    @property
+    def n_groups(self) -> int:
+        return len(self.columns[0])
+
+    def distinct(self) -> Array:
+        """A key for each group. Several columns make tuples."""
+        if len(self.columns) == 1:
+            return self.columns[0]
+        rows = zip(*map(as_objects, self.columns), strict=True)
+        return np.fromiter(rows, object, self.n_groups)
+
+
+def as_objects(values: Array) -> list[Any]:
+    """As `tolist`, which would turn nanoseconds into integers."""
+    if values.dtype.kind in "mM" and np.datetime_data(values.dtype)[0] == "ns":
+        coarse = values.astype(f"{values.dtype.kind}8[us]")
+        return [a if a != b else b.item() for a, b in zip(values, coarse, strict=True)]
+    return values.tolist()
+
+
+def from_objects(values: Sequence[Any]) -> Array:
+    """Integers or floats as such, and anything else as objects."""
+    kinds = set(map(type, values))
+    if kinds <= {int} or kinds == {float}:
+        with contextlib.suppress(OverflowError):  # Left to choose, NumPy would round to floats.
+            return np.array(values, np.int64 if int in kinds else np.float64)
+    return np.fromiter(map(tuple, values) if kinds == {list} else values, object, len(values))
 
 
 def _is_missing(key: Any) -> bool:
-    if isinstance(key, tuple):
-        return any(map(_is_missing, key))
-    return key is None or repr(key) == "<NA>" or key != key
+    return any(map(_is_missing, key)) if isinstance(key, tuple) else is_gap(key)
 
 
-def _code_objects(values: list[Any]) -> tuple[Array, Array]:
-    distinct = list(dict.fromkeys(values))
-    for key in distinct:
-        if _is_missing(key):
-            row = next(i for i, value in enumerate(values) if value is key)
-            raise ValueError(f"groups has a missing key at row {row}")
-    with contextlib.suppress(TypeError):  # Keys of mixed kinds keep the order they came in.
-        distinct = sorted(distinct)
-    position = {key: code for code, key in enumerate(distinct)}
-    codes = np.fromiter(map(position.__getitem__, values), np.int64, len(values))
-    return np.fromiter(distinct, object, len(distinct)), codes
+def _sorted(values: Array, codes: Array, is_used: Array | None = None) -> Keys:
+    """From distinct values in any order. Gaps, and values that are not used, are left out."""
+    if values.dtype.kind == "O":
+        objects = values.tolist()
+        is_known = np.array([type(key) is str or not _is_missing(key) for key in objects], bool)
+    else:
+        is_known = values == values
+    order = np.flatnonzero(is_known if is_used is None else is_known & is_used)
+    if values.dtype.kind != "O":
+        order = order[values[order].argsort()]
+    else:
+        with contextlib.suppress(TypeError):  # Keys of mixed kinds keep the order they came in.
+            order = np.array(sorted(order.tolist(), key=objects.__getitem__), np.int64)
+    if len(order) < len(values) or np.count_nonzero(order[1:] < order[:-1]):
+        ranks = np.full(len(values) + 1, MISSING)  # A MISSING code reads the last.
+        ranks[order] = np.arange(len(order))
+        codes = ranks.take(codes)
+    return Keys((values[order],), codes.astype(np.int64, copy=False))
 
 
-def _code_integers(values: Array, least: Any) -> tuple[Array, Array]:
-    """Without a sort, for integers that lie close together."""
-    offsets = values - least
-    present = np.bincount(offsets) > 0
-    distinct = present.nonzero()[0]
-    codes = offsets if len(distinct) == len(present) else (present.cumsum() - 1)[offsets]
-    return distinct + least, codes
+def _of_levels(values: Array, codes: Array) -> Keys:
+    """From a library's own codes, among which a declared level may have no row."""
+    is_used = np.zeros(len(values) + 1, bool)
+    is_used[codes := codes.astype(np.int64, copy=False)] = True
+    return _sorted(values, codes, is_used[:-1])
 
 
-def _key_frame(groups: Any) -> Any:
-    """A narwhals view of a frame, or of a pandas MultiIndex whose levels have names."""
-    if getattr(groups, "nlevels", 1) > 1 and None not in groups.names:
-        groups = groups.to_frame(index=False)
-    return as_frame(groups)
+def _code_array(values: Array) -> Keys:
+    kind = values.dtype.kind
+    if kind in "US":
+        width = max(-(-values.itemsize // 8), 1)
+        bits = np.ascontiguousarray(values, f"{kind}{width * (2 if kind == 'U' else 8)}")
+    elif kind in "biumM":
+        bits = values if values.itemsize == 8 else values.astype(np.int64)
+    elif kind == "f" and values.itemsize <= 8:
+        bits = np.add(values, 0.0, dtype=np.float64)  # The sum makes -0.0 the same as 0.0.
+    elif kind in "OT":
+        objects = values.tolist()
+        places = {key: code for code, key in enumerate(dict.fromkeys(objects))}
+        codes = np.fromiter(map(places.__getitem__, objects), np.int64, len(objects))
+        return _sorted(np.fromiter(places, object, len(places)), codes)
+    else:
+        return _sorted(*np.unique(values, return_inverse=True))
+    firsts, codes = code_rows(bits[:, None].view(np.uint64))
+    keys, is_narrow = _sorted(values[firsts], codes), kind in "iu" and values.itemsize < 8
+    if kind in "US" or is_narrow:  # The same keys get the same type from an array as from a list.
+        return keys._replace(columns=(keys.columns[0].astype(np.int64 if is_narrow else object),))
+    return keys
 
 
-def key_names(groups: Any) -> Names:
-    """The names of several columns of keys."""
-    frame = _key_frame(groups)
-    return tuple(frame.columns) if frame is not None and len(frame.columns) > 1 else None
+def _code_series(series: Any) -> Keys:
+    """Code a narwhals series. NumPy takes those that it can hold exactly."""
+    import narwhals
+
+    kind, native = series.dtype, series.to_native()
+    is_time = kind.is_temporal() and not getattr(kind, "time_zone", None)
+    is_exact = kind.is_integer() and kind not in (narwhals.Int128, narwhals.UInt128)
+    if is_time or kind.is_float() or (is_exact and not series.null_count()):
+        return _code_array(series.to_numpy())
+    if kind == narwhals.Boolean and not series.null_count():
+        return _code_array(series.to_numpy().astype(bool))
+    if series.implementation.is_pandas_like() and native.dtype.name == "category":
+        return _of_levels(np.asarray(native.array.categories), native.array.codes)
+    if series.implementation.is_polars() and series.null_count() == len(series):
+        return Keys((np.empty(0, object),), np.full(len(series), MISSING))
+    coded = code_column(series)
+    return _of_levels(from_objects(coded.values), coded.codes)
 
 
-def _from_list(keys: Sequence[Any]) -> Array:
-    kinds = set(map(type, keys))
-    if kinds <= {int} or kinds == {float}:
-        with contextlib.suppress(OverflowError):  # Left to choose, NumPy would round to floats.
-            return np.array(keys, np.int64 if int in kinds else np.float64)
-    return np.fromiter(map(tuple, keys) if kinds == {list} else keys, object, len(keys))
+class _Level(NamedTuple):
+    """A level of a pandas MultiIndex, which is coded already."""
+
+    values: Array
+    codes: Array
+
+
+def _code(column: Any) -> Keys:
+    if isinstance(column, _Level):
+        return _of_levels(column.values, column.codes)
+    return _code_array(column) if isinstance(column, np.ndarray) else _code_series(column)
+
+
+def as_series(values: Any) -> Any:
+    """A narwhals series, if this is a column from a data frame library. Otherwise None."""
+    library = type(values).__module__.partition(".")[0]
+    if library in ("builtins", "numpy"):
+        return None
+    if library == "pandas" and not hasattr(values, "iloc"):  # An index or an extension array.
+        values = sys.modules["pandas"].Series(values, copy=False)
+    elif library == "pyarrow" and isinstance(values, sys.modules["pyarrow"].Array):
+        values = sys.modules["pyarrow"].chunked_array([values])
+    import narwhals
+
+    found = narwhals.from_native(values, allow_series=True, pass_through=True)
+    return found if isinstance(found, narwhals.Series) else None
+
+
+def _is_list_of_columns(groups: Sequence[Any], n: int) -> bool:
+    """Rather than of rows. If it could be either, series are columns and lists are rows."""
+    if not len(groups) or isinstance(groups[0], str | bytes) or not hasattr(groups[0], "__len__"):
+        return False
+    return len(groups[0]) == n and (len(groups) != n or not isinstance(groups[0], list | tuple))
+
+
+def _split(groups: Any, n: int) -> list[tuple[Any, Any]]:
+    """The name, or None, and the values of each key column."""
+    if is_lazy(groups):
+        raise TypeError("this model needs groups in memory: call groups.compute() first")
+    if isinstance(groups, Mapping):
+        return [(name, _split(column, n)[0][1]) for name, column in groups.items()]
+    if isinstance(groups, list | tuple):
+        if _is_list_of_columns(groups, n):
+            require_same_rows(**{f"groups[{j}]": column for j, column in enumerate(groups)})
+            return [part for column in groups for part in _split(column, n)]
+        if groups and set(map(type, groups)) <= {list, tuple, np.ndarray}:
+            widths = set(map(len, groups))
+            if len(widths) == 1 and min(widths) > 1:
+                return [(None, from_objects(column)) for column in zip(*groups, strict=True)]
+        return [(None, from_objects(groups))]
+    if getattr(groups, "nlevels", 1) > 1:
+        levels = map(_Level, map(np.asarray, groups.levels), groups.codes)
+        return list(zip(groups.names, levels, strict=True))
+    if hasattr(type(groups), "columns") and (frame := as_frame(groups)) is not None:
+        return list(zip(frame.columns, frame.iter_columns(), strict=True))
+    if (series := as_series(groups)) is not None:
+        return [(None if series.name == "" else series.name, series)]
+    values = np.asarray(groups)
+    if np.ma.is_masked(groups):
+        values = np.where(groups.mask, None, values)  # type: ignore[call-overload]
+    if values.ndim not in (1, 2) or len(values) != n:
+        raise ValueError(f"X has {n} rows but groups has shape {values.shape}")
+    return [(None, column) for column in values.reshape(n, -1).T]
+
+
+def key_columns(groups: Any, n: int, expected: Names = None, drops: bool = False) -> list[Keys]:
+    """The groups that each key column makes by itself. Named ones are put in `expected` order.
+
+    A missing key is an error, unless the fit `drops` its row.
+    """
+    if not (parts := _split(groups, n)):
+        raise ValueError("groups has no column of keys")
+    names = [name for name, _ in parts]
+    is_named = None not in names and len(set(names)) == len(names)
+    if is_named and expected is not None and len(expected) > 1:
+        require_names("groups", names, expected, "key")
+        parts = [parts[names.index(name)] for name in expected]
+    columns = [column for _, column in parts]
+    for column in columns:
+        if (length := len(column.codes if isinstance(column, _Level) else column)) != n:
+            raise ValueError(f"X has {n} rows but groups has shape {(length,)}")
+    mapping: Any = threads.map_threads if n >= _THREADED_ROWS else map
+    found = list(mapping(_code, columns))
+    if not drops and (gaps := [k.codes.argmin() for k in found if k.codes.min() == MISSING]):
+        raise ValueError(f"groups has a missing key at row {min(gaps)}")
+    named = zip(found, parts, strict=True)
+    return [keys._replace(names=(name,) if is_named else None) for keys, (name, _) in named]
+
+
+def joined(parts: Sequence[Keys]) -> Keys:
+    """The groups that several key columns make together."""
+    if len(parts) == 1:
+        return parts[0]
+    first, *rest = parts
+    numbers, span, is_gapped = first.codes, first.n_groups, False
+    for part in rest:  # A row's codes are the digits of one number.
+        if span * part.n_groups >= 2**62:
+            fewer = _code_array(numbers)
+            numbers, span = fewer.codes, fewer.n_groups
+        numbers, span = numbers * part.n_groups, span * part.n_groups
+        numbers += part.codes
+    for part in parts:
+        if part.codes.min() == MISSING:
+            numbers[part.codes == MISSING], is_gapped = MISSING, True
+    firsts, codes = code_rows(numbers[:, None].view(np.uint64))
+    keys = _sorted(numbers[firsts], codes, numbers[firsts] != MISSING if is_gapped else None)
+    rows = firsts[numbers[firsts].argsort()][int(is_gapped) :]
+    columns = tuple(column[part.codes[rows]] for part in parts for column in part.columns)
+    names = first.names and tuple(name for part in parts for name in part.names or ())
+    return Keys(columns, keys.codes, names)
+
+
+def read_keys(groups: Any, n: int, expected: Names = None, drops: bool = False) -> Keys:
+    """The groups that all the key columns make. See `key_columns`."""
+    return joined(key_columns(groups, n, expected, drops))
 
 
 def as_keys(groups: Any, n: int, expected: Names = None) -> tuple[Array, Array]:
-    """The distinct keys and each row's code.
-
-    Several columns of keys make tuples, and a frame's are put in `expected` order.
-    """
-    if is_lazy(groups):
-        raise TypeError("this model needs groups in memory: call groups.compute() first")
-    if (frame := _key_frame(groups)) is not None:
-        if expected is not None:
-            require_names("groups", frame.columns, expected, "key")
-            frame = as_frame(select_columns(frame, expected))
-        groups = frame.rows() if len(frame.columns) > 1 else frame.to_numpy()
-    values = _from_list(groups) if isinstance(groups, list | tuple) else np.asarray(groups)
-    if values.ndim not in (1, 2) or len(values) != n:
-        raise ValueError(f"X has {n} rows but groups has shape {values.shape}")
-    if values.ndim == 2:
-        if values.shape[1] > 1:
-            return _code_objects(list(map(tuple, values.tolist())))
-        values = values[:, 0]
-    if values.dtype.kind in "OUST":
-        return _code_objects(values.tolist())
-    if values.dtype.kind in "fmM" and (missing := np.isnan(values)).any():
-        raise ValueError(f"groups has a missing key at row {missing.argmax()}")
-    if np.can_cast(values.dtype, np.int64) and values.dtype != bool:
-        least = int(values.min())
-        if int(values.max()) - least < 4 * n:
-            return _code_integers(values.astype(np.int64, copy=False), least)
-    return np.unique(values, return_inverse=True)
+    """The distinct keys and each row's code."""
+    keys = read_keys(groups, n, expected)
+    return keys.distinct(), keys.codes

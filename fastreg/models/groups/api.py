@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from fastreg.data import options
 from fastreg.data.arrays import as_data, require_one_target
 from fastreg.data.designs import EVERY
-from fastreg.data.keys import as_keys, key_names
+from fastreg.data.keys import read_keys
 from fastreg.data.labels import require_same_rows
 from fastreg.docstrings import documented
 from fastreg.feedback import warn_unconverged
@@ -80,7 +80,8 @@ def fit_groups(
     n, p = data.shape
     solver = as_penalty(p, l1_ratio, fit_intercept, tol, max_iter)
     descends = bool(alpha) and penalty != "l2"
-    keys, codes = as_keys(groups, n)
+    found = read_keys(groups, n)
+    keys, codes = found.distinct(), found.codes
     count, sizes = len(keys), np.bincount(codes)
     options.require_room(max(count, p) * p, f"{count:,} groups of {p:,} columns")
     starts, rows = np.concatenate(([0], sizes.cumsum())), EVERY
@@ -104,5 +105,5 @@ def fit_groups(
         slope_errors,
         intercept_errors,
         data.names,
-        key_names(groups),
+        found.names,
     )
