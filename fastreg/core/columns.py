@@ -167,8 +167,12 @@ def _describe_once(data: Data, centred: bool, layout: str = "csr") -> Columns:
     return Columns(centres, squares, weight, sums[1] * (squares > 0))
 
 
-def shifted(X: Compressed, shifts: Array, layout: str) -> Design:
-    """X - shifts, which stays sparse wherever the shift is zero."""
+def shifted(X: Design, shifts: Array, layout: str) -> Design:
+    """X - shifts, which stays sparse wherever the shift is zero, as it must be for any level."""
+    if type(X) is Table:
+        return X._replace(shifts=X.shifts + shifts[X.places])
+    if type(X) is not Compressed:
+        return X - shifts
     from scipy.sparse import csr_array
 
     change = csr_array(np.ones((X.n_rows, 1))) @ csr_array(shifts[None])

@@ -360,7 +360,9 @@ def _refuse_value(name: str, value: float, index: tuple[int, ...], names: Names)
     raise ValueError(f"{name} contains {cause} at {_position(index, names)}{cure}")
 
 
-def require_finite(name: str, values: Design, names: Names = None, layout: str = "csr") -> None:
+def require_finite(
+    name: str, values: Design, names: Names = None, layout: str = "csr", allow_gaps: bool = False
+) -> None:
     """Refuse the first NaN or infinity, with its position."""
     if type(values) is Terms:
         values = values.base
@@ -373,7 +375,8 @@ def require_finite(name: str, values: Design, names: Names = None, layout: str =
     stored = values.values if type(values) is Compressed else values
     step = max(1, 2**20 * len(stored) // max(1, stored.size))
     for start in range(0, len(stored), step):
-        finite = np.isfinite(stored[start : start + step])
+        some = stored[start : start + step]
+        finite = ~np.isinf(some) if allow_gaps else np.isfinite(some)
         if np.count_nonzero(finite) == finite.size:
             continue
         first, *rest = (int(i) for i in np.argwhere(~finite)[0])

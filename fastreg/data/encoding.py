@@ -206,7 +206,7 @@ class Encoding(Record):
         if frame is None or not 0 < len(frame) * len(self.columns) <= _FEW_CELLS:
             return None
         is_pandas, names = frame.implementation.is_pandas(), frame.columns
-        rows = X.to_numpy(object).tolist() if is_pandas else frame.rows()
+        rows = frame.to_native().to_numpy(object).tolist() if is_pandas else frame.rows()
         given = dict(zip(names, zip(*rows, strict=True), strict=True))
         try:
             numbers = [given.pop(name) for name in layout.numeric]

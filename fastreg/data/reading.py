@@ -18,6 +18,7 @@ from fastreg.data.arrays import (
     as_query,
     as_targets,
     as_weights,
+    require_finite,
     take_design_rows,
     target_names,
 )
@@ -124,6 +125,12 @@ class Rows(NamedTuple):
             gaps |= np.isnan(weights)
         if not gaps.any() and not (layout == "csc" and type(X) is Compressed):
             return self
+        # This is done now, while a row still has the user's number.
+        checked = (
+            {f"column {k!r}": v for k, v in X.numbers.items()} if isinstance(X, Cells) else {"X": X}
+        )
+        for name, values in (checked | {"y": y}).items():
+            require_finite(name, values, names if name == "X" else None, allow_gaps=True)
         kept = np.flatnonzero(~gaps)
         weights = weights[kept] if len(weights) else weights
         if not (allow_none or (weights.any() if len(weights) else len(kept))):

@@ -1,11 +1,17 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
 import sklearn
+from scipy.sparse import csr_array
+from sklearn.base import clone
+from sklearn.feature_selection import SelectFromModel
+from sklearn.inspection import permutation_importance
 from sklearn.metrics import make_scorer, r2_score
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, GroupKFold, PredefinedSplit, cross_val_score
 from sklearn.pipeline import make_pipeline
 
 import fastreg
@@ -91,3 +97,91 @@ def test_arrow_tables_and_lazy_frames(table):
     assert_close(model.predict(arrow), model.predict(frame))
     with pytest.raises(TypeError, match=r"X\.collect"):
         model.fit(pl.from_arrow(arrow).lazy(), y)
+
+
+def test_cross_validation_survives_levels_that_a_fold_never_sees():
+    frame, y = datasets.table("ames")
+    with pytest.warns(UserWarning, match="never saw"):
+        assert cross_val_score(fastreg.Ridge(), frame, np.log(y)).min() > 0.75
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_estimator_drops_rows_with_gaps(name, table):
+    frame, y = table
+    frame.loc[4, "size"], y[8] = np.nan, np.nan
+    clean, model = (frame.drop([4, 8]), y.drop([4, 8])), getattr(fastreg, name)()
+    if "random_state" in model.get_params():
+        model.set_params(random_state=0)
+    expected = clone(model).fit(*clean)
+    model.set_params(missing="drop").fit(frame, y)
+    assert model.result_.n_rows == 88
+    assert_close(model.predict(clean[0]), expected.predict(clean[0]))
+    assert model.score(frame, y) == pytest.approx(expected.score(*clean))
+
+
+@pytest.mark.parametrize("make", [fastreg.LassoCV, fastreg.RidgeCV])
+def test_folds_follow_the_rows_that_are_kept(make, table):
+    (frame, y), groups = table, np.arange(90) % 3
+    y[:4] = np.nan
+    expected = make(cv=GroupKFold(3)).fit(frame[4:], y[4:], groups=groups[4:]).alpha_
+    assert make(cv=GroupKFold(3), missing="drop").fit(frame, y, groups=groups).alpha_ == expected
+    for cv in (PredefinedSplit(groups), list(PredefinedSplit(groups).split())):
+        assert make(cv=cv, missing="drop").fit(frame, y).alpha_ == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("make", [fastreg.LinearRegression, fastreg.Ridge])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("n_levels", [3, 20])
+def test_partial_fit_takes_new_levels(make, fit_intercept, n_levels, rng):
+    codes = np.sort(rng.integers(n_levels, size=600))[::-1]  # The reference level comes last.
+    frame = pd.DataFrame({"kind": rng.choice(list("ab"), 600), "x": rng.normal(size=600) + 50})
+    frame["level"] = [f"l{code:02}" for code in codes]
+    y, weights = rng.normal(size=(600, 2)) + codes[:, None] / n_levels, rng.uniform(size=600)
+    model = make(fit_intercept=fit_intercept)
+    for rows in np.split(np.arange(600), [40, 41, 200, 400]):
+        model = pickle.loads(
+            pickle.dumps(model.partial_fit(frame.iloc[rows], y[rows], weights[rows]))
+        )
+    expected = make(fit_intercept=fit_intercept).fit(frame, y, weights)
+    assert list(model.term_names_) == list(expected.term_names_)
+    assert model.result_.n_rows == 600
+    assert_close(model.coef_, expected.coef_)
+    with pytest.warns(UserWarning, match="never saw"):
+        assert_close(*(m.predict(frame.assign(level="new")) for m in (model, expected)))
+
+
+@pytest.mark.parametrize("options", [{}, {"batch_size": 4}, {"eta0": 0.01}])
+def test_gradient_descent_reads_a_table_as_it_would_its_indicators(options, table):
+    frame, y = table
+    if "eta0" in options:  # Its steps do not depend on the width, so new levels change nothing.
+        frame, y = (part.loc[frame.sort_values("town", ascending=False).index] for part in table)
+    else:
+        frame["size"] += 1e9
+    sparse = csr_array(fastreg.Ridge().fit(frame, y).encoding_.transform(frame))
+    ours, plain = (fastreg.SGDRegressor(shuffle=False, **options) for _ in range(2))
+    for rows in (slice(start, start + 15) for start in range(0, 90, 15)):
+        ours.partial_fit(frame[rows], y[rows])
+        plain.partial_fit(sparse[rows], y[rows])
+    assert_close(ours.predict(frame), plain.predict(sparse), 1e-6)
+
+
+def test_automatic_descent_learns_a_level_that_comes_late(table):
+    frame, y = table
+    early, model = frame["town"] != "a", fastreg.SGDRegressor(penalty=None, random_state=0)
+    model.partial_fit(frame[early], y[early])
+    for _ in range(100):
+        model.partial_fit(frame, y)
+    assert_close(model.coef_, fastreg.ols(frame, y).coef, 0.01)
+
+
+def test_selection_and_importance_work_on_whole_columns(table):
+    frame, y = table
+    with pytest.raises(ValueError, match="column_importances_"):
+        SelectFromModel(fastreg.Lasso(0.1)).fit(frame, y)
+    selector = SelectFromModel(fastreg.Lasso(0.1), importance_getter="column_importances_")
+    assert list(selector.fit(frame, y).get_feature_names_out()) == ["town", "size"]
+    model = fastreg.Ridge().fit(frame, y)
+    found = permutation_importance(model, frame, y, random_state=0).importances_mean
+    assert found[2] < 0.01 < found[:2].min()
+    assert f"size {model.coef_[3]:.6g}" in " ".join(str(model).split())
+    assert list(model.to_frame()["term"]) == ["intercept", *model.term_names_]

@@ -11,6 +11,7 @@ from fastreg.data import options
 from fastreg.data.arrays import Data, require_one_target
 from fastreg.data.labels import ByColumn, by_label
 from fastreg.data.reading import Reading, read
+from fastreg.data.times import as_days, time_kind
 from fastreg.docstrings import documented
 from fastreg.feedback import progress
 from fastreg.jit.decorators import Array
@@ -35,6 +36,10 @@ def _used_rows(data: Data) -> tuple[Array, Array, Array]:
     if not (np.abs(X).max() <= 1e140 and np.abs(y).max() <= 1e140):
         data.refuse_values()
     return X, y, weights
+
+
+def _in_days(width: Any) -> Any:
+    return as_days(array) if time_kind(array := np.asarray(width)) else width
 
 
 @documented()
@@ -67,7 +72,8 @@ def local_fit(
     {X/dense, y}
     bandwidth : "auto", float, array-like or dict, default "auto"
         The kernel's width k, in the units of X: one number, or one for each column, by position or
-        by label. "auto" scales each column by its standard deviation, and minimises the
+        by label. Along dates it is in days, or is a timedelta.
+        "auto" scales each column by its standard deviation, and minimises the
         leave-one-out error of all but isolated rows, or of a fixed sample of 2,000 if there are
         more. Several targets share one bandwidth.
     kernel : {"gaussian", "exponential", "tricube", "epanechnikov"}, default "gaussian"
@@ -115,7 +121,8 @@ def local_fit(
         bandwidth = by_label(
             "bandwidth", intake.by_term(bandwidth, "bandwidth"), data.names, data.shape[1]
         )
-        widths = options.several("bandwidth", bandwidth, 1e-75, 1e75, length=data.shape[1])
+        given = list(map(_in_days, bandwidth)) if type(bandwidth) is list else _in_days(bandwidth)
+        widths = options.several("bandwidth", given, 1e-75, 1e75, length=data.shape[1])
     X, y, weights = _used_rows(data)
     through_origin = not (
         options.flag("fit_intercept", fit_intercept)

@@ -162,15 +162,14 @@ def sgd(
         sample_weight,
         Reading(missing, unseen, fit_intercept, inputs.is_penalised(penalty, alpha)),
     )
-    data = inputs.by_rows(data)
-    rows, targets, validation = inputs.training_rows(data), intake.targets, None
+    rows, validation = inputs.training_rows(data), None
     if X_val is not None or y_val is not None or sample_weight_val is not None:
         validation = inputs.as_validation(data, intake, X_val, y_val, sample_weight_val)
     elif options.flag("early_stopping", early_stopping):
         rows, validation = inputs.hold_out(data, rows, validation_fraction, seed)
-    if intake.encoding and hasattr(coef_init, "keys"):
-        coef_init = intake.encoding._spread(coef_init)
-    start = inputs.as_start(data, targets, coef_init, intercept_init, "_init")
+    start = inputs.as_start(
+        (data.y.shape[1], data.shape[1]), intake, coef_init, intercept_init, "_init"
+    )
     settings.warn_if_ignored()
     models = Models.fresh(data, settings)
     if start is not None:

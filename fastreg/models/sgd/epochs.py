@@ -6,7 +6,7 @@ import numpy as np
 
 from fastreg.core.columns import shifted
 from fastreg.core.kernels.storage import aligned
-from fastreg.data.designs import Compressed, Design
+from fastreg.data.designs import Design, entry_count
 from fastreg.jit import threads
 from fastreg.jit.decorators import Array
 from fastreg.models.sgd.kernels import lbfgs, sampling
@@ -43,7 +43,7 @@ def update_for(rules: Rules) -> Update:
 
 
 def _row_size(X: Design) -> float:
-    return len(X.values) / X.n_rows + 1 if type(X) is Compressed else X.shape[1]
+    return X.shape[1] if type(X) is np.ndarray else entry_count(X) / X.n_rows + 1
 
 
 def _is_strided(X: Design) -> bool:
@@ -75,7 +75,7 @@ class Epochs:
     def __init__(self, models: Models, subset: Array, seed: int, only_one: bool) -> None:
         X, settings, rules = models.data.X, models.settings, models.rules
         if models.offsets is not None:
-            X = shifted(X, models.offsets, "csr") if type(X) is Compressed else X - models.offsets
+            X = shifted(X, models.offsets, "csr")
         X = self._X = contiguous_if_small(X)
         n_rows = self._n_rows = len(subset) or len(models.data.y)
         self._models, self._update = models, update_for(rules)

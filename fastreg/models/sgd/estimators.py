@@ -5,14 +5,13 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastreg.data import options
-from fastreg.data.arrays import Data
 from fastreg.data.labels import ByColumn, Names, require_names
 from fastreg.data.reading import Intake, read, read_more
 from fastreg.docstrings import documented
@@ -20,10 +19,11 @@ from fastreg.estimator_base.parameters import with_parameters
 from fastreg.estimator_base.regressor import LinearRegressor
 from fastreg.jit.decorators import Array
 from fastreg.models.sgd.api import sgd
-from fastreg.models.sgd.inputs import Seed, as_start, by_rows, is_penalised
+from fastreg.models.sgd.inputs import Seed, as_start, is_penalised
 from fastreg.models.sgd.kernels.state import STEPS
 from fastreg.models.sgd.records import SGDFit
 from fastreg.models.sgd.settings import DEFAULT_L1_RATIO, Schedule, Settings, as_settings, is_list
+from fastreg.models.sgd.state import spread, with_new_columns
 from fastreg.models.sgd.training import train_on_chunk
 
 
@@ -161,12 +161,14 @@ class SGDRegressor(LinearRegressor):
         except IndexError:
             raise ValueError("coef_ and intercept_ must keep the shapes of the fit") from None
 
-    def _set_by_hand(self, data: Data, previous: SGDFit) -> Array | None:
+    def _set_by_hand(self, previous: SGDFit) -> Array | None:
         """`coef_` and `intercept_` as a start, unless they are as the last call left them."""
         coef, intercept = self.coef_, self.intercept_
         if _same_bits(coef, previous.coef) and _same_bits(intercept, previous.intercept):
             return None
-        return as_start(data, self.__dict__.get("target_names_in_"), coef, intercept, "_")
+        return as_start(
+            np.atleast_2d(previous.coef).shape, previous._intake(), coef, intercept, "_"
+        )
 
     @documented(sgd)
     def fit(
@@ -231,7 +233,7 @@ class SGDRegressor(LinearRegressor):
         The schedule and the columns' scales carry on too, and a ``coef_`` or ``intercept_`` set by
         hand becomes the starting point. Without shuffling, chunks of whole batches equal one pass
         over all their rows. ``max_iter`` and ``tol`` play no part, and ``early_stopping`` must be
-        off.
+        off. A categorical column may bring new levels.
 
         Parameters
         ----------
@@ -263,8 +265,10 @@ class SGDRegressor(LinearRegressor):
             first, intake = read(self._as_table(X), y, sample_weight, self._reading())
             start = None
             if "coef_" in self.__dict__:
-                start = as_start(first, None, *self._warm_start(intake), "_")
-            fit = train_on_chunk(by_rows(first), None, settings, self.random_state, start)
+                start = as_start(
+                    (first.y.shape[1], first.shape[1]), intake, *self._warm_start(intake), "_"
+                )
+            fit = train_on_chunk(first, None, settings, self.random_state, start)
             return self._keep_fit(intake.stamp(fit), **self._attributes(fit))
         data, intake = read_more(self._rows(X), self._targets(y), sample_weight, previous._intake())
         if data is None:
@@ -272,11 +276,18 @@ class SGDRegressor(LinearRegressor):
         if len(data.weights) and not data.weights.any():
             data.require_finite()
             return self
-        start = self._set_by_hand(data, previous)
-        fit = train_on_chunk(by_rows(data), previous, settings, self.random_state, start)
-        self.__dict__.update(
-            self._attributes(fit), result_=intake.stamp(fit), encoding_=fit.encoding
-        )
+        start, before, after = self._set_by_hand(previous), previous.encoding, intake.encoding
+        if before and after and before.levels != after.levels:
+            places = after._places_of(before)
+            previous = replace(
+                previous, state=with_new_columns(previous.state, places, data.shape[1])
+            )
+            if start is not None:
+                start = np.column_stack(
+                    [spread(start[:, :-1], places, data.shape[1]), start[:, -1]]
+                )
+        fit = train_on_chunk(data, previous, settings, self.random_state, start)
+        self.__dict__.update(self._attributes(fit), result_=intake.stamp(fit), encoding_=after)
         return self
 
 

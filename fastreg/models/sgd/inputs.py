@@ -8,8 +8,7 @@ from numpy.typing import ArrayLike
 
 from fastreg.data import arrays, options
 from fastreg.data.arrays import Data
-from fastreg.data.designs import Table
-from fastreg.data.labels import ByColumn, Names, as_labelled, by_label, require_same_rows
+from fastreg.data.labels import ByColumn, as_labelled, by_label, require_same_rows
 from fastreg.data.reading import Intake, Reading, read_rows
 from fastreg.jit.decorators import Array
 
@@ -26,10 +25,6 @@ def is_penalised(penalty: str | None, alpha: ArrayLike) -> bool:
     return bool(penalty and np.any(alpha))
 
 
-def by_rows(data: Data) -> Data:
-    return data._replace(X=arrays.as_compressed(data.X)) if type(data.X) is Table else data
-
-
 def _as_shape(name: str, given: ByColumn, shape: tuple[int, int]) -> Array:
     values, size = arrays.as_numbers(name, given), math.prod(shape)
     is_transposed = min(shape) > 1 and values.ndim > 1 and values.shape != shape
@@ -42,17 +37,22 @@ def _as_shape(name: str, given: ByColumn, shape: tuple[int, int]) -> Array:
 
 
 def as_start(
-    data: Data, targets: Names, coef: ByColumn | None, intercept: ByColumn | None, suffix: str
+    shape: tuple[int, ...],
+    intake: Intake,
+    coef: ByColumn | None,
+    intercept: ByColumn | None,
+    suffix: str,
 ) -> Array | None:
     """The starting coefficients, intercept last, for each target. Errors add `suffix` to a name."""
     if coef is None and intercept is None:
         return None
-    k, p = data.y.shape[1], data.shape[1]
+    (k, p), targets = shape, intake.targets
     start = np.zeros((k, p + 1))
     if coef is not None:
         name = f"coef{suffix}"
-        if as_labelled(coef, data.names) is not None:
-            columns = by_label(name, coef, data.names, p, 0.0)
+        if as_labelled(coef, intake.names) is not None:
+            coef = intake.encoding._spread(coef) if intake.encoding else coef
+            columns = by_label(name, coef, intake.names, p, 0.0)
             columns = [by_label(name, column, targets, k, 0.0, "y") for column in columns]
             coef = np.transpose([options.several(name, v, -math.inf, length=k) for v in columns])
         start[:, :p] = _as_shape(name, coef, (k, p))
@@ -107,4 +107,4 @@ def as_validation(
         raise ValueError(f"y_val has {held.y.shape[1]} targets, but y has {data.y.shape[1]}")
     arrays.require_finite("X_val", held.X, data.names)
     arrays.require_finite("y_val", held.y)
-    return Subset(by_rows(held))
+    return Subset(held)

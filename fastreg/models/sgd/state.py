@@ -6,8 +6,8 @@ import numpy as np
 
 from fastreg.core.kernels.storage import aligned
 from fastreg.core.records import per_target
-from fastreg.data.arrays import Data, as_scipy
-from fastreg.data.designs import Compressed
+from fastreg.data.arrays import Data, as_compressed, as_scipy
+from fastreg.data.designs import Compressed, Table
 from fastreg.data.options import require_room
 from fastreg.jit.decorators import Array
 from fastreg.jit.simd import LANES
@@ -24,8 +24,10 @@ _SETTING = slice(at.RATE, at.OPTIMAL_ALPHA + 1)
 _LAZY = [at.L1_OWED, at.SCALE_SUM, at.INTERCEPT_SUM, at.AVERAGED_STEPS, at.DRIFT, at.PENDING_RATE]
 
 
-def _far_offsets(X: Compressed) -> Array | None:
+def _far_offsets(X: Compressed | Table) -> Array | None:
     """Offsets for sparse columns, such as timestamps, that are too far out to centre implicitly."""
+    if isinstance(X, Table):
+        X = as_compressed(X.take(slice(64)))
     first = slice(X.starts[0], X.starts[1])
     candidates = X.indices[first][np.abs(X.values[first]) > 1e4]
     if not len(candidates):
@@ -65,6 +67,19 @@ def require_state(stored: StoredState, n_targets: int, p: int, automatic: bool) 
         raise ValueError("eta0 cannot change to or from 'auto' within a stream: call fit")
 
 
+def spread(values: Array, places: Array, p: int) -> Array:
+    """Values along a last axis of columns, moved to their `places` among p. -1 is no place."""
+    moved = np.zeros((*values.shape[:-1], p + 1))
+    moved[..., places] = values
+    return moved[..., :p]
+
+
+def with_new_columns(stored: StoredState, places: Array, p: int) -> StoredState:
+    """The state, as if the columns that are new had been there all along, and zero."""
+    offsets = None if stored["levels"] is None else spread(stored["levels"], places, p)
+    return {**stored, "vectors": spread(stored["vectors"], places, p), "levels": offsets}
+
+
 class Models:
     """A model for each point of the settings' grid and each target, with targets varying fastest.
 
@@ -87,7 +102,9 @@ class Models:
         scalars = np.empty((count, at.N_SCALARS))
         scalars[:] = _FIRST_SCALARS
         scalars[:, _SETTING] = grid if k == 1 else np.repeat(grid, k, axis=0)
-        centres_implicitly = rules.automatic and rules.fit_intercept and type(data.X) is Compressed
+        centres_implicitly = (
+            rules.automatic and rules.fit_intercept and type(data.X) is not np.ndarray
+        )
         states = State(aligned(np.zeros, padded_shape(count, n_vectors, p)), scalars)
         return cls(data, settings, states, _far_offsets(data.X) if centres_implicitly else None)
 

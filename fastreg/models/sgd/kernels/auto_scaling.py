@@ -6,8 +6,7 @@ are brought up to date every few steps, since that takes a pass over the columns
 
 import math
 
-from fastreg.core.kernels.storage import entries
-from fastreg.data.designs import Compressed, Design
+from fastreg.data.designs import Compressed, Design, Table
 from fastreg.jit.decorators import Array, by_storage, helper, inline
 from fastreg.jit.simd import LANES, add_scaled, dot, fma, if_less, load, splat, sqrt, store, total
 from fastreg.models.sgd.kernels import state as at
@@ -15,6 +14,7 @@ from fastreg.models.sgd.kernels.objective import truncate_l1
 from fastreg.models.sgd.kernels.row_updates import load_padded
 from fastreg.models.sgd.kernels.sampling import Block
 from fastreg.models.sgd.kernels.schedules import set_rate_boost
+from fastreg.models.sgd.kernels.sparse_rows import Sparse, entry, row_entries
 from fastreg.models.sgd.kernels.state import Centring, Rules, Scaling, State, Update
 
 
@@ -73,10 +73,13 @@ def _observe(X: Array, rows: Array, weights: Array, count: int, vectors: Array) 
 
 
 @_observe.of(Compressed)
-def _observe_sparse(X: Compressed, rows: Array, weights: Array, count: int, vectors: Array) -> None:
+@_observe.of(Table)
+def _observe_sparse(X: Sparse, rows: Array, weights: Array, count: int, vectors: Array) -> None:
     for r in range(count):
-        for k in entries(X, rows[r]):
-            j, x = X.indices[k], X.values[k]
+        for k in row_entries(X, rows[r]):
+            j, x = entry(X, rows[r], k)
+            if j < 0:
+                continue
             first = if_less(0.0, vectors[at.X_WEIGHT, j], vectors[at.X_FIRST, j], x)
             vectors[at.X_FIRST, j] = first
             vectors[at.X_WEIGHT, j] += weights[r]

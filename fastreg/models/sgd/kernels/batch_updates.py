@@ -2,14 +2,14 @@
 
 from typing import NamedTuple
 
-from fastreg.core.kernels.storage import entries
-from fastreg.data.designs import Compressed
+from fastreg.data.designs import Compressed, Table
 from fastreg.jit import simd
 from fastreg.jit.decorators import Array, by_storage, inline
 from fastreg.jit.simd import LANES, Vector, address_of, fma, load, prefetch, splat, store
 from fastreg.models.sgd.kernels import row_updates
 from fastreg.models.sgd.kernels.row_updates import Step, load_padded
 from fastreg.models.sgd.kernels.sampling import Block, prefetch_row, row_at
+from fastreg.models.sgd.kernels.sparse_rows import Sparse, entry, row_entries
 from fastreg.models.sgd.kernels.state import COEF, Centring, MaybeScaling
 
 
@@ -68,8 +68,9 @@ def block_products(X: Array, block: Block, count: int, point: Point, scaling: Ma
 
 
 @block_products.of(Compressed)
+@block_products.of(Table)
 def _sparse_products(
-    X: Compressed, block: Block, count: int, point: Point, scaling: MaybeScaling
+    X: Sparse, block: Block, count: int, point: Point, scaling: MaybeScaling
 ) -> None:
     for k in range(count):
         prefetch_row(X, block.upcoming[k])
@@ -96,11 +97,14 @@ def add_gradients(X: Array, block: Block, count: int, scaling: MaybeScaling, sum
 
 
 @add_gradients.of(Compressed)
-def _add_sparse(X: Compressed, block: Block, count: int, _: MaybeScaling, sums: Array) -> None:
+@add_gradients.of(Table)
+def _add_sparse(X: Sparse, block: Block, count: int, _: MaybeScaling, sums: Array) -> None:
     for r in range(count):
         slope = block.errors[r]
-        for k in entries(X, block.rows[r]):
-            sums[X.indices[k]] = fma(slope, X.values[k], sums[X.indices[k]])
+        for k in row_entries(X, block.rows[r]):
+            j, x = entry(X, block.rows[r], k)
+            if j >= 0:
+                sums[j] = fma(slope, x, sums[j])
 
 
 @inline
@@ -125,11 +129,14 @@ def step_batch(
 
 
 @step_batch.of(Compressed)
+@step_batch.of(Table)
 def _step_sparse_batch(
-    X: Compressed, order: Array, batch: range, sums: Array, scaling: MaybeScaling, step: Step
+    X: Sparse, order: Array, batch: range, sums: Array, scaling: MaybeScaling, step: Step
 ) -> None:
     for position in range(batch.start, batch.stop):
-        for k in entries(X, row_at(order, position)):
-            j = X.indices[k]
-            row_updates.step_column(j, sums[j], step.vectors[COEF], scaling, step)
-            sums[j] = 0.0
+        i = row_at(order, position)
+        for k in row_entries(X, i):
+            j = entry(X, i, k)[0]
+            if j >= 0:
+                row_updates.step_column(j, sums[j], step.vectors[COEF], scaling, step)
+                sums[j] = 0.0

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg.core.kernels.storage import width_of
-from fastreg.data.designs import Compressed, Design
+from fastreg.data.designs import Compressed, Design, Table
 from fastreg.jit.decorators import Array, allocating_by_storage, helper, inline
 from fastreg.jit.simd import fma
 from fastreg.models.sgd.kernels import auto_scaling, sampling, schedules
@@ -16,6 +16,7 @@ from fastreg.models.sgd.kernels import state as at
 from fastreg.models.sgd.kernels.objective import SQUARED, decay_l2, loss_and_slope
 from fastreg.models.sgd.kernels.row_updates import Step, row_products, step_row
 from fastreg.models.sgd.kernels.sampling import BLOCK_ROWS, Block, Samples, Segment, is_dense
+from fastreg.models.sgd.kernels.sparse_rows import Sparse
 from fastreg.models.sgd.kernels.state import (
     AutomaticRows,
     Centring,
@@ -108,7 +109,8 @@ def _working_vectors(X: Array, vectors: Array) -> tuple[Array, Scaling]:
 
 
 @_working_vectors.of(Compressed)
-def _interleaved(X: Compressed, vectors: Array) -> tuple[Array, Scaling]:
+@_working_vectors.of(Table)
+def _interleaved(X: Sparse, vectors: Array) -> tuple[Array, Scaling]:
     copies = np.empty((vectors.shape[1], 4))
     return copies[:, 0], Scaling(copies[:, 1], copies[:, 2])
 

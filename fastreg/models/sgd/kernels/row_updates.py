@@ -1,14 +1,14 @@
-"""The arithmetic of a step on one row, which is a CSR row or a contiguous dense one."""
+"""The arithmetic of a step on one row, which is sparse or is contiguous and dense."""
 
 from typing import NamedTuple
 
-from fastreg.core.kernels.storage import entries
-from fastreg.data.designs import Compressed
+from fastreg.data.designs import Compressed, Table
 from fastreg.jit import simd
 from fastreg.jit.decorators import Array, by_storage, inline
 from fastreg.jit.simd import LANES, Vector, address_of, fma, load, prefetch, splat, store, total
 from fastreg.models.sgd.kernels.objective import truncate_l1
 from fastreg.models.sgd.kernels.sampling import prefetch_row
+from fastreg.models.sgd.kernels.sparse_rows import Sparse, entry, row_entries
 from fastreg.models.sgd.kernels.state import COEF_SUM, L1_PAID, Centring, MaybeScaling
 
 Products = tuple[float, float, float]
@@ -50,12 +50,15 @@ def row_products(X: Array, i: int, coef: Array, scaling: MaybeScaling, _: Centri
 
 
 @row_products.of(Compressed)
+@row_products.of(Table)
 def _sparse_products(
-    X: Compressed, i: int, coef: Array, scaling: MaybeScaling, centring: Centring
+    X: Sparse, i: int, coef: Array, scaling: MaybeScaling, centring: Centring
 ) -> Products:
     product = norm = overlap = 0.0
-    for k in entries(X, i):
-        j, x = X.indices[k], X.values[k]
+    for k in row_entries(X, i):
+        j, x = entry(X, i, k)
+        if j < 0:
+            continue
         product = fma(x, coef[j], product)
         if scaling is not None:
             norm = fma(x * scaling.gain[j], x, norm)
@@ -119,11 +122,14 @@ def step_row(
 
 
 @step_row.of(Compressed)
+@step_row.of(Table)
 def _step_sparse_row(
-    X: Compressed, rows: Trio, coef: Array, scaling: MaybeScaling, step: Step, centring: Centring
+    X: Sparse, rows: Trio, coef: Array, scaling: MaybeScaling, step: Step, centring: Centring
 ) -> Products:
     i, following, upcoming = rows
-    for k in entries(X, i):
-        step_column(X.indices[k], X.values[k], coef, scaling, step)
+    for k in row_entries(X, i):
+        j, x = entry(X, i, k)
+        if j >= 0:
+            step_column(j, x, coef, scaling, step)
     prefetch_row(X, upcoming)
     return row_products(X, following, coef, scaling, centring)

@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from fastreg.core.kernels.storage import share, width_of
-from fastreg.data.designs import Compressed, Design
+from fastreg.data.designs import Compressed, Design, Table
 from fastreg.jit.decorators import (
     BORROWED,
     Array,
@@ -19,6 +19,7 @@ from fastreg.jit.decorators import (
     signed,
 )
 from fastreg.jit.simd import LANES, address_of, prefetch
+from fastreg.models.sgd.kernels.sparse_rows import Sparse
 
 IN_ORDER, SHUFFLED, WITH_REPLACEMENT = range(3)
 BLOCK_ROWS = 32
@@ -116,7 +117,8 @@ def is_dense(X: Array) -> bool:
 
 
 @is_dense.of(Compressed)
-def _is_not_dense(X: Compressed) -> bool:
+@is_dense.of(Table)
+def _is_not_dense(X: Sparse) -> bool:
     return False
 
 
@@ -134,6 +136,14 @@ def _prefetch_sparse_row(X: Compressed, i: int) -> None:
         prefetch(line)
     for line in range(address_of(X.indices, start) & -64, address_of(X.indices, stop), 64):
         prefetch(line)
+
+
+@prefetch_row.of(Table)
+def _prefetch_table_row(X: Table, i: int) -> None:
+    for j in range(len(X.places)):
+        prefetch(X.numbers[j, 0] + i * X.numbers[j, 1])
+    for j in range(len(X.codes)):
+        prefetch(address_of(X.codes, (j, i)))
 
 
 @by_storage
@@ -163,6 +173,11 @@ def _buffer_like(X: Array) -> tuple[Array, int]:
 @_buffer_like.of(Compressed)
 def _no_buffer(X: Compressed) -> tuple[Array, int]:
     return X.values, 0
+
+
+@_buffer_like.of(Table)
+def _no_table_buffer(X: Table) -> tuple[Array, int]:
+    return X.shifts, 0
 
 
 @allocating
@@ -225,7 +240,8 @@ def contiguous_rows(X: Array, block: Block, count: int) -> tuple[Array, Block]:
 
 
 @contiguous_rows.of(Compressed)
-def _sparse_rows(X: Compressed, block: Block, count: int) -> tuple[Compressed, Block]:
+@contiguous_rows.of(Table)
+def _sparse_rows(X: Sparse, block: Block, count: int) -> tuple[Sparse, Block]:
     return X, block
 
 
