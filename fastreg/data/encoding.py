@@ -13,7 +13,7 @@ import numpy as np
 from fastreg.data.arrays import as_dense, as_frame, require_finite
 from fastreg.data.categories import Coded, Level, Tally, in_order, label_of
 from fastreg.data.designs import NO_TERM, Numbers, Table
-from fastreg.data.frames import Cells
+from fastreg.data.frames import Cells, few_cells, plain_numbers
 from fastreg.data.labels import as_labelled, require_names, unused_name
 from fastreg.feedback import warn
 from fastreg.jit.decorators import Array
@@ -201,23 +201,19 @@ class Encoding(Record):
         return cells
 
     def _read_few(self, X: Any) -> Table | None:
-        """A few rows of plain numbers and known levels, as a server gets them. Otherwise None."""
-        layout, frame = self._layout, as_frame(X)
-        if frame is None or not 0 < len(frame) * len(self.columns) <= _FEW_CELLS:
+        """A few rows of numbers, times and known levels, as a server gets them. Otherwise None."""
+        layout, times = self._layout, self.times or {}
+        if not (given := few_cells(X, _FEW_CELLS // len(self.columns))):
             return None
-        is_pandas, names = frame.implementation.is_pandas(), frame.columns
-        rows = frame.to_native().to_numpy(object).tolist() if is_pandas else frame.rows()
-        given = dict(zip(names, zip(*rows, strict=True), strict=True))
         try:
-            numbers = [given.pop(name) for name in layout.numeric]
+            numbers = [plain_numbers(given.pop(name), times.get(name)) for name in layout.numeric]
             codes = [[t[label_of(v)] for v in given.pop(name)] for name, t in layout.terms.items()]
-        except KeyError:
+        except (KeyError, ValueError):
             return None
-        if given or not all(type(v) in (float, int, bool) and v == v for c in numbers for v in c):
+        values, count = np.array(numbers, float), len((numbers or codes)[0])
+        if given or np.isnan(values).any():
             return None
-        return self._table(
-            np.array(numbers, float), np.array(codes, np.int32).reshape(-1, len(rows))
-        )
+        return self._table(values, np.array(codes, np.int32).reshape(-1, count))
 
     def transform(self, X: Any) -> Array:
         """Turn a frame into the numbers that the model sees, as a dense array.

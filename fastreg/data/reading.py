@@ -200,7 +200,7 @@ def read_rows(
 
 def _bare_times(X: Any) -> Encoding | None:
     """For one column of dates with no name, so that a picture can show them as dates."""
-    first = X[:1] if isinstance(X, list | tuple) or (hasattr(X, "dtype") and X.ndim == 1) else ()
+    first = X[:1] if isinstance(X, list | tuple) or len(getattr(X, "shape", ())) == 1 else ()
     kind = time_kind(np.asarray(first)) if len(first) else None
     return Encoding(("x0",), {}, (), {}, {"x0": kind}) if kind else None
 

@@ -97,6 +97,8 @@ class Regressor(_SharedParameters):
 
     @staticmethod
     def _as_table(X: Any) -> Any:
+        if hasattr(type(X), "columns"):
+            return X
         X = X if hasattr(X, "shape") else as_numbers("X", X)
         if len(X.shape) != 2:
             raise ValueError(
