@@ -205,15 +205,19 @@ def _bare_times(X: Any) -> Encoding | None:
     return Encoding(("x0",), {}, (), {}, {"x0": kind}) if kind else None
 
 
+def _is_plain(X: Any, y: Any, sample_weight: Any, missing: str) -> bool:
+    """Whether `as_data` is enough. A small call takes microseconds, so it skips the rest."""
+    are_arrays = type(X) is type(y) is np.ndarray and X.dtype.kind == "f"
+    return are_arrays and sample_weight is None and missing == "raise"
+
+
 def read(
     X: Any, y: Any, sample_weight: Any, reading: Reading, keeps_gaps: bool = False
 ) -> tuple[Data, Intake]:
     """The training data of a new fit. See `read_rows` for `keeps_gaps`."""
     missing, unseen, _, _, sparse, categorical = reading
-    is_plain = type(X) is type(y) is np.ndarray and X.dtype.kind == "f" and not categorical
-    if is_plain and missing == "raise" and unseen == "average" and sample_weight is None:
-        data = as_data(X, y, None, sparse)  # A small fit takes microseconds, so it skips the rest.
-        return data, Intake(None, None, missing, len(y))
+    if unseen == "average" and not categorical and _is_plain(X, y, sample_weight, missing):
+        return as_data(X, y, None), Intake(None, None, missing, len(y))
     reading.check()
     rows, encoding = read_rows(X, y, sample_weight, reading, keeps_gaps=keeps_gaps), None
     if isinstance(rows.X, Cells):
@@ -229,12 +233,15 @@ def read_more(
     X: Any, y: Any, sample_weight: Any, fitted: Intake, sparse: str | None = "csr"
 ) -> tuple[Data | None, Intake]:
     """More rows for a fit, which may bring new levels. The data is None if no row is left."""
+    names, encoding, missing, count, targets, _ = fitted
+    if encoding is None and _is_plain(X, y, sample_weight, missing):
+        data = as_data(X, y, None, expected=names)
+        return data, Intake(names, None, missing, count + len(y), targets)
     rows = read_rows(
         X, y, sample_weight, Reading(fitted.missing, sparse=sparse), fitted, is_part=True
     )
     if not len(rows.y):
         return None, fitted
-    names, encoding = fitted.names, fitted.encoding
     if encoding and encoding.levels and isinstance(rows.X, Cells):
         encoding = encoding._extended(rows.X, rows.weights)
         names = encoding.names
@@ -343,6 +350,8 @@ class Fitted(Record):
         self, X: Any, y: Any, sample_weight: Any, width: int, sparse: str | None = "csr"
     ) -> tuple[Data, Array | None]:
         """The rows that were fitted, given again, and which were kept if some had gaps."""
+        if _is_plain(X, y, sample_weight, self.missing) and X.shape[1:] == (width,):
+            return as_data(X, y, None, expected=self.feature_names), None
         fitted = self._intake()
         if fitted.encoding and as_frame(X, fitted.encoding.columns) is None:
             fitted = fitted._replace(encoding=None)

@@ -122,6 +122,10 @@ class Regressor(_SharedParameters):
 
     def _rows(self, X: Any) -> Any:
         """New data, once it has passed scikit-learn's checks of its shape."""
+        state = self.__dict__
+        is_plain = type(X) is np.ndarray and state.get("encoding_", True) is None
+        if is_plain and X.shape[1:] == (state["n_features_in_"],):
+            return X
         (width, intake), X = self._intake(), self._as_table(X)
         if intake.names is not None and hasattr(X, "columns"):
             return X
@@ -256,6 +260,10 @@ class LinearRegressor(Regressor):
 
     def _fit(self) -> Fit:
         """The model as `coef_` and `intercept_` stand, which users may set."""
+        fit = self.__dict__.get("result_")
+        is_unchanged = fit and self.coef_ is fit.coef and type(self.intercept_) is np.float64
+        if fit and is_unchanged and self.intercept_ == fit.intercept:
+            return fit
         width, intake = self._intake()
         coef: Any = self.coef_
         if type(coef) is not np.ndarray:

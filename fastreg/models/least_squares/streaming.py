@@ -141,7 +141,7 @@ class Streaming(LinearRegressor):
 
     def _add_rows(self, seen: Moments | None, data: Data, y: ArrayLike) -> Solution:
         """By cross-products if they are accurate, which is far quicker for indicators."""
-        objective = self._objective()
+        centred = self.fit_intercept
         # A `fit` keeps cross-products even if it needed its rows to make up for their rounding.
         is_doubtful = isinstance(seen, CrossProducts) and not (self.moments_ or {}).get("streamed")
         factor = self._factored(seen, REUSABLE) if seen and is_doubtful else None
@@ -150,13 +150,13 @@ class Streaming(LinearRegressor):
             and self._has_one_objective()
             and (factor or not is_doubtful)
         ):
-            products = cross_products_of(data, objective.centred)
+            products = cross_products_of(data, centred)
             products = seen.cross_products().merged(products) if seen else products
-            if solution := _solve_products(products, objective):
+            if solution := _solve_products(products, self._objective()):
                 return solution
         if seen and not (factor := factor or self._factored(seen, REUSABLE)):
             raise ValueError(_CANNOT_CONTINUE)
-        return self._solve(moments_of(QRFactor, data, objective.centred, onto=factor), y)
+        return self._solve(moments_of(QRFactor, data, centred, onto=factor), y)
 
     def _keep_streamed(self, solution: Solution, intake: Intake, y: ArrayLike) -> Self:
         self._keep_solution(solution, intake, y)
@@ -206,6 +206,7 @@ class Streaming(LinearRegressor):
             raise ValueError(f"X has {data.shape[1]} features, but earlier calls had {seen.p}")
         if data.y.shape[1] != seen.k:
             raise ValueError(f"y has {data.y.shape[1]} targets, but earlier calls had {seen.k}")
-        solution = self._add_rows(seen, data, y)
-        assert solution.moments is not None
-        return self._keep_streamed(solution, intake._replace(n_rows=solution.moments.count), y)
+        intake = (
+            intake if before.n_rows else intake._replace(n_rows=seen.count + intake.n_rows)
+        )  # Format 1 has no count.
+        return self._keep_streamed(self._add_rows(seen, data, y), intake, y)
