@@ -34,7 +34,8 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from fastreg.diagnostics.bias_variance import bias_variance
     from fastreg.diagnostics.learning_curve import learning_curve
-    from fastreg.models.elastic_net.estimators import ElasticNet, ElasticNetCV, Lasso, LassoCV
+    from fastreg.models.elastic_net.cv_estimators import ElasticNetCV, LassoCV
+    from fastreg.models.elastic_net.estimators import ElasticNet, Lasso
     from fastreg.models.least_squares.estimators import LinearRegression
     from fastreg.models.local.estimators import LocalRegression
     from fastreg.models.polynomial.estimators import PolynomialRegression
@@ -48,9 +49,9 @@ _LAZY = {
     "bias_variance": "diagnostics.bias_variance",
     "learning_curve": "diagnostics.learning_curve",
     "ElasticNet": "models.elastic_net.estimators",
-    "ElasticNetCV": "models.elastic_net.estimators",
+    "ElasticNetCV": "models.elastic_net.cv_estimators",
     "Lasso": "models.elastic_net.estimators",
-    "LassoCV": "models.elastic_net.estimators",
+    "LassoCV": "models.elastic_net.cv_estimators",
     "LinearRegression": "models.least_squares.estimators",
     "LocalRegression": "models.local.estimators",
     "PolynomialRegression": "models.polynomial.estimators",

@@ -53,6 +53,13 @@ verbose : bool, default False
     Whether to draw a progress bar, which needs the `plot` extra.
 cv : int, splitter or iterable of (train, test) rows, optional
     The number of consecutive folds, 5 by default, or any of scikit-learn's splitters.
+cv/ids : int, array-like of shape (n_rows,), splitter or iterable of (train, test) rows, optional
+    The number of consecutive folds, 5 by default, or a label for each row that names its fold, or
+    any of scikit-learn's splitters.
+rule : {"min", "1se"}, default "min"
+    Take the alpha of the best score, or the largest within a standard error of that.
+path_ : Path
+    The fits to all the rows at every alpha that was tried, largest first.
 groups/folds : array-like of shape (n_rows,), optional
     A label for each row, for a splitter such as `GroupKFold`.
 **params : dict

@@ -73,7 +73,9 @@ def test_paths_name_the_largest_as_typed(function):
     frame = pd.DataFrame(X, columns=[*AWKWARD, *map(str, range(97))])
     fit = function(frame, y + X[:, :3].sum(axis=1) * 9)
     last = fit.coef if function is fastreg.stagewise else fit.coefs[:, -1]
-    largest = np.argsort(-np.abs(last), kind="stable")[: min(10, np.count_nonzero(last))]
+    largest = np.argsort(-np.abs(last) * X.std(axis=0), kind="stable")[
+        : min(10, np.count_nonzero(last))
+    ]
     ax = plot.path(fit)
     names = drawn(ax)[2:]
     assert set(AWKWARD) <= set(names)
@@ -87,7 +89,7 @@ def test_cv_curves_mark_their_choices():
     ridge, local = fastreg.RidgeCV().fit(X, y), fastreg.LocalRegression().fit(X[:, :1], y)
     for model, marks, best in (
         (net, [net.alpha_min_, net.alpha_1se_], min),
-        (ridge, [ridge.alpha_], max),
+        (ridge, [ridge.alpha_], min),
         (local, list(local.bandwidth_), min),
     ):
         ax = plot.cv_curve(model)
@@ -95,6 +97,34 @@ def test_cv_curves_mark_their_choices():
         assert [line.get_xdata()[0] for line in ax.lines[1:]] == marks
         x, curve = ax.lines[0].get_data()
         assert curve[x == marks[0]] == pytest.approx([best(curve)], rel=1e-7)
+
+
+def test_a_model_draws_its_path_and_counts_its_terms():
+    X, y, _ = problem(200, 40)
+    X[:, 0] *= 1e6  # Its coefficient is tiny, but it matters.
+    lasso, ridge = fastreg.LassoCV(standardize=True).fit(X, y), fastreg.RidgeCV(cv=3).fit(X, y)
+    panels = plt.subplots(1, 3)[1]
+    colours = []
+    for model, ax in zip((lasso, ridge), panels, strict=False):
+        names = drawn(plot.path(model, standardize=True, ax=ax))[2:]
+        heights = [line.get_ydata()[-1] for line in ax.lines[-10:]]
+        terms = [int(name[1:]) for name in names]
+        assert_close(heights, (model.path_.coefs[:, -1] * X.std(axis=0))[terms])
+        assert ax.lines[0].get_xdata()[0] == model.alpha_
+        colours.append({n: line.get_color() for n, line in zip(names, ax.lines[-10:], strict=True)})
+        assert len(set(colours[-1].values())) == 10
+    assert "x0" in colours[0]
+    assert all(colours[1].get(name, own) == own for name, own in colours[0].items())
+
+    ax = plot.cv_curve(lasso, ax=panels[2])
+    assert drawn(ax)[1:3] == ["cross-validated MSE", f"best alpha = {lasso.alpha_min_:.3g}"]
+    assert ax.xaxis_inverted() == panels[0].xaxis_inverted()
+    (top,) = ax.child_axes
+    for alpha, label in zip(top.get_xticks(), top.get_xticklabels(), strict=True):
+        fit = fastreg.lasso(X, y, alpha, standardize=True)
+        assert int(label.get_text()) == np.count_nonzero(fit.coef)
+    scored = fastreg.LassoCV(alphas=5, scoring="neg_mean_absolute_error").fit(X, y)
+    assert plot.cv_curve(scored).get_ylabel() == "cross-validated mean absolute error"
 
 
 def test_history_and_descent():

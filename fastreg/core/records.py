@@ -199,6 +199,8 @@ class Path(Fitted):
         For each fit, a bound on how far its objective is above the minimum. Ridge has none.
     n_iter : ndarray or None
         For each fit, the sweeps of coordinate descent. Ridge has none.
+    scales : ndarray of shape (n_columns,) or None
+        Each column's standard deviation, or without an intercept its root mean square.
 
     Examples
     --------
@@ -213,6 +215,7 @@ class Path(Fitted):
     feature_names: Names = field(repr=False)
     dual_gaps: Array | None = field(default=None, repr=False)
     n_iter: Array | None = field(default=None, repr=False)
+    scales: Array | None = field(default=None, repr=False, kw_only=True)
     n_rows: int | None = field(default=None, kw_only=True)
 
     @property

@@ -1,6 +1,7 @@
 """From a `cv` argument to folds."""
 
 from collections.abc import Callable
+from itertools import islice
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,8 +12,9 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 
 from fastreg.core.folds import Folds, Split, as_splits, is_partition, partition_folds
 from fastreg.core.moments import QRFactor
-from fastreg.data.arrays import Data
+from fastreg.data.arrays import Data, is_lazy
 from fastreg.data.designs import UNWEIGHTED
+from fastreg.data.keys import read_keys
 from fastreg.data.labels import require_same_rows
 from fastreg.data.reading import Intake, Reading
 from fastreg.estimator_base.regressor import LinearRegressor, shape_of
@@ -37,7 +39,7 @@ class CrossValidated(LinearRegressor):
         self, X: Any, y: Any, sample_weight: Any, groups: Any, params: dict[str, Any]
     ) -> Any:
         """The metadata for each consumer, or None if scikit-learn's routing is off."""
-        require_same_rows(X=X, y=y, groups=groups, **params)
+        require_same_rows(X=X, y=y, groups=groups, cv=self.cv, **params)
         if get_config()["enable_metadata_routing"]:
             given = {"sample_weight": sample_weight, "groups": groups, **params}
             return process_routing(self, "fit", **{k: v for k, v in given.items() if v is not None})
@@ -61,10 +63,36 @@ def rows_of(metadata: dict[str, Any], kept: Array | None) -> dict[str, Any]:
     return {k: _safe_indexing(v, kept) if np.ndim(v) else v for k, v in metadata.items()}
 
 
+def _is_fold_ids(cv: Any) -> bool:
+    """Whether `cv` has a label for each row, rather than pairs of training and test rows."""
+    if hasattr(cv, "split") or not hasattr(cv, "__len__"):
+        return False
+    return is_lazy(cv) or not any(np.iterable(v) and not isinstance(v, str) for v in islice(cv, 1))
+
+
+def _fold_codes(ids: Any, n: int, kept: Array | None = None) -> Array:
+    """The fold of each of the `kept` rows, from 0 in the order of the labels."""
+    ids = ids.compute() if is_lazy(ids) else ids
+    if len(ids) != n:
+        raise ValueError(f"cv has {len(ids)} fold labels, but X has {n} rows")
+    codes = read_keys(ids, n, drops=True).codes
+    codes = codes if kept is None else codes[kept]
+    if codes.min() < 0:
+        row = codes.argmin() if kept is None else kept[codes.argmin()]
+        raise ValueError(f"cv has no fold label for row {row}")
+    is_used = np.bincount(codes) > 0
+    if is_used.sum() < 2:
+        raise ValueError("cv must name at least two folds, but gives every row the same label")
+    return (is_used.cumsum() - 1)[codes]
+
+
 def split_rows(
     cv: Any, X: Any, data: Data, metadata: dict[str, Any], kept: Array | None
 ) -> list[Split]:
     """Splits of the data, which holds only the `kept` rows of X if some had gaps."""
+    if _is_fold_ids(cv) and len(cv):
+        codes = _fold_codes(cv, len(data.y) if kept is None else shape_of(X)[0], kept)
+        return as_splits(((codes != k, codes == k) for k in range(codes.max() + 1)), data)
     y, splitter = data.y[:, 0] if data.y.shape[1] == 1 else data.y, check_cv(cv)
     if kept is None:
         return as_splits(splitter.split(X, y, **metadata), data)
@@ -82,12 +110,14 @@ def split_rows(
 def lazy_folds(
     cv: Any, X: Any, y: Any, sample_weight: Any, metadata: dict[str, Any], reading: Reading
 ) -> tuple[Folds[QRFactor], Intake]:
-    """The folds of a k-fold splitter over Dask collections."""
+    """The folds of a k-fold splitter, or of fold labels, over Dask collections."""
     from fastreg.core import distributed
 
-    splitter = check_cv(cv)
+    splitter = None if _is_fold_ids(cv) else check_cv(cv)
 
     def labels_of(n: int) -> Array:
+        if splitter is None:
+            return _fold_codes(cv, n)
         splits = list(splitter.split(np.empty((n, 0)), None, **metadata))
         if not is_partition(splits, n):
             raise ValueError("with Dask, cv must test each row once and train on all the others")
@@ -97,9 +127,9 @@ def lazy_folds(
         return labels
 
     rule: int | Callable[[int], Array] = labels_of
-    if type(splitter) is KFold and not splitter.shuffle:
+    if splitter and type(splitter) is KFold and not splitter.shuffle:
         rule = splitter.n_splits  # This needs no list of the rows.
     labels = distributed.fold_labels(X, rule, any_order=type(splitter) is KFold)
-    groups = metadata.get("groups")
+    groups = cv if is_lazy(cv) else metadata.get("groups")
     parts, intake = distributed.moments_by_fold(X, y, sample_weight, reading, labels, groups)
     return partition_folds(parts, reading.centred), intake

@@ -58,8 +58,8 @@ def elastic_net(
         The most sweeps at one alpha. A fit that stops there issues a ``ConvergenceWarning``.
     {standardize}
     penalty_factor : array-like of shape (n_columns,), dict or Series, optional
-        A multiplier of each column's penalty, where 0 leaves it unpenalised. Labels are matched to
-        the columns, and a column that is left out gets 1.
+        A multiplier of each column's penalty, where 0 leaves it unpenalised and infinity excludes
+        it. Labels are matched to the columns, and a column that is left out gets 1.
     {positive}
     bounds : (lower, upper) or dict, optional
         Limits on the coefficients. Each side is None, a number, a value for each column, or a dict

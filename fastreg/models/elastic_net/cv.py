@@ -1,5 +1,6 @@
 """Cross-validation of the elastic net, on a grid that extends until its best is inside."""
 
+import functools
 import itertools
 import math
 from typing import Any, NamedTuple, Self
@@ -7,18 +8,19 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from fastreg.core import folds
-from fastreg.core.columns import predict
 from fastreg.core.folds import Folds, moment_folds, row_folds
 from fastreg.core.moments import CrossProducts, Moments
 from fastreg.core.sources import size_of
-from fastreg.data.arrays import Data, as_scipy
-from fastreg.data.designs import Compressed, Table
+from fastreg.data.arrays import Data
+from fastreg.data.designs import Compressed
+from fastreg.estimator_base.scoring import mean_scores
 from fastreg.feedback import progress
 from fastreg.jit import threads
 from fastreg.jit.decorators import Array
+from fastreg.models.elastic_net.judging import Judge
 from fastreg.models.elastic_net.path import Descent, Solved, report_shortfall, scale_grid
 from fastreg.models.elastic_net.penalty import Penalty
-from fastreg.models.elastic_net.routes import working_sets
+from fastreg.models.elastic_net.routes import gram_sets, working_sets
 from fastreg.models.elastic_net.working_set import WorkingSet
 
 _FEW_COLUMNS = 100
@@ -41,25 +43,6 @@ def elastic_net_folds(
     return moment_folds(data, pairs, centred)._replace(moments=whole)
 
 
-def _test_errors(splits: Folds[Data | Moments], fold: int, path: Solved) -> Array:
-    """The weighted mean squared error of each fit on a test set; NaN if that has no weight."""
-    if isinstance(test := splits.tests[fold], Moments):
-        sums, weight = test.squared_errors(path.dense(test.p), path.intercepts), test.weight
-    else:
-        data, used = splits.rows, path.coefs.any(axis=0)
-        columns, coefs = path.columns[used], np.ascontiguousarray(path.coefs[:, used])
-        errors = path.intercepts[:, None] - data.y[test, 0]
-        if type(data.X) is Compressed:
-            errors += coefs @ as_scipy(data.X, "csc")[:, columns][test].T
-        elif type(data.X) is Table:
-            errors += predict(data.X.take(test), path.dense(data.shape[1]), np.zeros(len(coefs)))
-        elif len(columns):
-            errors += predict(data.X[np.ix_(test, columns)], coefs, np.zeros(len(coefs)))
-        weights = data.weights[test] if len(data.weights) else np.ones(len(test))
-        sums, weight = (np.square(errors) * weights).sum(axis=1), weights.sum()
-    return sums / weight if weight else np.full(len(sums), np.nan)
-
-
 class _Headroom(NamedTuple):
     """How far a fit's mean squared error would fall without the penalty."""
 
@@ -75,11 +58,11 @@ class _Headroom(NamedTuple):
         size = columns.count, len(columns.means)
         return cls(single / weight, joint / weight, *size, columns.y_square / weight)
 
-    def goes_lower(self, errors: Array) -> bool:
-        """Whether a path with these mean test errors should go on to smaller alphas."""
+    def goes_lower(self, errors: Array, scores: Array) -> bool:
+        """Whether a path with these mean test errors and scores should go on to smaller alphas."""
         # It does if the last is best, and the penalty moves the fit by 1e-4 of a residual.
         noticeable = 1e-8 * errors.min() + 1e-18 * self.y_variance
-        if errors.argmin() == len(errors) - 1 and max(self.single, self.joint) > noticeable:
+        if scores.argmax() == len(scores) - 1 and max(self.single, self.joint) > noticeable:
             return True
         # Between a loud column and the others, the error is level for decades and its least is
         # chance. So it also goes on while the fall is far out in the tail of what noise would give.
@@ -93,66 +76,78 @@ class _Headroom(NamedTuple):
 class _Leg(NamedTuple):
     """One fold's path over some alphas, for one penalty."""
 
-    errors: Array
+    tested: Array  # Two rows: the errors and the scores.
     path: Solved  # Only the last fit's coefficients are kept.
     headroom: _Headroom | None
 
 
-def _first_alphas(whole: Data | Moments, penalty: Penalty, grid: Grid) -> Array:
-    descents = (Descent(working_set, penalty) for working_set in working_sets(whole, penalty))
-    return scale_grid(grid.alphas, descents, penalty) if grid.is_relative else grid.alphas
+class Validation(NamedTuple):
+    alphas: Array  # Penalties × alphas.
+    errors: Array  # Mean squared errors, penalties × alphas × folds.
+    scores: Array
+    best: int  # The penalty with the best score.
+    path: Solved  # Of that penalty, on all the rows.
+    scales: Array
+
+
+def _whole_descent(splits: Folds[Data | Moments], penalty: Penalty) -> Descent:
+    if splits.moments:
+        (working_set,) = gram_sets(splits.moments, splits.rows, penalty.centred)
+    else:
+        (working_set,) = working_sets(splits.whole, penalty)
+    return Descent(working_set, penalty)
 
 
 def validate_elastic_net(
-    splits: Folds[Data | Moments], penalties: list[Penalty], grid: Grid, verbose: int
-) -> tuple[Array, Array]:
-    """The alphas for each penalty, and the test errors: penalties × alphas × folds."""
+    judge: Judge, penalties: list[Penalty], grid: Grid, verbose: int
+) -> Validation:
+    """Test each penalty along its alphas, and follow the best one's path on all the rows."""
+    splits, wholes, firsts = judge.folds, [], []
     count, p = len(splits.tests), size_of(splits.whole)[0]
-    alphas = np.array(
-        [_first_alphas(splits.moments or splits.whole, own, grid) for own in penalties]
-    )
-    decade = grid.alphas[1 : 1 + math.ceil((len(grid.alphas) - 1) / 3)]
+    for penalty in penalties:
+        wholes = [_whole_descent(splits, penalty)]  # Each may hold a Gram matrix.
+        firsts.append(scale_grid(grid.alphas, wholes, penalty) if grid.is_relative else grid.alphas)
+    alphas, decade = np.array(firsts), grid.alphas[1 : 1 + math.ceil((len(grid.alphas) - 1) / 3)]
     jobs = list(itertools.product(range(len(penalties)), range(count)))
-    errors, paths, legs = np.empty((len(penalties), 0, count)), [], dict[tuple[int, int], _Leg]()
+    tested, paths, legs = np.empty((2, len(penalties), 0, count)), [], dict[Any, _Leg]()
+    whole_legs: list[Solved] = []
 
-    def run(job: tuple[int, int]) -> _Leg:
-        """Carry one fold's path on over the alphas that have no errors yet."""
+    def run(job: tuple[int, int] | None) -> _Leg | None:
+        """Carry one fold's path on over the alphas that are not yet tested, or else the whole's."""
+        if job is None:
+            whole_legs.append(wholes[0].path(alphas[0, tested.shape[2] :]).trimmed())
+            return None
         (mix, fold), start = job, legs[job].path.dense(p)[0] if job in legs else None
         (working_set,) = working_sets(splits.training(fold), penalties[mix])
-        descent = Descent(working_set, penalties[mix], start)
-        path = descent.path(alphas[mix, errors.shape[1] :])
+        descent, own = Descent(working_set, penalties[mix], start), alphas[mix, tested.shape[2] :]
+        path = descent.path(own)
         headroom = (
             _Headroom.of(descent, working_set) if grid.is_open and fold == count - 1 else None
         )
         last = path._replace(coefs=path.coefs[-1:].copy())
-        return _Leg(_test_errors(splits, fold, path), last, headroom)
+        return _Leg(judge.test(fold, path.trimmed(), own, penalties[mix].l1_ratio), last, headroom)
 
     # With few columns the time goes to Python, which threads only slow down.
-    mapping: Any = threads.map_threads if p >= 150 else map
+    mapping: Any = threads.map_threads if p >= 150 and judge.suits_threads else map
+    # With one penalty, the path on all the rows can use a thread that the folds leave idle.
+    queue = [None] * (len(penalties) == 1) + [*jobs]
     with progress(verbose, len(jobs), "path") as advance:
-        while errors.shape[1] < alphas.shape[1]:
-            for job, leg in zip(jobs, mapping(run, jobs), strict=True):
-                legs[job] = leg
-                paths.append(leg.path)
-                advance(1)
-            added = np.reshape([legs[job].errors for job in jobs], (len(penalties), count, -1))
-            errors = np.concatenate([errors, added.swapaxes(1, 2)], axis=1)
-            means = np.nanmean(errors, axis=2)
-            best = int(means.min(axis=1).argmin())
-            headroom, is_above_floor = (
-                legs[best, count - 1].headroom,
-                alphas[0, -1] > _LEAST_ALPHA * alphas[0, 0],
-            )
-            if headroom and is_above_floor and headroom.goes_lower(means[best]):
+        while tested.shape[2] < alphas.shape[1]:
+            for job, leg in zip(queue, mapping(run, queue), strict=True):
+                if leg:
+                    legs[job] = leg
+                    paths.append(leg.path)
+                    advance(1)
+            added = np.reshape([legs[job].tested for job in jobs], (len(penalties), count, 2, -1))
+            tested = np.concatenate([tested, added.transpose(2, 0, 3, 1)], axis=2)
+            scores, errors = mean_scores(tested[1]), np.nanmean(tested[0], axis=2)
+            best = int(scores.max(axis=1).argmax())
+            headroom = legs[best, count - 1].headroom
+            is_above_floor = alphas[0, -1] > _LEAST_ALPHA * alphas[0, 0]
+            if headroom and is_above_floor and headroom.goes_lower(errors[best], scores[best]):
                 alphas = np.hstack([alphas, alphas[:, -1:] * decade])
-    report_shortfall(paths)
-    return alphas, errors
-
-
-def one_standard_error(errors: Array) -> tuple[int, int]:
-    """Of falling alphas × folds: the best alpha, and the largest within a standard error of it."""
-    errors = errors[:, ~np.isnan(errors[0])]
-    means, count = errors.mean(axis=1), errors.shape[1]
-    best = int(means.argmin())
-    margin = errors[best].std(ddof=1) / np.sqrt(count) if count > 1 else 0.0
-    return best, int((means <= means[best] + margin).argmax())
+    if not whole_legs:
+        whole_legs.append(_whole_descent(splits, penalties[best]).path(alphas[best]).trimmed())
+    report_shortfall(paths + whole_legs)
+    path = functools.reduce(Solved.then, whole_legs)
+    return Validation(alphas, tested[0], tested[1], best, path, wholes[0].scales())

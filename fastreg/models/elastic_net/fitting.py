@@ -7,7 +7,6 @@ import numpy as np
 
 from fastreg.core.kernels.doubled import HIGH
 from fastreg.core.kernels.moments import packed_shape
-from fastreg.core.moments import Moments
 from fastreg.core.records import Path, per_target
 from fastreg.core.sources import Source, size_of
 from fastreg.data import options
@@ -19,7 +18,7 @@ from fastreg.models.elastic_net.kernels.small import fit_small_elastic_net
 from fastreg.models.elastic_net.path import Descent, report_shortfall, scale_grid
 from fastreg.models.elastic_net.penalty import Penalty
 from fastreg.models.elastic_net.records import ElasticNetFit
-from fastreg.models.elastic_net.routes import Route, choose_route, gram_sets, working_sets
+from fastreg.models.elastic_net.routes import Route, choose_route, working_sets
 from fastreg.models.least_squares.api import solve_source
 from fastreg.models.least_squares.objective import Objective
 
@@ -61,9 +60,8 @@ def fit_elastic_net(
     penalty: Penalty,
     alpha: float,
     coef_init: Any = None,
-    moments: Moments | None = None,
 ) -> ElasticNetFit:
-    """At an unchecked alpha. `moments` are the source's, if they are already at hand."""
+    """At an unchecked alpha."""
     alpha, (p, k) = options.number("alpha", alpha), size_of(source)
     starts = [None] * k if coef_init is None else _as_starts(coef_init, names, k, p)
     route, data = choose_route(source, penalty, alpha), source if isinstance(source, Data) else None
@@ -76,11 +74,7 @@ def fit_elastic_net(
         and (fit := _fit_small(data, penalty, alpha))
     ):
         return fit
-    sets = (
-        gram_sets(moments, data, penalty.centred)
-        if moments
-        else working_sets(source, penalty, alpha)
-    )
+    sets = working_sets(source, penalty, alpha)
     paths = [
         Descent(working_set, penalty, start).path(np.array([alpha]))
         for working_set, start in zip(sets, starts, strict=True)
@@ -104,11 +98,13 @@ def fit_path(
 
     kept = list(each_target()) if k <= _MOST_KEPT_DESCENTS else None
     grid = scale_grid(grid, kept or each_target(), penalty) if is_relative else grid
-    paths = [descent.path(grid) for descent in kept or each_target()]
+    paths = []
+    for descent in kept or each_target():
+        paths.append(descent.path(grid))
     report_shortfall(paths)
     coefs = np.zeros((k, p, len(grid)))
     for target, path in zip(coefs, paths, strict=True):
         target[path.columns] = path.coefs.T
     each = ((path.intercepts, path.gaps, path.sweeps) for path in paths)
     intercepts, gaps, sweeps = (per_target(np.stack(part)) for part in zip(*each, strict=True))
-    return Path(grid, per_target(coefs), intercepts, names, gaps, sweeps)
+    return Path(grid, per_target(coefs), intercepts, names, gaps, sweeps, scales=descent.scales())

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg.core.columns import scales
 from fastreg.feedback import warn_unconverged
 from fastreg.jit.decorators import Array
 from fastreg.models.elastic_net.kernels import tables as t
@@ -31,6 +30,20 @@ class Solved(NamedTuple):
     sweeps: Array
     converged: Array
 
+    def then(self, later: "Solved") -> "Solved":
+        """This path, and after it one at smaller alphas."""
+        columns = np.union1d(self.columns, later.columns)
+        coefs, count = np.zeros((len(self.coefs) + len(later.coefs), len(columns))), len(self.coefs)
+        coefs[:count, columns.searchsorted(self.columns)] = self.coefs
+        coefs[count:, columns.searchsorted(later.columns)] = later.coefs
+        rest = (np.append(*pair) for pair in zip(self[2:], later[2:], strict=True))
+        return Solved(columns, coefs, *rest)
+
+    def trimmed(self) -> "Solved":
+        """Without the columns that are zero at every alpha."""
+        used = self.coefs.any(axis=0)
+        return self._replace(columns=self.columns[used], coefs=self.coefs.compress(used, 1))
+
     def dense(self, p: int) -> Array:
         coefs = np.zeros((len(self.coefs), p))
         coefs[:, self.columns] = self.coefs
@@ -48,7 +61,7 @@ def _column_table(working_set: WorkingSet, penalty: Penalty, start: Array | None
     if penalty.factors is not None:
         table[[t.L1, t.L2]] *= penalty.factors
     if penalty.standardize:
-        scale = scales(working_set.squares, working_set.weight)
+        scale = working_set.scales() if penalty.scales is None else penalty.scales
         table[[t.L1, t.L2]] *= scale, scale**2
     if start is not None:
         table[t.COEF] = start * (working_set.squares > 0)
@@ -75,6 +88,9 @@ class Descent:
         self._solver.admit(first, table.take(first, 1))
         is_moved = is_screened and table[t.COEF].any()
         self._gradient = self._latest_gradient() if is_moved else working_set.cross
+
+    def scales(self) -> Array:
+        return self._set.scales()
 
     def _latest_gradient(self) -> Array:
         return self._set.gradients(self._solver.coef[None])[0]

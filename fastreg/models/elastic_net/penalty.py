@@ -20,7 +20,8 @@ class Penalty(NamedTuple):
     max_iter: int
     standardize: bool = False
     factors: Array | None = None
-    bounds: tuple[Array, Array] | None = None
+    bounds: tuple[Array, Array] | None = None  # Both are zero for a column that is excluded.
+    scales: Array | None = None  # For `standardize` to use in place of the data's own.
 
     @property
     def is_ridge(self) -> bool:
@@ -71,6 +72,15 @@ def _as_bounds(bounds: Any, positive: bool, names: Names, p: int) -> tuple[Array
     return lower, upper
 
 
+def _as_factors(factors: Any, p: int) -> Array | None:
+    """Numbers from 0 to infinity, which excludes a column."""
+    if factors is None:
+        return None
+    is_out = np.asarray(factors, object) == np.inf
+    finite = np.where(is_out, 1.0, factors) if np.any(is_out) else factors
+    return np.where(is_out, np.inf, options.several("penalty_factor", finite, length=p))
+
+
 def as_penalty(
     p: int,
     l1_ratio: Any,
@@ -86,14 +96,18 @@ def as_penalty(
     names = intake.names if intake else None
     if intake and intake.encoding:
         penalty_factor, bounds = by_term(penalty_factor, bounds, intake)
-    factors = by_label("penalty_factor", penalty_factor, names, p, 1.0)
+    factors = _as_factors(by_label("penalty_factor", penalty_factor, names, p, 1.0), p)
     bounded = options.flag("positive", positive) or bounds is not None
+    limits = _as_bounds(bounds, positive, names, p) if bounded else None
+    if factors is not None and (is_out := np.isinf(factors)).any():
+        lower, upper = (np.where(is_out, 0.0, side) for side in limits or (-np.inf, np.inf))
+        limits, factors[is_out] = (lower, upper), 1.0
     return Penalty(
         options.flag("fit_intercept", fit_intercept),
         options.number("l1_ratio", l1_ratio, 0.0, 1.0),
         options.number("tol", tol),
         options.integer("max_iter", max_iter),
         options.flag("standardize", standardize),
-        None if factors is None else options.several("penalty_factor", factors, length=p),
-        _as_bounds(bounds, positive, names, p) if bounded else None,
+        factors,
+        limits,
     )

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastreg.core.columns import scales
 from fastreg.core.moments import Moments, cross_products_of
 from fastreg.data.arrays import Data
 from fastreg.data.designs import Compressed, Table, Terms
@@ -104,7 +103,7 @@ def working_sets(
 
 def _fills_up(working_set: WorkingSet, penalty: Penalty, alpha: float) -> bool:
     """Whether so many columns pull against the penalty that the working set would take most."""
-    scale = scales(working_set.squares, working_set.weight) if penalty.standardize else 1.0
+    scale = working_set.scales() if penalty.standardize else 1.0
     held = alpha * penalty.l1_ratio * working_set.weight * scale
     return bool((np.abs(working_set.cross) > held).mean() > 0.85)
 

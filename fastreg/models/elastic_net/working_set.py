@@ -15,6 +15,7 @@ from fastreg.core.columns import (
     describe,
     describe_sparse,
     is_far,
+    scales,
 )
 from fastreg.core.kernels import columns as kernels
 from fastreg.core.kernels.moments import TOTALS
@@ -70,6 +71,10 @@ class WorkingSet(abc.ABC):
     members: Array = EVERY
     held_means: Array | None = None  # The means, if the columns are held with them.
     shifts: Array | float = 0.0  # Already taken from the columns, before `means`.
+
+    def scales(self) -> Array:
+        """What `standardize` divides each column by."""
+        return scales(self.squares, self.weight)
 
     def at_hand(self) -> Array:
         """Columns that cost less to start with than to screen."""

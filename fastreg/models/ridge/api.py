@@ -177,4 +177,4 @@ def ridge_path(
     problem = Problem(source, objective, Task.PATH, None if is_count else grid)
     found, fits = fit_path(problem, spanning if is_count else grid)
     coefs, intercepts = per_target(fits.coefs.swapaxes(1, 2)), per_target(fits.intercepts)
-    return intake.stamp(Path(found, coefs, intercepts, None))
+    return intake.stamp(Path(found, coefs, intercepts, None, scales=problem.scales()))

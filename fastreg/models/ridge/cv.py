@@ -1,28 +1,30 @@
 """The two ways in which RidgeCV tries a grid of alphas: leave-one-out, and folds."""
 
 import dataclasses
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastreg.core.cholesky import as_factored
-from fastreg.core.columns import centre_targets, predict, r_squared
+from fastreg.core.columns import predict
 from fastreg.core.folds import Folds, Split, fold_moments, moment_folds, row_folds, suits_moments
 from fastreg.core.moments import CrossProducts, Moments, QRFactor
 from fastreg.core.records import Fit, PerTarget, per_target
 from fastreg.core.sources import Source, size_of
 from fastreg.data import options
 from fastreg.data.arrays import Data, take_rows
+from fastreg.estimator_base.scoring import SCORES_FROM_ERRORS, Scorer, fold_r_squared
 from fastreg.feedback import progress
 from fastreg.jit.decorators import Array
 from fastreg.models.least_squares.objective import Objective
 from fastreg.models.ridge.api import ridge_record, solve_ridge
+from fastreg.models.ridge.estimators import Ridge
 from fastreg.models.ridge.grid import Trial, search_default_grid
 from fastreg.models.ridge.kernels.search import search_small
 from fastreg.models.ridge.leave_one_out import leave_one_out
 from fastreg.models.ridge.path import fit_for_scores
 from fastreg.models.ridge.routes import FEW_ALPHAS, Problem, Route, Task
-from fastreg.models.ridge.scoring import SCORES_FROM_ERRORS, Scorer
 from fastreg.models.ridge.spectrum import Fits
 
 _BATCH = 2**21  # Numbers. Larger results are scored a few alphas at a time.
@@ -65,6 +67,7 @@ class LeaveOneOutSearch:
             raise ValueError("leave-one-out needs 2 rows of positive weight, and has 1 sample")
         self.data, self.settings = data, settings
         self.problem = Problem(data, settings.objective, Task.LEAVE_ONE_OUT, settings.alphas)
+        self._fits: Callable[[Array], Fits] | None = None
 
     def choose(self) -> Choice:
         if self.problem.route is Route.SMALL and (choice := self._choose_small()):
@@ -75,12 +78,16 @@ class LeaveOneOutSearch:
             trial = search_default_grid(self.data, objective, known, self._try_alphas)
         else:
             trial = self._try_alphas(alphas)
-        best = trial.alphas[trial.best]
+        best, self._fits = trial.alphas[trial.best], trial.fits
         if trial.spectrum and best.min() < trial.spectrum.least_fitted:
             solution = solve_ridge(self.data, objective, per_target(best))
             return _choice(trial, ridge_record(solution))
         coefs, intercepts = trial.fits(best[:, None])
         return _choice(trial, Fit(per_target(coefs[:, 0]), per_target(intercepts[:, 0]), None))
+
+    def fitter(self, least_alpha: float) -> tuple[Callable[[Array], Fits], Problem]:
+        """After `choose`: the function that fits all the rows at its alphas, and their problem."""
+        return self._fits or fit_for_scores(self.problem, least_alpha), self.problem
 
     def _choose_small(self) -> Choice | None:
         data, settings, moments = self.data, self.settings, self.problem.moments
@@ -135,21 +142,6 @@ def ridge_folds(data: Data, splits: list[Split], centred: bool) -> Folds[Source]
     return moment_folds(data, pairs_by_qr, centred)._replace(moments=whole)
 
 
-def _y_squares(rows: Data | Moments) -> Array:
-    if isinstance(rows, Moments):
-        return rows.squares[rows.p :]
-    squares = np.square(centre_targets(rows, True)[1])
-    return rows.weights @ squares if len(rows.weights) else squares.sum(axis=0)
-
-
-def _fold_r_squared(test: Data | Moments, whole: Source, errors: Array) -> Array:
-    """Where y is constant in the fold, as in one row, R² is of the variance of all of y."""
-    squares = _y_squares(test)
-    if not squares.all():
-        squares = np.where(squares > 0, squares, _y_squares(whole) * test.weight / whole.weight)
-    return r_squared(errors, squares[:, None])
-
-
 def _squared_errors(test: Data | Moments, fits: Fits) -> Array:
     if isinstance(test, Moments):
         return test.squared_errors(fits.coefs, fits.intercepts, slice(None))
@@ -174,6 +166,15 @@ class FoldSearch:
             trial = self._try_alphas(alphas)
         solution = solve_ridge(whole, objective, per_target(trial.alphas[trial.best]))
         return _choice(trial, ridge_record(solution))
+
+    def fitter(self, least_alpha: float) -> tuple[Callable[[Array], Fits], Problem]:
+        """The function that fits all the rows down to this alpha, and their problem."""
+        moments, settings = self.folds.moments, self.settings
+        factor = as_factored(moments.cross_products()) if moments else None
+        problem = Problem(
+            factor or self.folds.whole, settings.objective, Task.FOLD, settings.alphas
+        )
+        return fit_for_scores(problem, least_alpha), problem
 
     def _problem(self, fold: int) -> Problem:
         """A fold's moments are small, so their spectrum is kept in case the grid extends."""
@@ -209,7 +210,13 @@ class FoldSearch:
         if scorer.scoring == "neg_mean_squared_error":
             return scorer.pooled(-errors / test.weight), errors
         if scorer.scoring in SCORES_FROM_ERRORS:
-            return scorer.pooled(_fold_r_squared(test, self.folds.whole, errors)), errors
+            return scorer.pooled(fold_r_squared(test, self.folds.whole, errors)), errors
         assert isinstance(test, Data)
         scorer = scorer.for_rows(np.asarray(self.folds.tests[fold]), len(self.folds.rows.y))
-        return scorer.of_fits(test, self.settings.objective, alphas, fits), errors
+        centred, standardize = self.settings.objective.centred, self.settings.objective.standardize
+
+        def model_at(targets: Any, a: int) -> Ridge:
+            model = Ridge(alphas[a], fit_intercept=centred, standardize=standardize)
+            return model._keep_fit(Fit(fits.coefs[targets, a], fits.intercepts[targets, a], None))
+
+        return scorer.of_models(test, len(alphas), model_at), errors

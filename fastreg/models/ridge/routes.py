@@ -6,6 +6,7 @@ from enum import Enum, auto
 from typing import TypeVar
 
 from fastreg.core.cholesky import as_factored
+from fastreg.core.columns import describe, scales
 from fastreg.core.kernels.normal import ONE_PASS, REUSABLE
 from fastreg.core.moments import FEW_TARGETS, CrossProducts, QRFactor, cross_products_of, moments_of
 from fastreg.core.sources import Source
@@ -119,6 +120,13 @@ class Problem:
         """The source, which is in memory for any route that reads its rows."""
         assert isinstance(self.source, Data)
         return self.source
+
+    def scales(self) -> Array:
+        """What `standardize` would divide each column by."""
+        if moments := self.moments:
+            return scales(moments.squares[: moments.p] * moments.live, moments.weight)
+        columns = self.wide.columns if self.wide else describe(self.data, self.objective.centred)
+        return scales(columns.squares, columns.weight)
 
     def first_accurate(self, attempt: Callable[[], Result | None]) -> Result:
         """Repeat an attempt, which returns None to hand on to the next route."""

@@ -176,4 +176,7 @@ def stagewise(
     moves, ends = np.concatenate(stages), np.cumsum([len(stage) for stage in stages])
     intercept = working_set.y_mean - float((coef * working_set.means).sum())
     steps = size * 2.0 ** np.arange(len(stages))[::-1]
-    return intake.stamp(StagewiseFit(coef, intercept, None, len(moves), moves, steps, ends, units))
+    fit = StagewiseFit(
+        coef, intercept, None, len(moves), moves, steps, ends, units, scales=working_set.scales()
+    )
+    return intake.stamp(fit)

@@ -34,6 +34,8 @@ class StagewiseFit(Fit):
         The number of steps taken by the end of each stage.
     units : ndarray of shape (n_columns,)
         A step changes its column's coefficient by ``steps[stage] * units[column]``.
+    scales : ndarray of shape (n_columns,) or None
+        Each column's standard deviation, or without an intercept its root mean square.
 
     Examples
     --------
@@ -49,6 +51,7 @@ class StagewiseFit(Fit):
     steps: Array = field(repr=False)
     stage_ends: Array = field(repr=False)
     units: Array = field(repr=False)
+    scales: Array | None = field(default=None, repr=False, kw_only=True)
 
     def path(self, every: int = 1) -> Array:
         """Trace the coefficients through the steps.
