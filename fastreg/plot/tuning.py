@@ -51,6 +51,7 @@ def _count_terms(ax: Axes, fits: Path) -> None:
     top.set_xticks(fits.alphas[places], np.count_nonzero(fits.coefs[:, places], axis=0).astype(str))
     top.set_xticks([], minor=True)
     top.set_xlabel("non-zero coefficients")
+    ax.yaxis.set_major_formatter("{x:g}")  # A shared exponent would be written over the counts.
 
 
 @documented(SHARED)
@@ -143,28 +144,27 @@ def _scores_of(model: Any) -> tuple[Array, Array, str]:
 def cv_curve(model: Any, *, ax: Axes | None = None) -> Axes:
     """Draw the cross-validated error against alpha or the bandwidth, and mark the choice.
 
-        With several folds, the curve is shaded by one standard error. Both the best alpha and the
-        largest within one standard error of it are marked. Alpha falls from left to right, as in
-        `plot.path`, and with an L1 penalty the top counts the coefficients that are not zero.
+    With several folds, the curve is shaded by one standard error. Both the best alpha and the
+    largest within one standard error of it are marked. Alpha falls from left to right, as in
+    `plot.path`, and with an L1 penalty the top counts the coefficients that are not zero.
 
-        Parameters
-        ----------
-        model : fitted estimator or LocalFit
-            A fitted model that chose one alpha, or searched for its bandwidth.
-        {ax}
+    Parameters
+    ----------
+    model : fitted estimator or LocalFit
+        A fitted model that chose one alpha, or searched for its bandwidth.
+    {ax}
 
-        Returns
-        -------
-        {axes}
+    Returns
+    -------
+    {axes}
 
-        Examples
-        --------
-        >>> import matplotlib
-    import numpy as np, fastreg
-        >>> x = np.linspace(0, 6, 60)
-        >>> fit = fastreg.local_fit(x, np.sin(x) + 0.3 * np.cos(1000 * x))
-        >>> fastreg.plot.cv_curve(fit).get_ylabel()
-        'leave-one-out MSE'
+    Examples
+    --------
+    >>> import numpy as np, fastreg
+    >>> x = np.linspace(0, 6, 60)
+    >>> fit = fastreg.local_fit(x, np.sin(x) + 0.3 * np.cos(1000 * x))
+    >>> fastreg.plot.cv_curve(fit).get_ylabel()
+    'leave-one-out MSE'
     """
     result = record_of(model)
     if getattr(result, "bandwidths", None) is not None:
