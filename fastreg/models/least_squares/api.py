@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from fastreg.core.kernels.doubled import HIGH
@@ -36,7 +37,8 @@ def unpack(pairs: Array) -> tuple[Array, PerTarget]:
     """A `Solution`'s coefficients and intercepts, with no axis of targets if there is one."""
     if len(pairs) == 1:
         return pairs[0, HIGH, :-1], pairs.item(0, HIGH, -1)
-    return pairs[:, HIGH, :-1].copy(), pairs[:, HIGH, -1].copy()
+    fits = np.ascontiguousarray(pairs[:, HIGH])
+    return fits[:, :-1], fits[:, -1]
 
 
 def ols_record(solution: Solution, intake: Intake, objective: Objective) -> LeastSquaresFit:

@@ -74,6 +74,7 @@ class Route(Enum):
     NORMAL = auto()
     REFINED = auto()
     DEPENDENT = auto()
+    MANY_TARGETS = auto()
     DUAL = auto()
     ITERATED = auto()
     QR = auto()

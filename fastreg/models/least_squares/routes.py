@@ -6,6 +6,7 @@ NORMAL     tall, with a condition up to ONE_PASS   REFINED                here
 REFINED    tall, with a condition up to REFINABLE  QR                     refinement.py
 DEPENDENT  tall and unpenalised, with a column     REFINED                dependence.py
            that others seem to make up exactly
+MANY_TARGETS  as NORMAL, with hundreds of targets  QR                     many_targets.py
 DUAL       wide                                    QR                     wide.py
 ITERATED   large and sparse                        NORMAL, DUAL or        sparse.py, positive.py
                                                    POSITIVE
@@ -22,6 +23,7 @@ from fastreg.core.cholesky import FEW_COLUMNS, Cholesky, as_factored, cholesky
 from fastreg.core.kernels.moments import packed_shape
 from fastreg.core.kernels.normal import ONE_PASS, REFINABLE, fit_small, solve_factored, solve_packed
 from fastreg.core.moments import FEW_TARGETS, CrossProducts, QRFactor, cross_products_of, moments_of
+from fastreg.core.targets import factor_with_all_targets, has_many_targets
 from fastreg.data.arrays import Data, as_compressed, as_design
 from fastreg.data.designs import Compressed, Table, Terms
 from fastreg.feedback import warn_unconverged
@@ -29,6 +31,7 @@ from fastreg.jit.decorators import Array
 from fastreg.models.least_squares import sparse
 from fastreg.models.least_squares.collinear import Reduced, reduce_moments, reduce_wide, solve_by_qr
 from fastreg.models.least_squares.dependence import factor_independent, solve_dependent
+from fastreg.models.least_squares.many_targets import solve_many
 from fastreg.models.least_squares.objective import Objective, Route, Solution
 from fastreg.models.least_squares.positive import iterate_positive, solve_positive
 from fastreg.models.least_squares.refinement import refine, with_intercepts
@@ -55,7 +58,9 @@ def choose_route(data: Data, objective: Objective) -> Route:
 def _direct_route(data: Data, objective: Objective) -> Route:
     if objective.positive:
         return Route.POSITIVE
-    return Route.DUAL if data.shape[1] > len(data.y) else Route.NORMAL
+    if data.shape[1] > len(data.y):
+        return Route.DUAL
+    return Route.MANY_TARGETS if has_many_targets(data) else Route.NORMAL
 
 
 def _is_for_iteration(data: Data, objective: Objective) -> bool:
@@ -120,7 +125,19 @@ def _solve_iterated(data: Data, objective: Objective, start: Array | None) -> So
     return Solution.of(found.coefs, found.intercepts, None, Route.ITERATED)
 
 
+def _solve_many(data: Data, objective: Objective) -> Solution:
+    """Refining each target would take many passes, so an ill-conditioned X goes straight to QR."""
+    first = cross_products_of(data.target(0), objective.centred)
+    objective = objective.scaled_by(first)
+    if solution := solve_many(data, first, objective):
+        return solution
+    factor = factor_with_all_targets(data, first, objective.centred)
+    return _solve_reduced(reduce_moments(factor), objective)._replace(moments=factor)
+
+
 def _solve_directly(data: Data, objective: Objective) -> Solution:
+    if _direct_route(data, objective) is Route.MANY_TARGETS:
+        return _solve_many(data, objective)
     if data.shape[1] <= len(data.y):
         return solve_tall(data, cross_products_of(data, objective.centred), objective)
     objective = objective.scaled_for(data)

@@ -8,8 +8,9 @@ from typing import TypeVar
 from fastreg.core.cholesky import as_factored
 from fastreg.core.columns import describe, scales
 from fastreg.core.kernels.normal import ONE_PASS, REUSABLE
-from fastreg.core.moments import FEW_TARGETS, CrossProducts, QRFactor, cross_products_of, moments_of
+from fastreg.core.moments import FEW_TARGETS, CrossProducts, QRFactor, moments_of
 from fastreg.core.sources import Source
+from fastreg.core.targets import all_cross_products
 from fastreg.data.arrays import Data
 from fastreg.data.designs import Compressed
 from fastreg.jit import threads
@@ -107,7 +108,7 @@ class Problem:
         elif self.route is Route.ITERATED:
             self.objective = objective.scaled_for(source)
         else:
-            self.moments = cross_products_of(source, objective.centred)
+            self.moments = all_cross_products(source, objective.centred)
         if self.moments:
             self.objective = objective.scaled_by(self.moments)
 
