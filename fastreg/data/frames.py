@@ -25,7 +25,7 @@ def is_all_numbers(frame: Any) -> bool:
     return all(kind.is_numeric() or kind == narwhals.Boolean for kind in frame.schema.dtypes())
 
 
-def _is_categorical(column: Any) -> bool:
+def is_categorical(column: Any) -> bool:
     import narwhals
 
     return column.dtype in (narwhals.String, narwhals.Categorical, narwhals.Enum)
@@ -76,7 +76,7 @@ class Cells(NamedTuple):
 
         numbers, times, chosen = {}, {}, {}
         for name, column in zip(frame.columns, frame.iter_columns(), strict=True):
-            if name in categorical or (not only and _is_categorical(column)):
+            if name in categorical or (not only and is_categorical(column)):
                 chosen[name] = column
                 continue
             values = column.to_numpy()

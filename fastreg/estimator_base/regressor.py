@@ -20,6 +20,7 @@ from fastreg.data.labels import by_label, require_same_rows
 from fastreg.data.reading import Intake, Reading, read, scored_rows
 from fastreg.docstrings import documented
 from fastreg.estimator_base.parameters import with_parameters
+from fastreg.estimator_base.selection import refuse_categories_as_numbers, refuse_terms_as_columns
 from fastreg.jit.decorators import Array
 from fastreg.public import Public
 
@@ -70,6 +71,7 @@ class Regressor(_SharedParameters):
     fit_intercept: bool
 
     def __sklearn_tags__(self) -> Any:
+        refuse_categories_as_numbers(self)  # This is all that RFE asks before it converts X.
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = self._takes_sparse
         tags.input_tags.allow_nan = self.missing == "drop"
@@ -180,7 +182,7 @@ class Regressor(_SharedParameters):
         columns, encoding = result.feature_names, result.encoding
         if encoding is not None:
             columns, width = encoding.columns, len(encoding.columns)
-            _refuse_selection_by_term(encoding)
+            refuse_terms_as_columns(self, encoding)
         if columns is not None and all(isinstance(name, str) for name in columns):
             attributes["feature_names_in_"] = np.array(columns, object)
         if result.target_names is not None:
@@ -190,23 +192,6 @@ class Regressor(_SharedParameters):
             state.pop(name, None)
         self.__dict__ = state | attributes
         return self
-
-
-def _refuse_selection_by_term(encoding: Encoding) -> None:
-    """SelectFromModel would read a coefficient for each term as one for each column.
-
-    It offers no hook to say so, and would fail later on a mismatch of shapes.
-    """
-    caller = feedback.outside_caller()[0]
-    if caller is None or "sklearn.feature_selection" not in caller.f_globals.get("__name__", ""):
-        return
-    getter = getattr(caller.f_locals.get("self"), "importance_getter", None)
-    if getter == "auto" and set(encoding.widths) != {1}:
-        raise ValueError(
-            f"column {next(iter(encoding.levels))!r} has a coefficient for each level: to select "
-            'whole columns, pass importance_getter="column_importances_"; to select levels, '
-            "encode X first with OneHotEncoder or pandas.get_dummies"
-        )
 
 
 def on_numbers(model: Any, X: Any) -> tuple[Any, Any]:

@@ -8,7 +8,7 @@ import pytest
 import sklearn
 from scipy.sparse import csr_array
 from sklearn.base import clone
-from sklearn.feature_selection import SelectFromModel
+from sklearn.feature_selection import RFE, RFECV, SelectFromModel
 from sklearn.inspection import permutation_importance
 from sklearn.metrics import make_scorer, r2_score
 from sklearn.model_selection import GridSearchCV, GroupKFold, PredefinedSplit, cross_val_score
@@ -178,6 +178,10 @@ def test_selection_and_importance_work_on_whole_columns(table):
     frame, y = table
     with pytest.raises(ValueError, match="column_importances_"):
         SelectFromModel(fastreg.Lasso(0.1)).fit(frame, y)
+    for eliminate, columns in ((RFE, list(frame)), (RFECV, ["size", "grade"])):
+        with pytest.raises(ValueError, match="holds categories: encode X first"):
+            eliminate(fastreg.Ridge()).fit(frame[columns], y)
+    assert RFE(fastreg.Ridge(), n_features_to_select=4).fit(pd.get_dummies(frame), y).support_[0]
     selector = SelectFromModel(fastreg.Lasso(0.1), importance_getter="column_importances_")
     assert list(selector.fit(frame, y).get_feature_names_out()) == ["town", "size"]
     model = fastreg.Ridge().fit(frame, y)

@@ -53,12 +53,16 @@ def _with_new_levels(seen: Moments, before: Encoding, after: Encoding) -> Moment
 
 
 def _solve_products(products: CrossProducts, objective: Objective) -> Solution | None:
-    """None unless this is as accurate as QR, whose error also grows with the residual."""
+    """None unless this is accurate to about ten digits, and for least squares as accurate as QR.
+
+    With every level's indicator, ridge's condition is a level's rows over alpha, whatever the data.
+    QR's own error grows with the condition too, in proportion to the residual.
+    """
     p, objective = products.p, objective.scaled_by(products)
     if (factor := cholesky(products, objective.ridge(p))).condition > REUSABLE:
         return None
     solution = solve_normal(products, objective, None, factor._replace(condition=1.0))
-    if solution is None or factor.condition <= ONE_PASS:
+    if solution is None or factor.condition <= ONE_PASS or objective.alpha:
         return solution
     explained = np.vecdot(solution.pairs[:, HIGH, :p], products.table[:, :p])
     return solution if (explained < 0.99 * products.squares[p:]).all() else None
