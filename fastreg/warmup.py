@@ -14,7 +14,7 @@ from fastreg.models.groups.api import fit_groups
 from fastreg.models.least_squares.api import ols
 from fastreg.models.least_squares.objective import Objective
 from fastreg.models.least_squares.routes import solve_moments
-from fastreg.models.least_squares.sparse import solve_iterative
+from fastreg.models.least_squares.sparse.iteration import solve_iterative
 from fastreg.models.local.api import lowess, lwlr
 from fastreg.models.polynomial.api import polynomial
 from fastreg.models.ridge.api import ridge, ridge_path

@@ -40,10 +40,14 @@ def _factor_by_panels(gram: Gram) -> Cholesky:
     return Cholesky(factor, estimate_condition(factor, norms), rank)
 
 
-def factor_matrix(matrix: Array) -> Cholesky:
-    """Factor a symmetric matrix, of which only the lower triangle is read."""
+def factor_matrix(matrix: Array, floors: Array | None = None) -> Cholesky:
+    """Factor a symmetric matrix, of which only the lower triangle is read.
+
+    Given `floors`, a column is left out unless its squared pivot is above its floor.
+    """
     zeros = np.zeros(len(matrix))
-    return _factor_by_panels(Gram(matrix, zeros, zeros, 0.0))
+    noise, least = (zeros, 0.0) if floors is None else (floors / 4, EPS)
+    return _factor_by_panels(Gram(matrix, zeros, noise, least))
 
 
 def cholesky(moments: CrossProducts, ridge: Array, least: float = 0.0) -> Cholesky:

@@ -47,7 +47,7 @@ def as_linear_problem(model: Any, X: ArrayLike, y: ArrayLike) -> LinearProblem |
     if type(model) not in _MOMENT_MODELS or is_sparse(X) or model.missing != "raise":
         return None
     alpha, standardize = getattr(model, "alpha", 0.0), getattr(model, "standardize", False)
-    if isinstance(alpha, dict) or np.ndim(alpha):
+    if isinstance(alpha, dict) or np.ndim(alpha) or getattr(model, "absorb", None) is not None:
         return None
     data, intake = read(X, y, None, model._reading(None))
     if isinstance(model, PolynomialRegression):

@@ -226,7 +226,9 @@ class LinearRegressor(Regressor):
         sizes = np.abs(np.atleast_2d(fit.coef)).sum(axis=0)
         if fit.encoding is None:
             return sizes
-        return np.bincount(fit.encoding._owners(), sizes, len(fit.encoding.columns))
+        columns, owners = fit.encoding.columns, fit.encoding._owners()
+        is_reported = np.array([name not in getattr(fit, "absorbed", ()) for name in columns])
+        return np.bincount(owners[is_reported[owners]], sizes, len(columns))
 
     def _keep_fit(self, fit: Fit, **attributes: Any) -> Self:
         attributes = {"coef_": fit.coef, "intercept_": fit.intercept, **attributes}

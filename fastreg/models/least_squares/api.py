@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import dataclasses
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastreg.core.kernels.doubled import HIGH
-from fastreg.core.records import PerTarget
+from fastreg.core.records import PerTarget, per_target
 from fastreg.core.sources import Source, as_source
 from fastreg.data import options
 from fastreg.data.arrays import Data
 from fastreg.data.reading import Intake, Reading
 from fastreg.docstrings import documented
 from fastreg.jit.decorators import Array
+from fastreg.models.least_squares.levels.absorb import as_absorbed, fit_absorbed
 from fastreg.models.least_squares.objective import Objective, Solution
 from fastreg.models.least_squares.records import LeastSquaresFit
 from fastreg.models.least_squares.routes import solve, solve_moments
@@ -55,6 +59,7 @@ def ols(
     fit_intercept: bool = True,
     sample_weight: ArrayLike | None = None,
     positive: bool = False,
+    absorb: Any = None,
     missing: str = "raise",
     unseen: str = "average",
 ) -> LeastSquaresFit:
@@ -67,6 +72,10 @@ def ols(
     Parameters
     ----------
     {X/lazy, y, fit_intercept, sample_weight, positive}
+    absorb : list, optional
+        Columns of X to treat as fixed effects: names for a frame, or positions for an array. Each
+        distinct value gets an effect, which ``predict`` uses and ``coef`` leaves out. The fit's
+        ``effects`` method lists them. X must be in memory.
     {missing, unseen}
 
     Returns
@@ -88,7 +97,11 @@ def ols(
     array([10.85])
     """
     objective = as_objective(fit_intercept, False, positive)
-    source, intake = as_source(
-        X, y, sample_weight, Reading(missing, unseen, objective.centred, False)
-    )
+    reading = Reading(missing, unseen, objective.centred, False)
+    if absorb is not None and (absorbed := as_absorbed(absorb)):
+        reading = reading._replace(categorical=absorbed)
+        solution, intake, absorbed, effects = fit_absorbed(X, y, sample_weight, reading, positive)
+        fit = ols_record(solution, intake, objective)
+        return dataclasses.replace(fit, absorbed=absorbed, level_effects=per_target(effects))
+    source, intake = as_source(X, y, sample_weight, reading)
     return ols_record(solve_source(source, objective), intake, objective)

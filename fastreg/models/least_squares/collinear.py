@@ -97,7 +97,7 @@ def _prefer_large(r: Array, rank: int, sizes: Array) -> Array | None:
     return order
 
 
-def _dependencies(r: Array, rank: int) -> Array:
+def dependencies(r: Array, rank: int) -> Array:
     """How a pivoted factor's first columns make up each of the others, all in units of noise."""
     if rank == r.shape[1]:
         return np.empty((rank, 0))
@@ -129,7 +129,7 @@ def independent(problem: Reduced, centred: bool, metric: Array | None = None) ->
         pivots = pivots[order]
         q, r = scipy.linalg.qr(design[:, live[pivots]] / noise[live[pivots]], mode="economic")
     kept, rest = live[pivots[:rank]], live[pivots[rank:]]
-    mix = _dependencies(r, rank) * (noise[rest] / noise[kept, None])
+    mix = dependencies(r, rank) * (noise[rest] / noise[kept, None])
     aliased[kept] = mix.any(axis=1)
     basis = least_norm_basis(kept, rest, mix, metric, norms)
     if len(rest):

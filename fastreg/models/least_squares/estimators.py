@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import KW_ONLY
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from fastreg.data.reading import Intake
+from fastreg.core.records import Fit
+from fastreg.data.arrays import as_frame
+from fastreg.data.reading import Intake, Reading
 from fastreg.docstrings import documented
 from fastreg.estimator_base.parameters import with_parameters
 from fastreg.estimator_base.regressor import Regressor, is_column
 from fastreg.jit.decorators import Array
-from fastreg.models.least_squares.api import as_objective, ols_record
+from fastreg.models.least_squares.api import as_objective, ols, ols_record
 from fastreg.models.least_squares.inference.summary import Summary
+from fastreg.models.least_squares.levels.absorb import as_absorbed
 from fastreg.models.least_squares.objective import Objective, Solution
 from fastreg.models.least_squares.records import LeastSquaresFit
 from fastreg.models.least_squares.streaming import MOST_KEPT_COLUMNS, Streaming
@@ -59,7 +63,7 @@ class SummaryMixin(Regressor):
         return found
 
 
-@documented()
+@documented(ols)
 @with_parameters
 class LinearRegression(Streaming, SummaryMixin):
     """Ordinary least squares, which minimises Σ weight·(y - X·coef - intercept)².
@@ -79,7 +83,7 @@ class LinearRegression(Streaming, SummaryMixin):
         No effect: the fit is always as accurate as the data allow.
     n_jobs : int, optional
         No effect: large fits use Numba's threads.
-    {positive}
+    {positive, absorb}
     {missing, unseen}
 
     Attributes
@@ -108,6 +112,56 @@ class LinearRegression(Streaming, SummaryMixin):
     tol: float = 1e-6
     n_jobs: int | None = None
     positive: bool = False
+    absorb: Any = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"absorb": None} | state)
+
+    @documented(Streaming.fit)
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the model to these rows, and forget any earlier ones.
+
+        Parameters
+        ----------
+        {X, y, sample_weight}
+
+        Returns
+        -------
+        {self/fitted}
+
+        Examples
+        --------
+        >>> import fastreg
+        >>> model = fastreg.LinearRegression().fit([[1], [2], [3]], [5, 7, 9])
+        >>> model.coef_.round(3)
+        array([2.])
+        """
+        if not as_absorbed(self.absorb):
+            return super().fit(X, y, sample_weight)
+        names = "fit_intercept", "positive", "absorb", "missing", "unseen"
+        settings = {name: getattr(self, name) for name in names}
+        self._keep_record(ols(self._as_table(X), y, sample_weight=sample_weight, **settings), y)
+        if as_frame(X) is None:
+            del self.feature_names_in_
+        return self
+
+    def _reading(self, sparse: str | None = "csr") -> Reading:
+        if as_absorbed(self.absorb):
+            raise ValueError("absorb works only with fit, which has all the rows at once")
+        return super()._reading(sparse)
+
+    def _has_effects(self) -> bool:
+        return "result_" in self.__dict__ and bool(self.result_.absorbed)
+
+    def _rows(self, X: Any) -> Any:
+        return self._as_table(X) if self._has_effects() else super()._rows(X)
+
+    def _fit(self) -> Fit:
+        fit = super()._fit()
+        if not self._has_effects():
+            return fit
+        whole: Fit = dataclasses.replace(self.result_, coef=fit.coef, intercept=fit.intercept)
+        return whole
 
     def _is_penalised(self) -> bool:
         return False
@@ -117,14 +171,15 @@ class LinearRegression(Streaming, SummaryMixin):
 
     def _keep_solution(self, solution: Solution, intake: Intake, y: ArrayLike) -> Self:
         fit = ols_record(solution, intake, self._objective())
+        return self._keep_record(fit, y, solution.moments)
+
+    def _keep_record(self, fit: LeastSquaresFit, y: ArrayLike, moments: Any = None) -> Self:
         shaped = (
             {"coef_": fit.coef[None], "intercept_": np.array([fit.intercept])}
             if is_column(y)
             else {}
         )
-        return self._keep_fit(
-            fit, rank_=fit.rank, moments_=self._stored(solution.moments), **shaped
-        )
+        return self._keep_fit(fit, rank_=fit.rank, moments_=self._stored(moments), **shaped)
 
     @property
     def singular_(self) -> Array:

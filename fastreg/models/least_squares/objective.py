@@ -77,6 +77,7 @@ class Route(Enum):
     MANY_TARGETS = auto()
     DUAL = auto()
     ITERATED = auto()
+    LEVELS = auto()
     QR = auto()
     POSITIVE = auto()
 

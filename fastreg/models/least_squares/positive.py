@@ -15,7 +15,7 @@ from fastreg.models.least_squares.collinear import Reduced, independent
 from fastreg.models.least_squares.kernels.conjugate_residuals import BASE, GAIN, MEAN, RIDGE
 from fastreg.models.least_squares.objective import Objective, Route, Solution, measured
 from fastreg.models.least_squares.refinement import with_intercepts
-from fastreg.models.least_squares.sparse import PRECISION, Iterated, Iteration
+from fastreg.models.least_squares.sparse.iteration import PRECISION, Iterated, Iteration
 
 _MOST_NEWTON_STEPS = 100
 

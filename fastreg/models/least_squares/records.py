@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import field
+from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from fastreg.core.records import Fit
+from fastreg.core.reports import as_native_frame
+from fastreg.data.arrays import as_frame
+from fastreg.data.reading import Query
 from fastreg.docstrings import documented
+from fastreg.jit.decorators import Array
 from fastreg.models.least_squares.inference.summary import Summary, summarise_fit
+from fastreg.models.least_squares.levels.absorb import array_query, is_reported
 from fastreg.public import record
 
 
@@ -28,6 +35,10 @@ class LeastSquaresFit(Fit):
         Whether an intercept was fitted.
     is_unconstrained : bool
         Whether the fit had no penalty and no bound, which ``summary`` requires.
+    absorbed : tuple
+        The columns that were absorbed as fixed effects. An array's are named x0, x1 and so on.
+    level_effects : ndarray of shape (n_levels,) or (n_targets, n_levels), or None
+        The effects of all their levels, as ``effects`` lists them.
 
     Examples
     --------
@@ -40,6 +51,66 @@ class LeastSquaresFit(Fit):
     rank: int | None
     fit_intercept: bool = field(repr=False)
     is_unconstrained: bool = field(repr=False)
+    absorbed: tuple[Any, ...] = field(default=(), repr=False, kw_only=True)
+    level_effects: Array | None = field(default=None, repr=False, kw_only=True)
+
+    def _query(self, X: Any, width: int, sparse: str | None = "csr", name: str = "X") -> Query:
+        if not (self.absorbed and self.encoding):
+            return super()._query(X, width, sparse, name)
+        if as_frame(X) is None:
+            return array_query(self.encoding, self.absorbed, X, self.missing)
+        return super()._query(X, sum(self.encoding.widths), sparse, name)
+
+    def _predict(self, query: Query) -> Array:
+        if not (self.absorbed and self.encoding):
+            return super()._predict(query)
+        (coefs, intercepts), reported = self._working(), is_reported(self.encoding, self.absorbed)
+        whole = np.empty((len(coefs), len(reported)))
+        whole[:, reported], whole[:, ~reported] = coefs, self.level_effects
+        return Fit(whole, intercepts, self.encoding.names)._predict(query)
+
+    @documented()
+    def effects(self, backend: str = "pandas") -> Any:
+        """List the effect of each level of the absorbed columns.
+
+        Each column's effects have a weighted mean of zero. With ``fit_intercept=False``, the first
+        column's effects include the intercept. If columns are nested, or their levels fall into
+        groups that share no row, then only the sum of a row's effects has a meaning.
+
+        Parameters
+        ----------
+        {backend}
+
+        Returns
+        -------
+        data frame
+            The columns ``column``, ``level`` and ``effect``. A level is given by its label, which
+            is text. With several targets, a column ``target`` comes first.
+
+        Examples
+        --------
+        >>> import fastreg
+        >>> import pandas as pd
+        >>> X = pd.DataFrame({"hours": [1, 2, 1, 2], "firm": ["a", "a", "b", "b"]})
+        >>> fastreg.ols(X, [3, 5, 7, 9], absorb=["firm"]).effects().round(3)
+          column level  effect
+        0   firm     a    -2.0
+        1   firm     b     2.0
+        """
+        if not (self.absorbed and self.encoding) or self.level_effects is None:
+            raise ValueError("this fit has no fixed effects: list their columns in absorb")
+        levels, targets = self.encoding.levels, self._lines()[0]
+        own = [name for name in self.encoding.columns if name in self.absorbed] * len(
+            targets or "y"
+        )
+        count = np.shape(self.level_effects)[-1]
+        columns = {
+            "column": [str(name) for name in own for _ in levels[name]],
+            "level": [level for name in own for level in levels[name]],
+            "effect": np.ravel(self.level_effects),
+        }
+        first = {"target": np.repeat(targets, count)} if targets else {}
+        return as_native_frame(first | columns, backend)
 
     @documented()
     def summary(

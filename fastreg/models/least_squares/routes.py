@@ -10,6 +10,8 @@ MANY_TARGETS  as NORMAL, with hundreds of targets  QR                     many_t
 DUAL       wide                                    QR                     wide.py
 ITERATED   large and sparse                        NORMAL, DUAL or        sparse.py, positive.py
                                                    POSITIVE
+LEVELS     a table with many levels, or one that   ITERATED               levels/
+           would otherwise be slow by QR
 QR         any                                                            collinear.py
 POSITIVE   any, with positive=True                                        positive.py
 
@@ -17,31 +19,38 @@ POSITIVE   any, with positive=True                                        positi
 decides between NORMAL, REFINED and DEPENDENT.
 """
 
+import contextlib
+
 import numpy as np
 
 from fastreg.core.cholesky import FEW_COLUMNS, Cholesky, as_factored, cholesky
 from fastreg.core.kernels.moments import packed_shape
 from fastreg.core.kernels.normal import ONE_PASS, REFINABLE, fit_small, solve_factored, solve_packed
+from fastreg.core.level_moments import LevelMoments
 from fastreg.core.moments import FEW_TARGETS, CrossProducts, QRFactor, cross_products_of, moments_of
 from fastreg.core.targets import factor_with_all_targets, has_many_targets
 from fastreg.data.arrays import Data, as_compressed, as_design
 from fastreg.data.designs import Compressed, Table, Terms
 from fastreg.feedback import warn_unconverged
 from fastreg.jit.decorators import Array
-from fastreg.models.least_squares import sparse
 from fastreg.models.least_squares.collinear import Reduced, reduce_moments, reduce_wide, solve_by_qr
 from fastreg.models.least_squares.dependence import factor_independent, solve_dependent
+from fastreg.models.least_squares.levels.iterated import Entangled
+from fastreg.models.least_squares.levels.problem import LevelProblem
 from fastreg.models.least_squares.many_targets import solve_many
 from fastreg.models.least_squares.objective import Objective, Route, Solution
 from fastreg.models.least_squares.positive import iterate_positive, solve_positive
 from fastreg.models.least_squares.refinement import refine, with_intercepts
-from fastreg.models.least_squares.sparse_dependence import share_out
+from fastreg.models.least_squares.sparse import iteration as sparse
+from fastreg.models.least_squares.sparse.dependence import share_out
 from fastreg.models.least_squares.wide import solve_dual
 
 _FEW_ELEMENTS = 20_000  # Up to here, refinement is too cheap to skip.
 _DIRECT_SPARSE_WORK = 2e9  # Up to this many multiply-adds, sparse data is factored.
 _DIRECT_SPARSE_COLUMNS = 100  # And so it is up to this many columns.
 _TRIAL_ROWS, _TRIAL_SIZE = 200, 2**20  # From here, wide sparse data is iterated first.
+MOST_DENSE_TERMS = 512  # Of a table. Up to here, its cross-products are formed in full.
+_MOST_TABLE_QR_WORK = 1e8  # Past so many multiply-adds, LEVELS takes the place of QR.
 _SMALL = Route.SMALL  # Looking up a member takes 0.1 µs, which shows in a small fit.
 
 
@@ -50,9 +59,26 @@ def choose_route(data: Data, objective: Objective) -> Route:
     n, p = data.shape
     if n * p <= _FEW_ELEMENTS and p < n and data.y.shape[1] <= FEW_TARGETS and objective.is_plain:
         return _SMALL
+    if p > MOST_DENSE_TERMS and suits_levels(data, objective):
+        return Route.LEVELS
     if _is_for_iteration(data, objective):
         return Route.ITERATED
     return _direct_route(data, objective)
+
+
+def suits_levels(data: Data, objective: Objective) -> bool:
+    """Whether X is a table that is mostly levels, and too large for QR to be quick."""
+    X, (n, p) = data.X, data.shape
+    if type(X) is not Table or objective.positive or 2 * len(X.places) > min(n, p):
+        return False
+    others = p - np.diff(X.spans).max()
+    return n * p * min(n, p) > _MOST_TABLE_QR_WORK and (p <= n or 2 * others <= n)
+
+
+def _solve_levels(data: Data, objective: Objective) -> Solution | None:
+    with contextlib.suppress(Entangled):
+        return LevelProblem(data, objective).solve(objective.alpha, solve)
+    return None
 
 
 def _direct_route(data: Data, objective: Objective) -> Route:
@@ -84,11 +110,13 @@ def _is_worth_a_trial(data: Data) -> bool:
 
 def solve(data: Data, objective: Objective, start: Array | None = None) -> Solution:
     """Take the fastest route that is accurate. An iteration begins at the coefficients `start`."""
-    if type(data.X) is Table and data.shape[1] > sparse.FEW_COLUMNS:
-        data = data._replace(X=as_compressed(data.X))
     route = choose_route(data, objective)
     if route is _SMALL:
         return _solve_small(data, objective) or _solve_directly(data, objective)
+    if route is Route.LEVELS and (solution := _solve_levels(data, objective)):
+        return solution
+    if type(data.X) is Table and data.shape[1] > sparse.FEW_COLUMNS:
+        return solve(data._replace(X=as_compressed(data.X)), objective, start)
     if route is Route.ITERATED:
         return _solve_iterated(data, objective, start) or _solve_directly(data, objective)
     return _solve_directly(data, objective)
@@ -155,13 +183,18 @@ def _solve_reduced(problem: Reduced, objective: Objective, data: Data | None = N
 def solve_tall(data: Data, moments: CrossProducts, objective: Objective) -> Solution:
     """Solve from the data's cross-products, going back to its rows only for digits they lack."""
     objective, factor = objective.scaled_by(moments), None
+    has_levels = suits_levels(data, objective)
     if not (objective.alpha or objective.positive or objective.couples_columns):
         factor = factor_independent(moments)
         if factor.rank < moments.p and factor.rank < np.count_nonzero(moments.live):
-            if solution := solve_dependent(data, moments, objective, factor):
+            # Proving each dependency takes a pass over the rows.
+            solution = _solve_levels(data, objective) if has_levels else None
+            if solution := solution or solve_dependent(data, moments, objective, factor):
                 return solution
             factor = None  # The columns that it leaves out are needed after all.
     if solution := solve_normal(moments, objective, data, factor):
+        return solution
+    if has_levels and (solution := _solve_levels(data, objective)):
         return solution
     # If it is the objective that ruled out Cholesky, the cross-products may still be accurate.
     factored = None if factor else as_factored(moments)
@@ -193,6 +226,13 @@ def solve_normal(
         refine(data, objective, pairs, moments.packed, np.sqrt(moments.squares[:p]), factor.solve)
         return Solution(pairs, factor.rank, Route.REFINED, moments)
     return Solution(pairs, factor.rank, Route.NORMAL, moments)
+
+
+def solve_level_moments(moments: LevelMoments, objective: Objective) -> Solution:
+    """Solve from a table's moments alone, by LEVELS."""
+    if objective.positive:
+        raise ValueError("positive=True needs the rows in memory, when X has so many levels")
+    return LevelProblem(moments, objective).solve(objective.alpha, solve)
 
 
 def solve_moments(moments: QRFactor, objective: Objective) -> Solution:

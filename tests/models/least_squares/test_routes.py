@@ -71,7 +71,7 @@ def test_sparse_routes(shape, positive, route):
 
 
 def test_an_iteration_that_falls_short_hands_on(monkeypatch):
-    monkeypatch.setattr("fastreg.models.least_squares.sparse.MOST_PASSES", 2)
+    monkeypatch.setattr("fastreg.models.least_squares.sparse.iteration.MOST_PASSES", 2)
     X, y = datasets.sparse(400, 4000, 0.01)
     data, objective = as_data(X, y, None), Objective(True, 1.0)
     assert choose_route(data, objective) is Route.ITERATED

@@ -11,9 +11,9 @@ from fastreg.core.kernels.normal import ONE_PASS
 from fastreg.core.moments import cross_products_of
 from fastreg.data.arrays import Data, as_design, as_scipy
 from fastreg.jit.decorators import Array
-from fastreg.models.least_squares import sparse
 from fastreg.models.least_squares.kernels.conjugate_residuals import BASE, GAIN
 from fastreg.models.least_squares.objective import Objective, Solution
+from fastreg.models.least_squares.sparse import iteration as sparse
 
 
 def _take_columns(data: Data, columns: Array) -> Data:

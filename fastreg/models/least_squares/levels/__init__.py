@@ -1,0 +1,1 @@
+"""Least squares and ridge on tables with many levels, and fixed effects."""

@@ -1,0 +1,1 @@
+"""Least squares and ridge on large sparse data, by iteration."""
