@@ -127,10 +127,8 @@ class LevelMoments(NamedTuple):
             raise ValueError("moments of tables with different terms cannot be merged")
         numbers, sums = self.numbers.merged(other.numbers), np.zeros(self.sums.shape)
         for part in (self, other):
-            moves = np.subtract(part.numbers.header, numbers.header)[:TOTALS, : sums.shape[1]].sum(
-                0
-            )
-            sums += part.sums + np.outer(part.totals, moves)
+            moves = part.numbers.header[:TOTALS] - numbers.header[:TOTALS]
+            sums += part.sums + np.outer(part.totals, moves.sum(axis=0)[: numbers.p + numbers.k])
         totals, pairs = self.totals + other.totals, self.pairs + other.pairs
         return self._replace(numbers=numbers, totals=totals, sums=sums, pairs=pairs)
 

@@ -43,6 +43,8 @@ class PolynomialFit(LeastSquaresFit):
         Whether an intercept was fitted.
     is_unconstrained : bool
         Whether the fit has no penalty, which ``summary`` needs.
+    absorbed, level_effects : tuple, None
+        Empty, since a polynomial absorbs no fixed effects.
     degree : int
         The most columns in one term, counting repeats.
     interaction_only : bool
