@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 import fastreg
 from benchmarks import baselines, datasets
 from tests.estimator_base.test_protocol import NAMES
-from tests.helpers import assert_close, flat
+from tests.helpers import assert_close, flat, peak_bytes
 
 
 @pytest.fixture
@@ -131,7 +131,7 @@ def test_folds_follow_the_rows_that_are_kept(make, table):
 
 @pytest.mark.parametrize("make", [fastreg.LinearRegression, fastreg.Ridge])
 @pytest.mark.parametrize("fit_intercept", [True, False])
-@pytest.mark.parametrize("n_levels", [3, 20])
+@pytest.mark.parametrize("n_levels", [3, 20, 3000])
 def test_partial_fit_takes_new_levels(make, fit_intercept, n_levels, rng):
     codes = np.sort(rng.integers(n_levels, size=600))[::-1]  # The reference level comes last.
     frame = pd.DataFrame({"kind": rng.choice(list("ab"), 600), "x": rng.normal(size=600) + 50})
@@ -163,6 +163,19 @@ def test_gradient_descent_reads_a_table_as_it_would_its_indicators(options, tabl
         ours.partial_fit(frame[rows], y[rows])
         plain.partial_fit(sparse[rows], y[rows])
     assert_close(ours.predict(frame), plain.predict(sparse), 1e-6)
+
+
+def test_a_stream_of_very_many_levels_keeps_memory_to_its_rows():
+    frame, y = datasets.categorical(60_000, 2, (5, 100_000))
+
+    def stream():
+        model = fastreg.Ridge()
+        for rows in (slice(100), slice(100, 900), slice(900, None)):
+            model.partial_fit(frame[rows], y[rows])
+        return model
+
+    assert peak_bytes(stream) < 1e8
+    assert_close(stream().coef_, fastreg.ridge(frame, y).coef)
 
 
 def test_automatic_descent_learns_a_level_that_comes_late(table):

@@ -13,6 +13,7 @@ from fastreg.core.kernels.doubled import HIGH
 from fastreg.core.kernels.moments import ORIGIN, TOTALS, packed_shape
 from fastreg.core.kernels.normal import ONE_PASS, REUSABLE
 from fastreg.core.moments import CrossProducts, Moments, QRFactor, cross_products_of, moments_of
+from fastreg.core.room import require_dense_room
 from fastreg.core.sources import Source, as_source
 from fastreg.data import options
 from fastreg.data.arrays import Data
@@ -22,8 +23,9 @@ from fastreg.data.reading import Intake, read, read_more
 from fastreg.docstrings import documented
 from fastreg.estimator_base.regressor import LinearRegressor
 from fastreg.models.least_squares.api import solve_source
+from fastreg.models.least_squares.levels.stream import add_chunk
 from fastreg.models.least_squares.objective import Objective, Solution
-from fastreg.models.least_squares.routes import solve_normal
+from fastreg.models.least_squares.routes import MOST_DENSE_TERMS, solve_level_moments, solve_normal
 
 MOST_KEPT_COLUMNS = 512  # Past this, the moments of a `fit` would bloat the stored model.
 _MOST_QR_COLUMNS = 16  # Up to here, QR is as quick as cross-products are.
@@ -72,6 +74,7 @@ class Streaming(LinearRegressor):
     """`moments_` holds, as plain values, what `partial_fit` needs of the rows so far."""
 
     moments_: dict[str, Any] | None
+    positive: bool
 
     def _objective(self) -> Objective:
         """With the least alpha, if the targets have their own."""
@@ -124,7 +127,7 @@ class Streaming(LinearRegressor):
 
     def _seen(self) -> Moments | None:
         """The moments of the rows so far, if they were kept."""
-        if self.moments_ is None:
+        if self.moments_ is None or ("levels" in self.moments_ and "summary" not in self.moments_):
             return None
         *targets, p = self.result_.coef.shape
         stored, k = self.moments_, math.prod(targets)
@@ -162,11 +165,35 @@ class Streaming(LinearRegressor):
             raise ValueError(_CANNOT_CONTINUE)
         return self._solve(moments_of(QRFactor, data, centred, onto=factor), y)
 
-    def _keep_streamed(self, solution: Solution, intake: Intake, y: ArrayLike) -> Self:
+    def _add_chunk(self, data: Data, before: Encoding | None, intake: Intake, y: ArrayLike) -> Self:
+        """A table keeps both kinds of moments until its terms are too many for the dense ones."""
+        is_first, after, by_level = "result_" not in self.__dict__, intake.encoding, None
+        stored = {} if is_first else self.moments_ or {}
+        suits_levels = after and after.levels and self._has_one_objective() and not self.positive
+        if after and suits_levels and (is_first or "levels" in stored):
+            by_level, moments = add_chunk(stored.get("levels"), before, data, after)
+        if by_level and data.shape[1] > MOST_DENSE_TERMS:
+            solution = solve_level_moments(moments, self._objective())._replace(moments=None)
+        else:
+            solution = self._add_rows(
+                None if is_first else self._seen_as(data, before, after), data, y
+            )
         self._keep_solution(solution, intake, y)
-        assert self.moments_ is not None
-        self.moments_["streamed"] = True
+        self.moments_ = (self.moments_ or {}) | {"centred": self.fit_intercept, "streamed": True}
+        if by_level:
+            self.moments_["levels"] = by_level
         return self
+
+    def _seen_as(self, data: Data, before: Encoding | None, after: Encoding | None) -> Moments:
+        """The moments of the rows so far, with the terms of the next chunk."""
+        if (seen := self._seen()) is None:
+            raise ValueError(_CANNOT_CONTINUE)
+        if before and after and before.levels != after.levels:
+            require_dense_room(data.X, data.shape[1], data.shape[1], "cross-products")
+            seen = _with_new_levels(seen, before, after)
+        if data.shape[1] != seen.p:
+            raise ValueError(f"X has {data.shape[1]} features, but earlier calls had {seen.p}")
+        return seen
 
     @documented()
     def partial_fit(
@@ -197,20 +224,15 @@ class Streaming(LinearRegressor):
         centred = options.flag("fit_intercept", self.fit_intercept)
         if "result_" not in self.__dict__:
             first, intake = read(self._as_table(X), y, sample_weight, self._reading())
-            return self._keep_streamed(self._add_rows(None, first, y), intake, y)
-        seen, before, y = self._seen(), self._intake()[1], self._targets(y)
-        if seen is None or self.moments_ is None or self.moments_.get("centred") != centred:
+            return self._add_chunk(first, None, intake, y)
+        before, y = self._intake()[1], self._targets(y)
+        if self.moments_ is None or self.moments_.get("centred") != centred:
             raise ValueError(_CANNOT_CONTINUE)
+        if not before.n_rows and (seen := self._seen()):  # Format 1 has no count.
+            before = before._replace(n_rows=seen.count)
         data, intake = read_more(self._rows(X), y, sample_weight, before)
         if data is None:
             return self
-        if before.encoding and intake.encoding and before.encoding.levels != intake.encoding.levels:
-            seen = _with_new_levels(seen, before.encoding, intake.encoding)
-        if data.shape[1] != seen.p:
-            raise ValueError(f"X has {data.shape[1]} features, but earlier calls had {seen.p}")
-        if data.y.shape[1] != seen.k:
-            raise ValueError(f"y has {data.y.shape[1]} targets, but earlier calls had {seen.k}")
-        intake = (
-            intake if before.n_rows else intake._replace(n_rows=seen.count + intake.n_rows)
-        )  # Format 1 has no count.
-        return self._keep_streamed(self._add_rows(seen, data, y), intake, y)
+        if data.y.shape[1] != (k := np.size(self.result_.intercept)):
+            raise ValueError(f"y has {data.y.shape[1]} targets, but earlier calls had {k}")
+        return self._add_chunk(data, before.encoding, intake, y)
