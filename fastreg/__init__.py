@@ -14,7 +14,9 @@ from fastreg.models.elastic_net.records import ElasticNetFit
 from fastreg.models.groups.api import fit_groups
 from fastreg.models.groups.records import GroupFits
 from fastreg.models.least_squares.api import ols
+from fastreg.models.least_squares.inference.influence import Influence
 from fastreg.models.least_squares.inference.summary import Intervals, Summary
+from fastreg.models.least_squares.inference.wald import WaldTest
 from fastreg.models.least_squares.records import LeastSquaresFit
 from fastreg.models.local.api import local_fit, lowess, lwlr
 from fastreg.models.local.records import LocalFit
@@ -71,6 +73,7 @@ __all__ = [
     "Fit",
     "GroupFits",
     "History",
+    "Influence",
     "Intervals",
     "Lasso",
     "LassoCV",
@@ -90,6 +93,7 @@ __all__ = [
     "StagewiseFit",
     "StagewiseRegressor",
     "Summary",
+    "WaldTest",
     "bias_variance",
     "elastic_net",
     "elastic_net_path",

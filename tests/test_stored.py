@@ -36,6 +36,8 @@ def samples():
         framed.encoding_,
         summary := framed.summary(FRAME, Y),
         summary.intervals(FRAME),
+        summary.test("kind"),
+        framed.influence(FRAME, Y),
         fastreg.lasso_path(X, Y, alphas=3),
         fastreg.fit_groups(X, Y, GROUPS),
         fastreg.fit_rolling(X, Y, 10),

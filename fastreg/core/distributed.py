@@ -143,6 +143,7 @@ class Chunks:
         labelled = {name: cut[name] for name, values in given.items() if _has_labels(values)}
         self._checks = _label_checks({"X": pieces, **labelled} if _has_labels(X) else labelled)
         self._rows = list(zip(pieces, cut["y"], cut["sample_weight"], strict=True))
+        self.groups = cut["groups"]
 
     def reduce(
         self, each: Callable[..., Part | None], merged: Callable[[Part, Part], Part], *more: Any
@@ -213,7 +214,7 @@ def read_chunk(intake: Intake, X: Any, y: Any, weights: Any) -> tuple[Data | Non
     return rows.encoded(intake.encoding, "csr") if len(rows.y) else None, rows
 
 
-def _factor(data: Data, rows: Array = EVERY) -> QRFactor:
+def chunk_factor(data: Data, rows: Array = EVERY) -> QRFactor:
     factored = as_factored(cross_products_of(data, True, rows=rows))
     return factored or moments_of(QRFactor, data, True, rows=rows)
 
@@ -223,9 +224,9 @@ def _chunk_moments(
 ) -> dict[int, QRFactor] | None:
     data, rows = read_chunk(intake, X, y, weights)
     if data is None or labels is None:
-        return data and {0: _factor(data)}
+        return data and {0: chunk_factor(data)}
     labels = labels if rows.kept is None else labels[rows.kept]
-    return {k: _factor(data, np.flatnonzero(labels == k)) for k in np.unique(labels).tolist()}
+    return {k: chunk_factor(data, np.flatnonzero(labels == k)) for k in np.unique(labels).tolist()}
 
 
 def _merge_folds(first: dict[int, QRFactor], second: dict[int, QRFactor]) -> dict[int, QRFactor]:
@@ -298,7 +299,7 @@ def _chunk_errors(predict: Predict, missing: str, X: Any, y: Any, weights: Any) 
     """The moments of y and then of its errors, with a column of zeros for X."""
     predicted, y, weights, _ = scored_rows(predict(X), y, weights, missing, is_part=True)
     data = Data(np.zeros((len(y), 1)), np.hstack([y, y - predicted]), weights, None)
-    return _factor(data) if len(y) else None
+    return chunk_factor(data) if len(y) else None
 
 
 def mean_r_squared(predict: Predict, X: Any, y: Any, sample_weight: Any, missing: str) -> float:

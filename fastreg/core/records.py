@@ -175,6 +175,10 @@ class Fit(Fitted):
         """The coefficients of `_design`'s columns, a row a target, and the intercepts."""
         return as_lines(self.coef, self.intercept, self.n_features)
 
+    def _terms_of(self, columns: list[bool]) -> Array:
+        """The places in `coef` of the terms that use any of the marked columns."""
+        return np.flatnonzero(columns)
+
     def _expansion(self) -> Array | None:
         """The matrix that takes working coefficients to `coef`, intercept last, if they differ."""
         return None

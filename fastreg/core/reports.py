@@ -35,7 +35,7 @@ def as_native_frame(columns: dict[str, Any], backend: str) -> Any:
 def long_frame(axes: dict[str, Any], values: dict[str, Array], backend: str) -> Any:
     """A row for each entry of arrays whose `axes` have these labels. None is an axis left out."""
     labels = {name: np.asarray(along) for name, along in axes.items() if along is not None}
-    places = np.indices([len(along) for along in labels.values()]).reshape(len(labels), -1)
+    places = [at.ravel() for at in np.indices([len(along) for along in labels.values()])]
     columns = {name: along[at] for (name, along), at in zip(labels.items(), places, strict=True)}
     return as_native_frame(columns | {k: np.ravel(v) for k, v in values.items()}, backend)
 

@@ -13,7 +13,7 @@ ByColumn = ArrayLike | Mapping[Any, Any]
 """An option with a value for each column, by position or by label."""
 
 
-def _row_labels(values: Any) -> Any:
+def row_labels(values: Any) -> Any:
     pandas = sys.modules.get("pandas")
     return values.index if pandas and isinstance(values, pandas.Series | pandas.DataFrame) else None
 
@@ -23,7 +23,7 @@ def require_same_rows(**arguments: Any) -> None:
 
     Rows are paired by position, as in scikit-learn, so these would be paired wrongly.
     """
-    indexed = [(n, i) for n, values in arguments.items() if (i := _row_labels(values)) is not None]
+    indexed = [(n, i) for n, values in arguments.items() if (i := row_labels(values)) is not None]
     for place, (name, index) in enumerate(indexed):
         for other, first in indexed[:place]:
             if len(index) != len(first) or index.equals(first):
@@ -66,7 +66,7 @@ def as_labelled(values: Any, names: Names) -> dict[Any, Any] | None:
     if not hasattr(values, "keys"):
         return None
     keys = list(values.keys())
-    is_default_index = _row_labels(values) is not None and keys == list(range(len(keys)))
+    is_default_index = row_labels(values) is not None and keys == list(range(len(keys)))
     if is_default_index and not set(keys) <= set(names or ()):
         return None
     if len(set(keys)) < len(keys):

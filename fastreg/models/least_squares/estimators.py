@@ -18,6 +18,7 @@ from fastreg.estimator_base.parameters import with_parameters
 from fastreg.estimator_base.regressor import Regressor, is_column
 from fastreg.jit.decorators import Array
 from fastreg.models.least_squares.api import as_objective, ols, ols_record
+from fastreg.models.least_squares.inference.influence import Influence
 from fastreg.models.least_squares.inference.summary import Summary
 from fastreg.models.least_squares.levels.absorb import as_absorbed
 from fastreg.models.least_squares.objective import Objective, Solution
@@ -34,16 +35,18 @@ class SummaryMixin(Regressor):
         sample_weight: ArrayLike | None = None,
         *,
         cov_type: str = "classical",
+        groups: Any = None,
+        max_lags: int | None = None,
         level: float = 0.95,
     ) -> Summary:
         """Give standard errors, tests and confidence intervals for the coefficients.
 
-        The fit must be of one target, with no penalty and no bound. The estimator keeps no data, so
-        pass all the data that it was fitted to. Other data is refused.
+        The fit must have no penalty and no bound. The estimator keeps no data, so pass all the data
+        that it was fitted to. Other data is refused.
 
         Parameters
         ----------
-        {X, y, sample_weight, cov_type, level}
+        {X, y, sample_weight, cov_type, groups, max_lags, level}
 
         Returns
         -------
@@ -59,7 +62,37 @@ class SummaryMixin(Regressor):
         array([0.248, 0.091])
         """
         X = self._rows(X)
-        found: Summary = self.result_.summary(X, y, sample_weight, cov_type=cov_type, level=level)
+        found: Summary = self.result_.summary(
+            X, self._targets(y), sample_weight, cov_type=cov_type, groups=groups, max_lags=max_lags, level=level
+        )
+        return found
+
+    @documented(LeastSquaresFit.influence)
+    def influence(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Influence:
+        """Give each fitted row's leverage, studentised residual and Cook's distance.
+
+        The fit must have no penalty and no bound. Pass the data that it was fitted to.
+
+        Parameters
+        ----------
+        {X, y, sample_weight}
+
+        Returns
+        -------
+        Influence
+            The three measures, in the order of the rows.
+
+        Examples
+        --------
+        >>> import fastreg
+        >>> X, y = [[1], [2], [3], [4], [10]], [3.1, 4.9, 7.2, 8.8, 15.0]
+        >>> fastreg.LinearRegression().fit(X, y).influence(X, y).leverage.round(2)
+        array([0.38, 0.28, 0.22, 0.2 , 0.92])
+        """
+        X = self._rows(X)
+        found: Influence = self.result_.influence(X, self._targets(y), sample_weight)
         return found
 
 

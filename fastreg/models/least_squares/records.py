@@ -14,8 +14,11 @@ from fastreg.data.arrays import as_frame
 from fastreg.data.reading import Query
 from fastreg.docstrings import documented
 from fastreg.jit.decorators import Array
-from fastreg.models.least_squares.inference.summary import Summary, summarise_fit
 from fastreg.models.least_squares.levels.absorb import array_query, is_reported
+from fastreg.models.least_squares.inference.api import measure_influence, summarise
+from fastreg.models.least_squares.inference.influence import Influence
+from fastreg.models.least_squares.inference.rows import Errors
+from fastreg.models.least_squares.inference.summary import Summary
 from fastreg.public import record
 
 
@@ -120,25 +123,34 @@ class LeastSquaresFit(Fit):
         sample_weight: ArrayLike | None = None,
         *,
         cov_type: str = "classical",
+        groups: Any = None,
+        max_lags: int | None = None,
         level: float = 0.95,
     ) -> Summary:
         """Give standard errors, tests and confidence intervals for the coefficients.
 
-        The fit must be of one target, with no penalty and no bound. It keeps no data, so pass the
-        data that it was fitted to. Other data is refused.
+        The fit must have no penalty and no bound. It keeps no data, so pass the data that it was
+        fitted to. Other data is refused.
 
         Parameters
         ----------
-        X : array-like, data frame or sparse matrix of shape (n_rows, n_columns)
-            The columns that were fitted, in memory.
-        y : array-like of shape (n_rows,)
-            The target that was fitted.
+        X : array-like, data frame, sparse matrix or Dask collection of shape (n_rows, n_columns)
+            The columns that were fitted.
+        y : array-like of shape (n_rows,) or (n_rows, n_targets)
+            The target or targets that were fitted.
         sample_weight : array-like of shape (n_rows,), optional
             The weights of the fit, if it had any. Here a weight is a precision, as in statsmodels'
             WLS, so the degrees of freedom count the rows of positive weight.
-        cov_type : {"classical", "HC0", "HC1", "HC2", "HC3"}, default "classical"
-            How to estimate the covariance. "classical" assumes errors of equal variance. The others
-            are robust to unequal variances, and "HC3" is the safest on few rows.
+        cov_type : {"classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"}, default "classical"
+            How to estimate the covariance. "classical" assumes independent errors of one variance.
+            "HC0" to "HC3" let their variances differ, and "HC3" is the safest on few rows.
+            "cluster" also lets errors be correlated within ``groups``, and "HAC" (Newey-West)
+            between nearby rows.
+        groups : array-like, data frame, str or list, optional
+            For "cluster": one or two columns of keys of any kind, or the names of columns of X.
+        max_lags : int, optional
+            For "HAC": how many rows apart errors may be correlated. The rows must be in order of
+            time. The default is 4·(n_rows / 100)^(2/9), rounded down.
         level : float, default 0.95
             The coverage of the intervals.
 
@@ -155,6 +167,33 @@ class LeastSquaresFit(Fit):
         >>> summary.names, summary.standard_errors.round(3)
         (['intercept', 'x0'], array([0.248, 0.091]))
         """
-        if not self.is_unconstrained:
-            raise ValueError("summary needs a fit without a penalty and with positive=False")
-        return summarise_fit(self, X, y, sample_weight, cov_type, level)
+        errors = Errors.checked(cov_type, groups, max_lags, X)
+        return summarise(self, X, y, sample_weight, errors, level)
+
+    @documented(summary)
+    def influence(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Influence:
+        """Give each fitted row's leverage, studentised residual and Cook's distance.
+
+        The fit must have no penalty and no bound. Pass the data that it was fitted to.
+
+        Parameters
+        ----------
+        X : array-like, data frame or sparse matrix of shape (n_rows, n_columns)
+            The columns that were fitted, in memory.
+        {y, sample_weight}
+
+        Returns
+        -------
+        Influence
+            The three measures, in the order of the rows.
+
+        Examples
+        --------
+        >>> import fastreg
+        >>> X, y = [[1], [2], [3], [4], [10]], [3.1, 4.9, 7.2, 8.8, 15.0]
+        >>> fastreg.ols(X, y).influence(X, y).leverage.round(2)
+        array([0.38, 0.28, 0.22, 0.2 , 0.92])
+        """
+        return measure_influence(self, X, y, sample_weight)

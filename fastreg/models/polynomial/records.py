@@ -117,6 +117,9 @@ class PolynomialFit(LeastSquaresFit):
     def _working(self) -> tuple[Array, Array]:
         return as_lines(self.shifted_coef, self.shifted_intercept, len(self._monomials().factors))
 
+    def _terms_of(self, columns: list[bool]) -> Array:
+        return np.flatnonzero([any(columns[j] for j in t) for t in self._monomials().factors])
+
     def _expansion(self) -> Array | None:
         if not self.centre.any() and (self.scale == 1).all():
             return None

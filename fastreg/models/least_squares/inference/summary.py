@@ -1,49 +1,37 @@
-"""Inference for least squares: the summary of a fit, with its tests and intervals."""
+"""The summary of a least-squares fit, and its intervals for new rows."""
 
 from __future__ import annotations
 
 import functools
-import html
-import math
 from dataclasses import field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import scipy
 from numpy.typing import ArrayLike
 
 from fastreg.core.columns import centred_chunks
-from fastreg.core.reports import as_text, with_intercept
-from fastreg.data import options
-from fastreg.data.arrays import as_weights, require_one_target
-from fastreg.data.designs import shape_of
+from fastreg.core.records import PerTarget, per_target
+from fastreg.core.reports import long_frame
+from fastreg.data.arrays import as_weights
+from fastreg.data.designs import Design, shape_of
 from fastreg.data.labels import require_same_rows
+from fastreg.docstrings import documented
 from fastreg.jit.decorators import Array
-from fastreg.models.least_squares.inference.covariance import (
-    LEVERAGE_POWERS,
-    Limits,
-    infer,
-    overall_test,
-    require_fitted,
-    whiten,
-)
-from fastreg.models.least_squares.inference.kernels import tabulate
+from fastreg.models.least_squares.inference.estimates import Estimates, as_level, reach
+from fastreg.models.least_squares.inference.wald import f_tail
 from fastreg.public import Record, record
 
 if TYPE_CHECKING:
     from fastreg.data.encoding import Encoding
     from fastreg.models.least_squares.records import LeastSquaresFit
 
-_NO_RESIDUAL_NOTE = (
-    "no residual: this rests on rows that are fitted exactly, so has no robust error"
-)
-
 
 @record
 class Intervals(Record):
     """Predictions for new rows, with their uncertainty, from ``Summary.intervals``.
 
-    A row that the fitted data cannot determine has a mean, but NaN for its error and bounds.
+    A row that the fitted data cannot determine has a mean, but NaN for its error and bounds. With
+    several targets, each array has an axis of them after that of the rows.
 
     Attributes
     ----------
@@ -55,6 +43,8 @@ class Intervals(Record):
         The low and high bounds for the mean of y at each row.
     prediction : ndarray of shape (n_rows, 2)
         The low and high bounds for one new observation at each row.
+    targets : list of str or None
+        The names of the targets, if there are several.
 
     Examples
     --------
@@ -69,47 +59,55 @@ class Intervals(Record):
     standard_errors: Array
     confidence: Array
     prediction: Array
+    targets: list[str] | None = field(default=None, repr=False)
+
+    @documented()
+    def to_frame(self, backend: str = "pandas") -> Any:
+        """Give the predictions and their bounds as a data frame, in the order of the rows.
+
+        Parameters
+        ----------
+        {backend}
+
+        Returns
+        -------
+        data frame
+            The columns ``mean``, ``standard_error``, ``confidence_low``, ``confidence_high``,
+            ``prediction_low`` and ``prediction_high``. With several targets, the columns ``row``
+            and ``target`` come first.
+
+        Examples
+        --------
+        >>> import fastreg
+        >>> x, y = [1, 2, 3, 4], [3.1, 4.9, 7.2, 8.8]
+        >>> frame = fastreg.ols(x, y).summary(x, y).intervals([[5]]).to_frame()
+        >>> frame[["mean", "prediction_low", "prediction_high"]].round(2)
+            mean  prediction_low  prediction_high
+        0  10.85            9.47            12.23
+        """
+        values = {"mean": self.mean, "standard_error": self.standard_errors}
+        for name, bounds in ("confidence", self.confidence), ("prediction", self.prediction):
+            values |= {f"{name}_low": bounds[..., 0], f"{name}_high": bounds[..., 1]}
+        axes = {"row": np.arange(len(self.mean)), "target": self.targets} if self.targets else {}
+        return long_frame(axes, values, backend)
 
 
+@documented(Estimates)
 @record
-class Summary(Record):
+class Summary(Estimates):
     """The table of a least-squares fit's coefficients, and the statistics of the whole fit.
 
     Tests and intervals use Student's t, whatever the covariance. A constant that is among the
     columns, or is a combination of them, counts as an intercept for R² and F.
 
+    With several targets, the arrays of terms have an axis of targets first, and each statistic from
+    ``residual_std`` to ``bic`` is an array with a value for each target.
+
     Attributes
     ----------
-    names : list of str
-        The terms, with any intercept first. The arrays follow this order.
-    coef : ndarray of shape (n_terms,)
-        The estimates.
-    standard_errors : ndarray of shape (n_terms,)
-        Their standard errors.
-    t_values : ndarray of shape (n_terms,)
-        Each estimate over its standard error.
-    p_values : ndarray of shape (n_terms,)
-        The two-sided tests that each coefficient is zero.
-    confidence_intervals : ndarray of shape (n_terms, 2)
-        The low and high bounds for each coefficient.
-    aliased : ndarray of bool, of shape (n_terms,)
-        The terms whose errors cannot be estimated, because they are constant, are a combination of
-        others, or lack residuals. Their statistics and covariances are NaN.
-    lacks_residuals : ndarray of bool, of shape (n_terms,)
-        The terms that have no robust error, because they rest on rows that are fitted exactly. A
-        level that is seen once is an example.
-    covariance : ndarray of shape (n_terms, n_terms)
-        The covariance of the estimates.
-    cov_type : str
-        How the covariance was estimated.
-    level : float
-        The coverage of the intervals.
-    n_rows : int
-        The number of rows of positive weight.
-    df_model : int
-        The number of independent terms, without the intercept.
-    df_residual : int
-        The number of rows, less the number of independent terms with the intercept.
+    {names, coef, standard_errors, t_values, p_values, confidence_intervals, covariance}
+    {aliased, lacks_residuals, not_positive, cov_type, n_clusters, max_lags, level}
+    {n_rows, df_model, df_residual, df_tests}
     residual_std : float
         The estimated standard deviation of the noise, for a row of weight 1.
     r_squared : float
@@ -117,9 +115,11 @@ class Summary(Record):
         measured about zero.
     adjusted_r_squared : float
         R², adjusted for the number of terms.
+    within_r_squared : float or None
+        With fixed effects, the share that the other terms explain of what those leave.
     f_statistic : float
-        The test that every coefficient but the intercept is zero. It is NaN if y is constant, if a
-        robust covariance is singular, or if under one a row has leverage 1.
+        The test that every coefficient but the intercept and any fixed effects is zero. It is NaN
+        if y is constant, if a robust covariance is singular, or if under one a row has leverage 1.
     f_p_value : float
         The p-value of that test.
     log_likelihood : float
@@ -130,14 +130,7 @@ class Summary(Record):
         The Bayesian information criterion, with the same count.
     fit : LeastSquaresFit
         The fit that is summarised.
-    centres : ndarray of shape (2, n_columns)
-        For ``intervals``: two rows whose sum is the means of the columns.
-    spread : ndarray
-        For ``intervals``: the variance of a prediction is ‖[row - means, 1]·spread‖².
-    limits : dict or None
-        For ``intervals``: what tells the rows that the data cannot determine, if there can be any.
-    encoding : Encoding or None
-        How the frame's categories and times became terms, if it had any.
+    {centres, spread, limits, scales, by_target, encoding}
 
     Examples
     --------
@@ -148,38 +141,38 @@ class Summary(Record):
     (array([0.043, 0.002]), 0.996)
     """
 
-    names: list[str]
-    coef: Array
-    standard_errors: Array
-    t_values: Array
-    p_values: Array
-    confidence_intervals: Array
-    aliased: Array
-    lacks_residuals: Array
-    covariance: Array
-    cov_type: str
-    level: float
-    n_rows: int
-    df_model: int
-    df_residual: int
-    residual_std: float
-    r_squared: float
-    adjusted_r_squared: float
-    f_statistic: float
-    f_p_value: float
-    log_likelihood: float
-    aic: float
-    bic: float
     fit: LeastSquaresFit = field(repr=False)
-    centres: Array = field(repr=False)
-    spread: Array = field(repr=False)
-    limits: dict[str, Any] | None = field(repr=False)
+    residual_std: PerTarget
+    r_squared: PerTarget
+    adjusted_r_squared: PerTarget
+    f_statistic: PerTarget
+    log_likelihood: PerTarget
+    aic: PerTarget
+    bic: PerTarget
+    within_r_squared: PerTarget | None = None
     encoding: Encoding | None = field(default=None, repr=False)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        unmarked = np.zeros_like(state["aliased"])
-        super().__setstate__({"limits": None, "lacks_residuals": unmarked} | state)
+        marks = dict.fromkeys(("lacks_residuals", "not_positive"), np.zeros_like(state["aliased"]))
+        super().__setstate__({"limits": None, "df_tests": state["df_residual"]} | marks | state)
         vars(self.fit)["encoding"] = self.encoding  # In format 1, only the summary had it.
+
+    @functools.cached_property
+    def f_p_value(self) -> PerTarget:
+        """The p-value of ``f_statistic``."""
+        return per_target(f_tail(np.atleast_1d(self.f_statistic), self.df_model, self.df_tests))
+
+    def _variances(self, design: Design) -> Array:
+        """Of the predictions, as rows × targets."""
+        centres, (n, p) = np.asarray(self.centres, np.float64), shape_of(design)
+        if centres.shape != (2, p):
+            raise ValueError(f"Summary's centres have shape {centres.shape}, not (2, {p})")
+        covariances, found = self._covariances(), np.empty((n, np.size(self.residual_std)))
+        for span, rows in centred_chunks(design, centres):
+            functions = np.column_stack([rows, np.ones(len(rows))])
+            parts = [np.outer(own.variances(functions).values, s * s) for own, s in covariances]
+            found[span] = np.hstack(parts)
+        return found
 
     def intervals(
         self, X: ArrayLike, *, level: float | None = None, sample_weight: ArrayLike | None = None
@@ -210,137 +203,38 @@ class Summary(Record):
         array([[ 9.92, 11.78]])
         """
         require_same_rows(X=X, sample_weight=sample_weight)
-        fit = self.fit
+        if (fit := self.fit).absorbed:
+            raise ValueError(
+                "intervals need the errors of the fixed effects, which absorb leaves out: fit "
+                "those columns as categories instead"
+            )
         query = fit._query(X, fit.n_features, fit._sparse)
-        mean, design = fit._predict(query)[0], fit._design(query.X)
-        centres, variance = np.asarray(self.centres, np.float64), np.empty(len(mean))
-        if centres.shape != (2, p := shape_of(design)[1]):
-            raise ValueError(f"Summary's centres have shape {centres.shape}, not (2, {p})")
-        for span, rows in centred_chunks(design, centres):
-            variance[span] = np.square(rows @ self.spread[:-1] + self.spread[-1]).sum(axis=1)
-            if self.limits:
-                functions = np.column_stack([rows, np.ones(len(rows))])
-                causes = Limits(**self.limits).causes(functions, variance[span], centres.sum(0))
-                variance[span][np.logical_or(*causes)] = np.nan
+        mean, variance = fit._predict(query).T, self._variances(fit._design(query.X))
         for unseen in query.unseen:  # A new level may lie anywhere.
             variance[unseen.rows] = np.nan
         mean, variance = query.restored(mean), query.restored(variance)
         weights = as_weights(sample_weight, len(mean))
         with np.errstate(divide="ignore"):
-            noise = self.residual_std**2 / (weights if len(weights) else 1.0)
-        reach = _reach(self.df_residual, _as_level(self.level if level is None else level))
-        sides = np.array([-reach, reach])
-        bounds = (mean[:, None] + np.sqrt(v)[:, None] * sides for v in (variance, variance + noise))
-        return Intervals(mean, np.sqrt(variance), *bounds)
+            noise = np.square(self.residual_std) / (weights[:, None] if len(weights) else 1.0)
+        errors = np.sqrt([variance, variance + noise])
+        if (targets := self._targets()) is None:
+            mean, errors = mean[:, 0], errors[..., 0]
+        half = reach(self.df_tests, as_level(self.level if level is None else level))
+        confidence, prediction = mean[..., None] + errors[..., None] * np.array([-half, half])
+        return Intervals(mean, errors[0], confidence, prediction, targets)
 
-    def _table(self) -> list[list[str]]:
-        tail = 50 * (1 - self.level)
-        rows = [["", "coef", "std err", "t", "p", f"{tail:.3g}%", f"{100 - tail:.4g}%"]]
-        for j, name in enumerate(self.names):
-            low, high = self.confidence_intervals[j]
-            tests = [f"{self.t_values[j]:.2f}", f"{self.p_values[j]:.2g}"]
-            cells = [f"{self.standard_errors[j]:.5g}", *tests, f"{low:.5g}", f"{high:.5g}"]
-            if self.aliased[j]:
-                cells = ["no residual" if self.lacks_residuals[j] else "aliased", *[""] * 4]
-            rows.append([name, f"{self.coef[j]:.6g}", *cells])
-        return rows
+    def _notes(self, at: tuple[int, ...]) -> list[str]:
+        def own(name: str) -> float:
+            return np.asarray(getattr(self, name))[at]
 
-    def _notes(self) -> list[str]:
+        absorbed = ", ".join(map(str, self.fit.absorbed))
+        within = f"within {own('within_r_squared'):.4f}, " if absorbed else ""
         return [
-            f"{self.n_rows:,} rows, {self.cov_type} standard errors, "
-            f"residual standard deviation {self.residual_std:.5g}",
-            f"R² {self.r_squared:.4f}, adjusted {self.adjusted_r_squared:.4f}, "
-            f"AIC {self.aic:.1f}, BIC {self.bic:.1f}",
-            f"F({self.df_model}, {self.df_residual}) = {self.f_statistic:.5g}, "
-            f"p = {self.f_p_value:.2g}",
-            *([_NO_RESIDUAL_NOTE] if self.lacks_residuals.any() else []),
+            f"{self._errors_note()}, residual standard deviation {own('residual_std'):.5g}",
+            *([f"fixed effects: {absorbed}"] if absorbed else []),
+            f"R² {own('r_squared'):.4f}, adjusted {own('adjusted_r_squared'):.4f}, {within}"
+            f"AIC {own('aic'):.1f}, BIC {own('bic'):.1f}",
+            f"F({self.df_model}, {self.df_tests}) = {own('f_statistic'):.5g}, "
+            f"p = {own('f_p_value'):.2g}",
+            *super()._notes(at),
         ]
-
-    def __str__(self) -> str:
-        return "\n".join([as_text(self._table()), "", *self._notes()])
-
-    __repr__ = __str__
-
-    def _repr_html_(self) -> str:
-        def line(cells: list[str], tag: str) -> str:
-            return f"<tr>{''.join(f'<{tag}>{html.escape(cell)}</{tag}>' for cell in cells)}</tr>"
-
-        head, *body = self._table()
-        # The classes stop notebooks from reading a name between dollar signs as a formula.
-        return (
-            f'<table class="tex2jax_ignore mathjax_ignore"><thead>{line(head, "th")}</thead>'
-            f"<tbody>{''.join(line(row, 'td') for row in body)}</tbody></table>"
-            f"<p>{'<br>'.join(self._notes())}</p>"
-        )
-
-
-def _as_level(level: float) -> float:
-    return options.number("level", level, 0.0, 1.0, above=True)
-
-
-@functools.lru_cache
-def _reach(freedom: int, level: float) -> float:
-    """Half the interval of Student's t. It is slow to find, and many small fits share it."""
-    return float(scipy.special.stdtrit(float(freedom), (1 + level) / 2))
-
-
-def summarise_fit(
-    fit: LeastSquaresFit,
-    X: ArrayLike,
-    y: ArrayLike,
-    sample_weight: ArrayLike | None,
-    cov_type: str,
-    level: float,
-) -> Summary:
-    cov_type, level = options.choice("cov_type", cov_type, LEVERAGE_POWERS), _as_level(level)
-    data = fit._training(X, y, sample_weight, fit.n_features, fit._sparse)[0]
-    data, centred = data._replace(X=fit._design(data.X)), fit.fit_intercept
-    p, (coefs, intercepts) = data.shape[1], fit._working()
-    require_one_target(data.y, "summary")
-    require_one_target(coefs.T, "summary")
-    white = whiten(data, centred)
-    count, freedom, size = white.n_rows, white.freedom, white.n_rows - white.freedom
-    if freedom < 1:
-        raise ValueError(f"summary needs more rows than coefficients: {count} rows fit {size}")
-    found = infer(data, white, coefs[0], intercepts.item(), cov_type)
-    require_fitted(white, found, coefs[0], is_iterated=fit.rank is None)
-    (tss, df_model, f_statistic), rss = overall_test(data, white, found), found.rss
-
-    order = np.arange(-int(centred), p)  # The intercept comes first.
-    covariance, aliased, lacks_residuals = found.coefficients(fit._expansion(), order)
-    coef, tests, bounds = np.empty(len(order)), np.empty((3, len(order))), np.empty((len(order), 2))
-    coef[0], coef[-p:] = fit.intercept, fit.coef
-    tabulate(coef, covariance, _reach(freedom, level), tests, bounds)
-    r_squared = 1 - rss / tss if tss else math.nan
-    log_weights = float(np.log(data.weights[data.weights > 0]).sum()) if len(data.weights) else 0.0
-    log_variance = math.log(2 * math.pi * rss / count) if rss else -math.inf
-    likelihood = (log_weights - count * (log_variance + 1)) / 2
-    return Summary(
-        names=with_intercept(fit.term_names)[not centred :],
-        coef=coef,
-        standard_errors=tests[0],
-        t_values=tests[1],
-        p_values=2 * scipy.special.stdtr(float(freedom), tests[2]),
-        confidence_intervals=bounds,
-        aliased=aliased,
-        lacks_residuals=lacks_residuals,
-        covariance=covariance,
-        cov_type=cov_type,
-        level=level,
-        n_rows=count,
-        df_model=df_model,
-        df_residual=freedom,
-        residual_std=math.sqrt(rss / freedom),
-        r_squared=r_squared,
-        adjusted_r_squared=1 - (1 - r_squared) * (freedom + df_model) / freedom,
-        f_statistic=f_statistic,
-        f_p_value=float(scipy.special.fdtrc(float(df_model), float(freedom), f_statistic)),
-        log_likelihood=likelihood,
-        aic=2 * size - 2 * likelihood,
-        bic=math.log(count) * size - 2 * likelihood,
-        fit=fit,
-        centres=found.centres,
-        spread=found.spread,
-        limits=None if found.limits is None else found.limits._asdict(),
-        encoding=fit.encoding,
-    )

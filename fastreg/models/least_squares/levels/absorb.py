@@ -77,7 +77,7 @@ def _reported_names(encoding: Encoding, absorbed: tuple[Any, ...]) -> tuple[str,
     return dataclasses.replace(encoding, columns=columns, levels=levels).names
 
 
-def _is_nested(fine: Array, coarse: Array, size: int) -> bool:
+def is_nested(fine: Array, coarse: Array, size: int) -> bool:
     """Whether each level of `fine` has only one level of `coarse`."""
     seen = np.empty(size + 1, np.int32)
     for rows in (slice(0, 4096), slice(None)):
@@ -106,7 +106,7 @@ def _as_problem(
     X = X if is_effect.all() else X._replace(codes=X.codes[is_effect], spans=X.spans[is_effect])
     needed = list(range(len(X.codes)))
     for j in reversed(range(len(X.codes) if len(X.codes) > 2 else 0)):
-        if any(_is_nested(X.codes[i], X.codes[j], X.n_columns) for i in needed if i != j):
+        if any(is_nested(X.codes[i], X.codes[j], X.n_columns) for i in needed if i != j):
             needed.remove(j)  # Another column's effects include this one's.
     own = (
         X._replace(codes=X.codes[needed], spans=X.spans[needed])
