@@ -63,7 +63,13 @@ class SummaryMixin(Regressor):
         """
         X = self._rows(X)
         found: Summary = self.result_.summary(
-            X, self._targets(y), sample_weight, cov_type=cov_type, groups=groups, max_lags=max_lags, level=level
+            X,
+            self._targets(y),
+            sample_weight,
+            cov_type=cov_type,
+            groups=groups,
+            max_lags=max_lags,
+            level=level,
         )
         return found
 

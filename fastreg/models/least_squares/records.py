@@ -14,11 +14,11 @@ from fastreg.data.arrays import as_frame
 from fastreg.data.reading import Query
 from fastreg.docstrings import documented
 from fastreg.jit.decorators import Array
-from fastreg.models.least_squares.levels.absorb import array_query, is_reported
 from fastreg.models.least_squares.inference.api import measure_influence, summarise
 from fastreg.models.least_squares.inference.influence import Influence
 from fastreg.models.least_squares.inference.rows import Errors
 from fastreg.models.least_squares.inference.summary import Summary
+from fastreg.models.least_squares.levels.absorb import array_query, is_reported
 from fastreg.public import record
 
 

@@ -68,7 +68,9 @@ class Absorbed(InMemory):
 
     def row_values(self, line: Line, with_leverages: bool) -> RowValues:
         found = super().row_values(line, with_leverages)
-        return found._replace(leverages=found.leverages + self._leverages) if with_leverages else found
+        return (
+            found._replace(leverages=found.leverages + self._leverages) if with_leverages else found
+        )
 
     def find_lone(self, line: Line, residuals: Array) -> Array:
         rows, own = scores.quiet_rows(self.data, line, residuals)

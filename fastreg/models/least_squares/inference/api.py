@@ -85,11 +85,15 @@ def summarise(
         tss = (lines.rss + explained) * (tss > 0)  # Rounding must not take R² below zero.
     with np.errstate(divide="ignore", invalid="ignore"):
         varies = np.where(tss > 0, 1.0, np.nan)
-        f_statistic = (explained / noise if walds is None else walds) * varies / (df_model or np.nan)
+        f_statistic = (
+            (explained / noise if walds is None else walds) * varies / (df_model or np.nan)
+        )
         unexplained, within, df_total = lines.rss / tss * varies, None, freedom + df_model
         if isinstance(rows, Absorbed):
             within, df_total = per_target(1 - unexplained), count - 1
-            unexplained = lines.rss / np.where((overall := rows.overall_squares()) > 0, overall, np.nan)
+            unexplained = lines.rss / np.where(
+                (overall := rows.overall_squares()) > 0, overall, np.nan
+            )
         deviance = count * (np.log(2 * math.pi / count * lines.rss) + 1) - rows.log_weights()
     unexplained, deviance = per_target(unexplained), per_target(deviance)
     return Summary(
@@ -110,7 +114,9 @@ def measure_influence(fit: LeastSquaresFit, X: Any, y: Any, sample_weight: Any) 
     _require_unconstrained(fit, "influence")
     rows, kept = _in_memory(fit, X, y, sample_weight, Errors())
     lines, labels = _checked_lines(fit, rows, "influence"), row_labels(X)
-    leverage, studentized, cooks = measures(rows, lines, kept, len(rows.data.y if kept is None else y))
+    leverage, studentized, cooks = measures(
+        rows, lines, kept, len(rows.data.y if kept is None else y)
+    )
     targets = column_labels(fit.target_names, len(lines.rss), "y") if cooks.ndim > 1 else None
     labels = None if labels is None else labels.to_numpy(copy=True)
     return Influence(leverage, studentized, cooks, labels, targets)

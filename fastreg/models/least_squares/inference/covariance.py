@@ -17,9 +17,9 @@ from fastreg.core.cholesky import cholesky
 from fastreg.core.kernels.normal import EPS
 from fastreg.core.kernels.triangular import project_rows
 from fastreg.core.moments import CrossProducts
-from fastreg.jit.decorators import Array
 from fastreg.core.scores import contrast_products
 from fastreg.data.arrays import Data
+from fastreg.jit.decorators import Array
 from fastreg.models.least_squares.inference.whitening import NULL_MARGIN, Route, Whitening, whiten
 
 __all__ = ["NULL_MARGIN", "whiten"]
@@ -29,7 +29,8 @@ Functions = Any
 
 _MOST_FILLING_CONDITION = 1e8
 _MOST_DENSE_FUNCTIONS = 200
-MOST_DEFICIT = 0.5  # The share of a two-way variance that its negative part may cancel.
+# If a two-way filling is not positive, the most of a variance that the shared part may cancel.
+_MOST_DEFICIT = 0.9
 
 
 def term_functions(means: Array, expansion: Array | None, has_intercept: bool) -> Functions:
@@ -56,11 +57,13 @@ class Limits(NamedTuple):
     null: Array  # Changes that change no prediction, in units of their rounding.
     lone: Array  # How each row that is fitted exactly moves the fit, in units of what matters.
     floor: float  # A robust variance under this, for noise of variance 1, is rounding.
-    deficit: Array | None = None  # The root of what two-way clustering takes from the covariance.
+    deficit: Array | None = None  # The root of what two ways of clustering count twice.
 
 
 class Variances(NamedTuple):
-    values: Array  # NaN for any of these three causes, of which only the first that holds is marked.
+    values: (
+        Array  # NaN for any of these three causes, of which only the first that holds is marked.
+    )
     is_aliased: Array
     lacks_residuals: Array
     not_positive: Array
@@ -111,12 +114,12 @@ class Covariance(NamedTuple):
             return Variances(values, *np.zeros((3, len(values)), bool))
         plain = squared_lengths(functions @ limits.whitening)
         is_aliased, is_lone = (
-            self.moved(functions, np.sqrt(plain), moves).any(axis=1)
+            np.count_nonzero(self.moved(functions, np.sqrt(plain), moves), axis=1) > 0
             for moves in (limits.null, limits.lone)
         )
         deficits = squared_lengths(functions @ self.deficit)
         is_silent = is_aliased | is_lone | (values + deficits < limits.floor * plain)
-        is_unknown = is_silent | (deficits > MOST_DEFICIT * values)
+        is_unknown = is_silent | (deficits > _MOST_DEFICIT * values)
         values = np.where(is_unknown, np.nan, values - deficits)
         return Variances(values, is_aliased, is_silent & ~is_aliased, is_unknown & ~is_silent)
 
@@ -139,9 +142,15 @@ def wald(root: Array, deficit: Array, floor: float, rows: Array) -> Array:
     if not deficit.size:
         return squared_lengths(rows)
     shares, directions = np.linalg.eigh(taken @ taken.T)
-    if shares[-1] > MOST_DEFICIT:
+    if shares[-1] > _MOST_DEFICIT:
         return np.full(len(rows), np.nan)
     return np.square(rows @ directions) @ (1 / (1 - shares))
+
+
+def _pivoted_root(matrix: Array, noise: float) -> Array:
+    """Of a matrix that may be singular, whose entries are uncertain by `noise`."""
+    upper, pivots, rank, _ = scipy.linalg.lapack.dpstrf(matrix.T, noise)
+    return np.triu(upper[:rank]).T[pivots.argsort()]
 
 
 class Filling(NamedTuple):
@@ -152,8 +161,10 @@ class Filling(NamedTuple):
     deficit: Array | None = None
 
     @classmethod
-    def of(cls, products: CrossProducts, white: Whitening, least: float, is_signed: bool) -> Self:
-        """A variance under `least` is rounding. Only a filling that `is_signed` can be negative."""
+    def of(
+        cls, products: CrossProducts, white: Whitening, least: float, twice: Array | None
+    ) -> Self:
+        """A variance under `least` is rounding. Any part counted `twice` has been taken off."""
         root, condition, _ = cholesky(products, np.zeros(products.p))
         # Without an intercept its score is zero, and so is left out.
         squares = products.squares.tolist()[: products.p - (not white.centred)]
@@ -164,13 +175,11 @@ class Filling(NamedTuple):
             if not white.centred:
                 root[-1, -1] = 0.0
             return cls(root, None)
-        if is_signed:
-            values, vectors = np.linalg.eigh(products.symmetric())
-            deficit = vectors[:, values < -floor] * np.sqrt(-values[values < -floor])
-            root = vectors[:, values > 0] * np.sqrt(values[values > 0])
-            return cls(root, floor, deficit if deficit.size else None)
-        upper, pivots, rank, _ = scipy.linalg.lapack.dpstrf(products.symmetric().T, noise)
-        return cls(np.triu(upper[:rank]).T[pivots.argsort()], floor)
+        if twice is None:
+            return cls(_pivoted_root(products.symmetric(), noise), floor)
+        noise += noise / (largest or 1.0) * twice.max()
+        root, deficit = (_pivoted_root(own, noise) for own in (products.symmetric() + twice, twice))
+        return cls(root, max(floor, 16 * noise), deficit)
 
     def wald(self, coordinates: Array, free: Array | None) -> float:
         """Tests that the coordinates are zero, but for the unit direction `free`."""
@@ -204,8 +213,13 @@ class Inference(NamedTuple):
 
     def coefficients(self, expansion: Array | None, order: Array) -> Coefficients:
         """Those listed in `order`, where the intercept is last, after any `expansion`."""
-        functions = term_functions(self.classical.means, expansion, True)[(order + 1) % len(self.classical.spread)]
-        matrix, is_unknown = self.classical.matrix(functions), np.isnan(self.classical.variances(functions).values)
+        functions = term_functions(self.classical.means, expansion, True)[
+            (order + 1) % len(self.classical.spread)
+        ]
+        matrix, is_unknown = (
+            self.classical.matrix(functions),
+            np.isnan(self.classical.variances(functions).values),
+        )
         matrix[is_unknown] = matrix[:, is_unknown] = np.nan
         return Coefficients(matrix)
 
@@ -214,4 +228,6 @@ def infer(data: Data, white: Whitening, coef: Array, intercept: float, cov_type:
     """Classical inference for a least-squares fit to one target."""
     moments = CrossProducts(white.header, white.p, 1)
     rss = contrast_products(data, moments, np.append(-coef, 1.0)[None])[1].item()
-    return Inference(rss, white.squares.item(-1), Covariance.classical(white, math.sqrt(rss / white.freedom)))
+    return Inference(
+        rss, white.squares.item(-1), Covariance.classical(white, math.sqrt(rss / white.freedom))
+    )

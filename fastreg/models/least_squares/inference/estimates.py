@@ -222,7 +222,7 @@ class Estimates(Record):
         >>> X, y = [[1, 0], [2, 1], [3, 0], [4, 1], [5, 0]], [3.1, 6.9, 7.2, 10.8, 11.1]
         >>> summary = fastreg.ols(X, y).summary(X, y)
         >>> summary.test({"x0": 1, "x1": -1})
-        F(1, 2) = 10.32, p = 0.085
+        F(1, 2) = 15.009, p = 0.061
         """
         matrix = as_restrictions(terms, self.names, self._column_terms())
         matrix, values = independent_restrictions(matrix, values)

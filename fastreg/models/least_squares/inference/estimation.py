@@ -1,4 +1,4 @@
-"""From a fit and its rows to the errors of its coefficients, for any model that least squares fits."""
+"""From a fit and its rows to the errors of its coefficients."""
 
 import functools
 import math
@@ -146,14 +146,15 @@ class Robust(NamedTuple):
 
 
 def _robust(rows: Rows, line: Line, constant: Array | None) -> Robust:
-    white, (products, lone, n_clusters) = line.white, rows.filling(line)
+    white, (products, lone, n_clusters, twice) = line.white, rows.filling(line)
     if n_clusters:  # Stata's factor, with that for the number of clusters in the filling.
-        products.packed *= (white.n_rows - 1) / (white.freedom + rows.n_nested)
+        products.packed *= (factor := (white.n_rows - 1) / (white.freedom + rows.n_nested))
+        twice = None if twice is None else twice * factor
     elif rows.errors.cov_type == "HC1":
         products.packed *= white.n_rows / white.freedom
     # The scores of a cluster can cancel, which leaves only the error of the fit.
     least = 64 * EPS * line.rss / white.n_rows + 4 * line.misfit if n_clusters else 0.0
-    filling, wald = Filling.of(products, white, least, len(n_clusters) > 1), math.nan
+    filling, wald = Filling.of(products, white, least, twice), math.nan
     if not lone.size and white.coordinates.size > (constant is not None):
         wald = filling.wald(white.coordinates[0], constant) if line.rss else math.inf
     return Robust(Covariance.robust(white, filling, lone), wald, n_clusters)

@@ -40,7 +40,7 @@ class Influence(Record):
     >>> import fastreg
     >>> x, y = [1, 2, 3, 4, 10], [3.1, 4.9, 7.2, 8.8, 15.0]
     >>> fastreg.ols(x, y).influence(x, y).cooks_distance.round(2)
-    array([ 0.39,  0.02,  0.08,  0.18, 16.78])
+    array([ 0.45,  0.04,  0.1 ,  0.18, 16.69])
     """
 
     leverage: Array
@@ -70,7 +70,7 @@ class Influence(Record):
         >>> x, y = [1, 2, 3, 4, 10], [3.1, 4.9, 7.2, 8.8, 15.0]
         >>> fastreg.ols(x, y).influence(x, y).to_frame().round(2).tail(1)
            leverage  studentized_residual  cooks_distance
-        4      0.92                 -8.38           16.78
+        4      0.92                 -7.75           16.69
         """
         count, n = len(self.targets or "y"), len(self.leverage)
         columns = {"target": np.tile(self.targets, n)} if self.targets else {}
@@ -97,7 +97,9 @@ def measures(rows: InMemory, lines: Lines, kept: Array | None, n: int) -> tuple[
         saved = np.square(residuals) / free  # What the RSS would lose without the row.
         without = (lines.rss - saved).clip(0.0) / (freedom - 1 or np.nan)
         studentized = residuals / np.sqrt(without * free)
-        cooks = saved / lines.rss * leverage[:, None] / free * freedom / (first.white.n_rows - freedom)
+        cooks = (
+            saved / lines.rss * leverage[:, None] / free * freedom / (first.white.n_rows - freedom)
+        )
     found = [leverage, *(a[:, 0] if len(lines.rss) == 1 else a for a in (studentized, cooks))]
     for j, values in enumerate(found if kept is not None else ()):
         found[j] = np.full((n, *values.shape[1:]), np.nan)

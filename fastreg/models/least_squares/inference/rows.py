@@ -48,7 +48,9 @@ class Errors(NamedTuple):
             frame = as_frame(X)
             columns = list(getattr(X, "columns", ()) if frame is None else frame.columns)
             if not all(isinstance(name, str) and name in columns for name in names):
-                raise ValueError(f"groups must be keys, or name columns of X, and {groups!r} is not")
+                raise ValueError(
+                    f"groups must be keys, or name columns of X, and {groups!r} is not"
+                )
             groups = X[list(names)] if frame is None else frame.select(list(names)).to_native()
         return cls(cov_type, groups, max_lags)
 
@@ -111,18 +113,20 @@ class Sums(NamedTuple):
     products: CrossProducts
     lone: Array  # As in `Limits`.
     n_clusters: tuple[int, ...] = ()
+    twice: Array | None = None  # What has been taken off, because two ways both count it.
 
     @classmethod
     def clustered(
         cls, ways: Sequence[Clusters], filling: Callable[[Array, int], Array], lone: Array
     ) -> Sums:
-        """Two ways count twice what they share, so that is taken off (Cameron and others, 2011)."""
+        """Two ways are combined as by Cameron, Gelbach and Miller (2011)."""
         counts = tuple(way.size for way in ways[:2])
         if min(counts) < 2:
             raise ValueError("groups must make at least two clusters, but every row has one key")
-        terms = zip((1, 1, -1), ways, strict=False)
-        total = sum(sign * way.size / (way.size - 1) * filling(*way) for sign, way in terms)
-        return cls(scores.packed(np.asarray(total)), lone, counts)
+        parts = [way.size / (way.size - 1) * filling(*way) for way in ways]
+        if len(parts) == 1:
+            return cls(scores.packed(parts[0]), lone, counts)
+        return cls(scores.packed(parts[0] + parts[1] - parts[2]), lone, counts, parts[2])
 
 
 class Rows(abc.ABC):
@@ -203,7 +207,9 @@ class InMemory(Rows):
         residuals, leverages = self.row_values(line, bool(power))
         factors, lone = scores.factors_of(data, residuals), self.find_lone(line, residuals)
         if power:
-            factors /= np.where(leverages < 1 - line.lone_margin, 1 - leverages, np.inf) ** (power / 2)
+            factors /= np.where(leverages < 1 - line.lone_margin, 1 - leverages, np.inf) ** (
+                power / 2
+            )
         if self.ways:
             filling = functools.partial(scores.cluster_filling, data.X, white, factors)
             return Sums.clustered(self.ways, filling, lone)

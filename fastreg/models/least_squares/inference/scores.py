@@ -114,7 +114,9 @@ def independent_filling(data: Data, line: Line, power: int) -> tuple[CrossProduc
     shape, work = packed_shape(len(whitener)), (white.p + 8) * (1.5 * len(whitener) + 10)
     sums, lone = sum_over_rows(data.target(line.target), model, shape, work), white.matrix[:, :0]
     if sums[TOTALS, COUNT]:
-        lone = lone_moves(data, line, np.flatnonzero(row_values(data, line, True)[1] > 1 - 2 * margin))
+        lone = lone_moves(
+            data, line, np.flatnonzero(row_values(data, line, True)[1] > 1 - 2 * margin)
+        )
     return CrossProducts(sums, len(whitener), 0), lone
 
 

@@ -128,7 +128,9 @@ def as_restrictions(terms: Any, names: list[str], columns: Mapping[Any, Sequence
         try:
             matrix = np.array(listed, float, ndmin=2)
         except (TypeError, ValueError):
-            raise TypeError("terms must be names, dicts from names to factors, or numbers") from None
+            raise TypeError(
+                "terms must be names, dicts from names to factors, or numbers"
+            ) from None
     if matrix.ndim != 2 or matrix.shape[1] != len(names):
         raise ValueError(
             f"a matrix of restrictions needs a column for each of the {len(names)} terms in "
@@ -195,7 +197,7 @@ def wald_statistics(covariance: Covariance, functions: Functions, misses: Array)
     if not 0 < len(mixes) <= plain.shape[1]:
         return unknown
     # Coefficients can be correlated to the last digit, so they are made orthonormal first.
-    upper = np.linalg.qr(plain.T, mode="r")
+    upper = scipy.linalg.qr(plain.T, mode="r")[0][: len(mixes)]
     if not upper.diagonal().all():
         return unknown
     mixes = scipy.linalg.solve_triangular(upper, mixes, trans="T")

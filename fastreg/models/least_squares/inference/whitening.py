@@ -89,7 +89,16 @@ def _whitening(
     matrix[:p, :rank], matrix[p, rank] = slopes, centred / math.sqrt(header.item(TOTALS, WEIGHT))
     freedom, (coordinates, squares) = count - rank - centred, rest
     return Whitening(
-        route, header, centred, count, freedom, matrix, inverse, coordinates, squares, EPS * ONE_PASS
+        route,
+        header,
+        centred,
+        count,
+        freedom,
+        matrix,
+        inverse,
+        coordinates,
+        squares,
+        EPS * ONE_PASS,
     )
 
 

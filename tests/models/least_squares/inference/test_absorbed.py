@@ -50,9 +50,14 @@ def test_effects_nested_in_the_clusters_cost_no_freedom():
     rows = public("wooldridge/countymurders")
     X, y = rows[["execs", "lpopul", "countyid", "year"]], rows["murdrate"]
     fit = fastreg.ols(X, y, absorb=["countyid", "year"])
-    for groups, errors in ("countyid", [0.026616197, 0.086034036]), (rows["statefips"], [0.037616352, 0.119335121]):
+    for groups, errors in (
+        ("countyid", [0.026616197, 0.086034036]),
+        (rows["statefips"], [0.037616352, 0.119335121]),
+    ):
         summary = fit.summary(X, y, cov_type="cluster", groups=groups)
         assert_allclose(summary.standard_errors, errors, 1e-6)
-    assert_allclose([summary.r_squared, summary.within_r_squared], [0.307986923, 0.000174014342], 1e-6)
+    assert_allclose(
+        [summary.r_squared, summary.within_r_squared], [0.307986923, 0.000174014342], 1e-6
+    )
     assert "fixed effects: countyid, year" in str(summary)
     assert f"within {summary.within_r_squared:.4f}" in str(summary)

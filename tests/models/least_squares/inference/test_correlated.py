@@ -34,7 +34,7 @@ def test_agrees_with_statsmodels(kind, degree, weighted, fit_intercept):
     (X, y, weights), (ours, theirs) = problem(300, 2), OPTIONS[kind]
     weights, y = weights + 0.5 if weighted else None, y + np.sin(FIRM) + np.cos(YEAR) * X[:, 0]
     design = PolynomialFeatures(degree, include_bias=fit_intercept).fit_transform(X)
-    model = sm.WLS(y, design, 1.0 if weights is None else weights)
+    model = sm.WLS(y, design, np.ones(300) if weights is None else weights)
     expected = model.fit(cov_type=ours["cov_type"], cov_kwds=theirs, use_t=True)
     model = fastreg.PolynomialRegression(2) if degree == 2 else fastreg.LinearRegression()
     model.set_params(fit_intercept=fit_intercept).fit(X, y, weights)
@@ -42,10 +42,12 @@ def test_agrees_with_statsmodels(kind, degree, weighted, fit_intercept):
     assert_close(summary.covariance, expected.cov_params(), 1e-10)
     assert_allclose(summary.p_values, expected.pvalues, 1e-7)
     assert_allclose(summary.confidence_intervals, expected.conf_int(), 1e-8)
-    predicted = expected.get_prediction(design[:3], weights=np.ones(3))
-    assert_allclose(summary.intervals(X[:3]).standard_errors, predicted.se_mean, 1e-8)
+    predicted = expected.get_prediction(design)
+    assert_allclose(summary.intervals(X).standard_errors, predicted.se_mean, 1e-8)
     if degree == 1:
-        assert_allclose([summary.f_statistic, summary.f_p_value], [expected.fvalue, expected.f_pvalue])
+        assert_allclose(
+            [summary.f_statistic, summary.f_p_value], [expected.fvalue, expected.f_pvalue]
+        )
 
 
 def test_petersens_published_errors():

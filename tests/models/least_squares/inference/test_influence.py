@@ -30,7 +30,9 @@ def test_rows_keep_their_places_and_labels():
     X, y, _ = problem(40, 2)
     X[3, 0], weights, used = np.nan, np.arange(40.0) % 39, np.delete(np.arange(40), [0, 3, 39])
     frame = pd.DataFrame(X, index=[f"r{i}" for i in range(40)])
-    found = fastreg.ols(frame, y, sample_weight=weights, missing="drop").influence(frame, y, weights)
+    found = fastreg.ols(frame, y, sample_weight=weights, missing="drop").influence(
+        frame, y, weights
+    )
     assert_measures_match(found, sm.add_constant(X[used]), y[used], weights[used], used)
     table = found.to_frame()
     assert list(table.index[table.isna().all(axis=1)]) == ["r0", "r3", "r39"]

@@ -19,7 +19,7 @@ FIRM, YEAR = np.arange(N) // 6, np.arange(N) % 11
 OPTIONS = {
     **{kind: {"cov_type": kind} for kind in ("classical", "HC1", "HC3")},
     "few clusters": {"cov_type": "cluster", "groups": YEAR},
-    "two ways": {"cov_type": "cluster", "groups": np.column_stack([FIRM, np.arange(N) % 5])},
+    "two ways": {"cov_type": "cluster", "groups": np.column_stack([FIRM, np.arange(N) // 2 % 23])},
     "even lags": {"cov_type": "HAC", "max_lags": 4},
     "odd lags": {"cov_type": "HAC", "max_lags": 33},
 }
@@ -46,7 +46,11 @@ def test_each_of_many_targets(kind, k, shape, rng):
     settings = {"sample_weight": weights, "fit_intercept": shape != "constant"}
     summary = (fit := fastreg.ols(X, Y, **settings)).summary(X, Y, weights, **OPTIONS[kind])
     summary = pickle.loads(pickle.dumps(summary))
-    tests, bands, measures = summary.test("x0"), summary.intervals(X[:2]), fit.influence(X, Y, weights)
+    tests, bands, measures = (
+        summary.test("x0"),
+        summary.intervals(X[:2]),
+        fit.influence(X, Y, weights),
+    )
     for t in 0, k - 1:
         own = fastreg.ols(X, Y[:, t], **settings)
         expected = own.summary(X, Y[:, t], weights, **OPTIONS[kind])
@@ -58,7 +62,10 @@ def test_each_of_many_targets(kind, k, shape, rng):
 
 
 def test_many_targets_stay_small_and_are_checked(rng):
-    X, Y = rng.standard_normal((50, 30)), pd.DataFrame(rng.standard_normal((50, 4500))).add_prefix("g")
+    X, Y = (
+        rng.standard_normal((50, 30)),
+        pd.DataFrame(rng.standard_normal((50, 4500))).add_prefix("g"),
+    )
     (fit := fastreg.ols(X, Y)).summary(X, Y)
     tracemalloc.start()
     summary = fit.summary(X, Y)
@@ -68,7 +75,10 @@ def test_many_targets_stay_small_and_are_checked(rng):
     assert_same(summary, fastreg.ols(X, Y["g9"]).summary(X, Y["g9"]), 9)
     assert str(summary).startswith("g0 ")
     assert str(summary).endswith("and 4,497 more targets, which to_frame() lists")
-    assert summary.to_frame().set_index(["target", "term"]).t_value["g7", "x2"] == summary.t_values[7, 3]
+    assert (
+        summary.to_frame().set_index(["target", "term"]).t_value["g7", "x2"]
+        == summary.t_values[7, 3]
+    )
     Y.iloc[0, 4000] += 1
     with pytest.raises(ValueError, match="was fitted to"):
         fit.summary(X, Y)
@@ -121,7 +131,10 @@ def test_dask_arrays(kind):
     X[:, 2], X[9, 0], weights[100:104] = np.arange(N) == 150, np.nan, 0.0
     X = X if kind in ("HC3", "two ways", "odd lags") else X[:, :2]
     cuts = (100, 4, 3, 133)
-    lazy, fit = dask.array.from_array(X, (cuts, -1)), fastreg.ols(X, y, sample_weight=weights, missing="drop")
+    lazy, fit = (
+        dask.array.from_array(X, (cuts, -1)),
+        fastreg.ols(X, y, sample_weight=weights, missing="drop"),
+    )
     expected = fit.summary(X, y, weights, **OPTIONS[kind])
     assert_same(fit.summary(lazy, dask.array.from_array(y, 50), weights, **OPTIONS[kind]), expected)
     with pytest.raises(ValueError, match="was fitted to"):

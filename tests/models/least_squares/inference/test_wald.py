@@ -34,7 +34,10 @@ def test_agrees_with_statsmodels(frame, options):
         (pd.DataFrame(mixed, columns=summary.names).iloc[:, ::-1], mixed, 0.0),
         (np.vstack([mixed, mixed.sum(axis=0)]), mixed, 0.0),
     ):
-        found, expected = summary.test(terms, values), theirs.f_test((matrix, values + 0 * matrix[:, 0]))
+        found, expected = (
+            summary.test(terms, values),
+            theirs.f_test((matrix, values + 0 * matrix[:, 0])),
+        )
         assert (found.df, found.df_tests) == (expected.df_num, expected.df_denom)
         assert_allclose([found.f_statistic, found.p_value], [expected.fvalue, expected.pvalue])
 
