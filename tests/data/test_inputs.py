@@ -175,7 +175,7 @@ def test_nan_is_found_on_every_route(name, shape, storage):
         (fastreg.stagewise, "step", 0),
         (fastreg.local_fit, "bandwidth", 0),
         (fastreg.local_fit, "kernel", "gauss"),
-        (fastreg.fit_rolling, "window", 61),
+        (fastreg.fit_rolling, "window", 0),
     ],
 )
 def test_bad_options_are_named(function, option, value):

@@ -2,30 +2,45 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastreg.core.kernels.many import R_SQUARED, UNCONVERGED
+from fastreg.core.many import STATUS_NAMES, refuse_infinity, rows_by_group
 from fastreg.data import options
-from fastreg.data.arrays import as_data, require_one_target
-from fastreg.data.designs import EVERY
 from fastreg.data.keys import read_keys
 from fastreg.data.labels import require_same_rows
+from fastreg.data.reading import Reading, read
+from fastreg.data.reading import _gaps_in as gaps_in
 from fastreg.docstrings import documented
 from fastreg.feedback import warn_unconverged
+from fastreg.jit.decorators import Array
 from fastreg.models.elastic_net.penalty import as_penalty
-from fastreg.models.groups import kernels
-from fastreg.models.groups.kernels import UNCONVERGED, Groups
+from fastreg.models.groups.kernels import Groups
 from fastreg.models.groups.records import GroupFits
 from fastreg.models.groups.routes import solve_groups
 
-_STATUS_NAMES = np.array(["ok", "singular", "too_few_rows", "no_weight", "unconverged"])
+
+def _without(gaps: Array, rows: Array, bounds: Array) -> tuple[Array, Array]:
+    """The rows by group and their bounds, but for those with gaps."""
+    if not gaps.any():
+        return rows, bounds
+    kept = np.flatnonzero(~(gaps[rows] if len(rows) else gaps))
+    return rows[kept] if len(rows) else kept, kept.searchsorted(bounds)
+
+
+def _groups_first(values: Array) -> Array:
+    """From targets × groups. One target needs no axis."""
+    return values[0] if len(values) == 1 else values.swapaxes(0, 1)
 
 
 @documented()
 def fit_groups(
     X: ArrayLike,
     y: ArrayLike,
-    groups: ArrayLike,
+    groups: Any,
     *,
     penalty: str | None = None,
     alpha: float | None = None,
@@ -34,6 +49,8 @@ def fit_groups(
     sample_weight: ArrayLike | None = None,
     tol: float = 1e-4,
     max_iter: int = 1000,
+    missing: str = "raise",
+    unseen: str = "average",
 ) -> GroupFits:
     """Fit a separate regression to each group of rows, in one call.
 
@@ -43,9 +60,10 @@ def fit_groups(
 
     Parameters
     ----------
-    {X/dense, y/one}
+    {X/dense, y}
     groups : array-like or data frame of shape (n_rows,) or (n_rows, n_keys)
-        The key of each row's group, in any order: numbers, text, dates, or several such columns.
+        The key of each row's group, in any order: numbers, text, dates, or several such
+        columns in a frame or a list.
     penalty : {"l2", "l1", "elasticnet"}, optional
         Ridge, the lasso or the elastic net. By default there is none, but ``alpha`` alone means
         ridge, and ``l1_ratio`` means the elastic net.
@@ -60,11 +78,15 @@ def fit_groups(
         The tolerance of the lasso and the elastic net, as in ``elastic_net``.
     max_iter : int, default 1000
         Their limit on sweeps over the columns, for each group.
+    missing : {"raise", "drop"}, default "raise"
+        With "drop", a row with a missing key, or a missing number in X or the weights, is left out.
+        A gap in a target leaves the row out of that target's fits alone.
+    {unseen}
 
     Returns
     -------
     GroupFits
-        The sorted keys, with each group's coefficients, status and standard errors.
+        The sorted keys, with each group's coefficients, status and statistics.
 
     Examples
     --------
@@ -74,36 +96,47 @@ def fit_groups(
     (['a', 'b'], [[2.0], [-1.0]])
     """
     penalty, alpha, l1_ratio = options.optional_penalty(penalty, alpha, l1_ratio)
+    centred = options.flag("fit_intercept", fit_intercept)
     require_same_rows(X=X, y=y, sample_weight=sample_weight, groups=groups)
-    data = as_data(X, y, sample_weight, sparse=None)
-    require_one_target(data.y, "fit_groups")
-    n, p = data.shape
-    solver = as_penalty(p, l1_ratio, fit_intercept, tol, max_iter)
-    descends = bool(alpha) and penalty != "l2"
-    found = read_keys(groups, n)
-    keys, codes = found.distinct(), found.codes
-    count, sizes = len(keys), np.bincount(codes)
-    options.require_room(max(count, p) * p, f"{count:,} groups of {p:,} columns")
-    starts, rows = np.concatenate(([0], sizes.cumsum())), EVERY
-    if np.count_nonzero(codes[1:] < codes[:-1]):
-        rows = np.empty(n, np.int64)
-        kernels.sort_codes(codes, starts, rows)
-    fits, errors = np.full((count, p + 1), np.nan), np.full((0 if alpha else count, p + 1), np.nan)
-    job = Groups(rows, starts, solver.centred, fits, errors, np.empty(count, np.int8))
-    solve_groups(data, job, solver if descends else None, alpha)
-    if short := np.count_nonzero(job.status == UNCONVERGED):
-        warn_unconverged(f"{short} of {count} groups did not converge: raise max_iter or tol")
-    if not solver.centred:
-        errors[:, p] = np.nan  # No intercept was estimated.
-    slope_errors, intercept_errors = (None, None) if alpha else (errors[:, :p], errors[:, p])
-    return GroupFits(
-        keys,
-        fits[:, :p],
-        fits[:, p],
-        _STATUS_NAMES[job.status],
-        sizes,
-        slope_errors,
-        intercept_errors,
-        data.names,
-        found.names,
+    reading = Reading(missing, unseen, centred, penalised=bool(alpha), sparse=None)
+    data, intake = read(X, y, sample_weight, reading, keeps_gaps=True)
+    (n, p), k, drops = data.shape, data.y.shape[1], missing == "drop"
+    solver = as_penalty(p, l1_ratio, centred, tol, max_iter)
+    keys = read_keys(groups, n, None, drops)
+    count = keys.n_groups
+    options.require_room(max(count * k, p) * p, f"{count:,} groups of {p:,} columns")
+    every = rows, bounds = rows_by_group(keys.codes, count)
+    if drops:
+        refuse_infinity(data)
+        gaps = gaps_in(data.X) | (np.isnan(data.weights) if len(data.weights) else False)
+    elif k > 1:
+        data.require_finite()  # One target at a time, a NaN would seem to be in column 0.
+    fits, statistics = np.full((k, count, p + 1), np.nan), np.full((k, count, p + 4), np.nan)
+    status, sizes = np.empty((k, count), np.int8), np.empty((k, count), np.int64)
+    for t in range(k if count else 0):
+        if drops:
+            rows, bounds = _without(gaps | np.isnan(data.y[:, t]), *every)
+        sizes[t] = bounds[1:] - bounds[:-1]
+        job = Groups(rows, bounds, centred, fits[t], statistics[t], status[t])
+        one = data.target(t) if k > 1 else data
+        solve_groups(one, job, solver if alpha and penalty != "l2" else None, alpha, drops or k > 1)
+    if drops and not sizes.any():
+        raise ValueError("every row has a missing value, so none is left to fit")
+    if short := np.count_nonzero(status == UNCONVERGED):
+        warn_unconverged(f"{short} of {status.size} groups did not converge: raise max_iter or tol")
+    if not centred:
+        statistics[..., p] = np.nan  # No intercept was estimated.
+    fits, statistics = _groups_first(fits), _groups_first(statistics)
+    record = GroupFits(
+        keys=keys.distinct(),
+        coef=fits[..., :p],
+        intercept=fits[..., p],
+        status=STATUS_NAMES[_groups_first(status)],
+        n_rows=_groups_first(sizes),
+        standard_errors=None if alpha else statistics[..., :p],
+        intercept_standard_errors=None if alpha else statistics[..., p],
+        feature_names=data.names,
+        key_names=keys.names,
+        r_squared=statistics[..., R_SQUARED],
     )
+    return intake.stamp(record)

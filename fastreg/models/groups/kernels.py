@@ -1,16 +1,21 @@
 """One small regression for each group of rows."""
 
-import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fastreg.core.kernels import moments
-from fastreg.core.kernels.moments import COUNT, MATRIX, OFFSET, ORIGIN, TOTALS, WEIGHT
-from fastreg.core.kernels.normal import ONE_PASS, factorise, solve_target
+from fastreg.core.kernels.many import (
+    NO_WEIGHT,
+    OK,
+    UNSOLVED,
+    solve_cross_products,
+    status_of,
+    write_goodness,
+)
+from fastreg.core.kernels.moments import COUNT, MATRIX, TOTALS, WEIGHT
 from fastreg.core.kernels.predict import row_dot
 from fastreg.core.kernels.storage import BLOCK, Rows, new_block, share, tiled
-from fastreg.core.kernels.triangular import solve_lower
 from fastreg.data.designs import Design
 from fastreg.jit.decorators import (
     Array,
@@ -28,10 +33,9 @@ from fastreg.jit.simd import dot
 from fastreg.models.elastic_net.kernels.small import descend_on_moments, new_descent
 from fastreg.models.elastic_net.kernels.tables import Rules
 
-OK, SINGULAR, TOO_FEW_ROWS, NO_WEIGHT, UNCONVERGED, DEFERRED = range(6)
-"""A DEFERRED group is too large or too ill-conditioned for the routes that have tried it."""
+DEFERRED = -1
+"""The status of a group too large or too ill-conditioned for the routes that have tried it."""
 _MOST_WORK = 2e7  # Past this many multiply-adds, a group is worth threads of its own.
-_LEAST_UNEXPLAINED = 1e-6  # A smaller share of y's squares leaves the RSS too few digits.
 
 Models = tuple[Array, Array, Array]
 """Sorted keys, with a row of coefficients and an intercept for each."""
@@ -44,25 +48,11 @@ class Groups(NamedTuple):
     starts: Array
     centred: bool
     fits: Array  # Groups × (columns + 1), the intercept last.
-    errors: Array  # The same, or empty if no standard errors are wanted.
+    statistics: Array  # A row for each group, as in `core.kernels.many`.
     status: Array
 
 
-def status_of(is_full_rank: Any, freedom: Any) -> Any:
-    """Of least squares, for numbers or arrays: OK, SINGULAR or TOO_FEW_ROWS."""
-    return (1 - is_full_rank) * (SINGULAR + (TOO_FEW_ROWS - SINGULAR) * (freedom < 0))
-
-
 _status_of = inline(status_of)
-
-
-@serial
-def sort_codes(codes: Array, starts: Array, rows: Array) -> None:
-    """List the rows by code, in their own order within each."""
-    free = starts.copy()
-    for i in range(len(codes)):
-        rows[free[codes[i]]] = i
-        free[codes[i]] += 1
 
 
 @helper
@@ -81,54 +71,22 @@ def _accumulate(
     return OK if packed[TOTALS, WEIGHT] > 0.0 else NO_WEIGHT
 
 
-@inline
-def _square_at(matrix: Array, packed: Array, j: int) -> float:
-    """The squared length of row j. For the intercept, which is last, it is that of means·matrix."""
-    if j < len(matrix):
-        return dot(matrix[j], matrix[j], matrix.shape[1])
-    square = 0.0
-    for k in range(matrix.shape[1]):
-        entry = 0.0
-        for i in range(len(matrix)):
-            entry += (packed[ORIGIN, i] + packed[OFFSET, i]) * matrix[i, k]
-        square += entry * entry
-    return square
-
-
-@helper
-def _standard_errors(
-    packed: Array, whitening: Array, null: Array, noise: float, out: Array
-) -> None:
-    """For noise of this variance. A term that the `null` directions move gets NaN."""
-    p, hides_intercept = len(whitening), False
-    for j in range(p + 1):
-        variance = _square_at(whitening, packed, j) + (j == p) / packed[TOTALS, WEIGHT]
-        # A constant column has a row of zeros. Unless it is zero itself, it hides the intercept.
-        hides_intercept |= not variance and packed[ORIGIN, j] + packed[OFFSET, j] != 0.0
-        is_known = _square_at(null, packed, j) < variance and not (j == p and hides_intercept)
-        out[j] = math.sqrt(noise) * math.sqrt(variance) if is_known else math.nan
-
-
 @helper
 def _solve_ridge(groups: Groups, g: int, packed: Array, ridge: Array, space: Array) -> int:
-    p, spare = len(ridge), packed[TOTALS, COUNT] - groups.centred
-    factor, whitening, scratch = space[:p], space[p : 2 * p], space[2 * p :]
-    condition, rank = factorise(packed, ridge, factor, scratch)
-    if condition > ONE_PASS:
+    fit, statistics, p = groups.fits[g], groups.statistics[g], len(ridge)
+    rank = solve_cross_products(packed, ridge, groups.centred, space, fit, statistics)
+    if rank == UNSOLVED:
         return DEFERRED
-    solve_target(packed, factor, 0, scratch[0], groups.fits[g])
-    if len(groups.errors) and spare > rank:
-        rss = packed[MATRIX + p, p] - dot(scratch[0], scratch[0], p)
-        if rss < _LEAST_UNEXPLAINED * packed[MATRIX + p, p]:
-            return DEFERRED
-        for j in range(p):
-            for k in range(p):
-                whitening[j, k] = k == j
-            solve_lower(factor, whitening[j], p)
-        _standard_errors(
-            packed, whitening, whitening[:, :0], rss / (spare - rank), groups.errors[g]
-        )
-    return int(_status_of(rank == p or ridge[0] > 0.0, spare - p))
+    return int(_status_of(rank == p or ridge[0] > 0.0, packed[TOTALS, COUNT] - groups.centred - p))
+
+
+@helper
+def _residual_squares(packed: Array, fit: Array) -> float:
+    p, rss = len(fit) - 1, packed[MATRIX + len(fit) - 1, len(fit) - 1]
+    for j in range(p):
+        cross = dot(packed[MATRIX + j], fit, j) - packed[MATRIX + p, j]
+        rss += fit[j] * (fit[j] * packed[MATRIX + j, j] + 2.0 * cross)
+    return float(rss)
 
 
 @allocating
@@ -154,11 +112,15 @@ def _fit_run(alpha: float, data: Rows, groups: Groups, run: range) -> None:
 
 @_fit_run.of(Rules)
 def _fit_elastic_net_run(rules: Rules, data: Rows, groups: Groups, run: range) -> None:
-    (packed, block), space = _workspace(data[0].shape[1]), new_descent(data[0].shape[1])
+    p = data[0].shape[1]
+    (packed, block), space = _workspace(p), new_descent(p)
     for g in run:
         status = _accumulate(data, groups, g, packed, block, None)
         if status == OK and not descend_on_moments(packed, rules, space, groups.fits[g])[0]:
             status = DEFERRED
+        if status == OK:
+            sums = _residual_squares(packed, groups.fits[g]), packed[MATRIX + p, p], p
+            write_goodness(packed, sums, groups.statistics[g])
         groups.status[g] = status
 
 
@@ -183,15 +145,6 @@ def factor_groups(
         is_usable[k] = _accumulate(data, groups, chosen[k], packed, block, None) == OK
         _accumulate(data, groups, chosen[k], factors[k], block, True)
     return factors, is_usable
-
-
-@serial
-def stacked_errors(factors: Array, whitening: Array, null: Array, noises: Array) -> Array:
-    """A row of `_standard_errors` for each of a stack of groups."""
-    errors = np.empty((len(factors), whitening.shape[1] + 1))
-    for k in range(len(factors)):
-        _standard_errors(factors[k], whitening[k], null[k], noises[k], errors[k])
-    return errors
 
 
 @inline

@@ -7,8 +7,9 @@
 
 import numpy as np
 
+from fastreg.core.columns import describe, predict
 from fastreg.core.kernels.doubled import HIGH
-from fastreg.core.kernels.moments import COUNT, TOTALS
+from fastreg.core.kernels.many import N_ROWS, NO_WEIGHT, OK, R_SQUARED, UNCONVERGED, status_of
 from fastreg.data.arrays import Data
 from fastreg.jit import threads
 from fastreg.jit.decorators import Array
@@ -16,8 +17,8 @@ from fastreg.models.elastic_net.path import Descent
 from fastreg.models.elastic_net.penalty import Penalty
 from fastreg.models.elastic_net.routes import working_sets
 from fastreg.models.groups import kernels
-from fastreg.models.groups.kernels import DEFERRED, NO_WEIGHT, OK, UNCONVERGED, Groups, status_of
-from fastreg.models.least_squares.inference.covariance import NULL_MARGIN, infer, whiten
+from fastreg.models.groups.kernels import DEFERRED, Groups
+from fastreg.models.least_squares.inference.estimation import classical_errors
 from fastreg.models.least_squares.objective import Objective
 from fastreg.models.least_squares.routes import solve
 from fastreg.models.least_squares.stacked import solve_stacked
@@ -40,12 +41,11 @@ def _fit_in_kernel(data: Data, groups: Groups, penalty: Penalty | None, alpha: f
 def _fit_stack(data: Data, groups: Groups, chosen: Array) -> None:
     factors, is_usable = kernels.factor_groups(*data.rows, groups, chosen)
     p, factors, chosen = data.shape[1], factors[is_usable], chosen[is_usable]
-    stack, spare = solve_stacked(factors, p), factors[:, TOTALS, COUNT] - groups.centred
-    noises = stack.rss / np.where(spare > stack.rank, spare - stack.rank, np.nan)
-    errors = kernels.stacked_errors(factors, stack.whitening, stack.null / NULL_MARGIN, noises)
-    solved = chosen[stack.solved]
-    groups.fits[solved], groups.errors[solved] = stack.fits[stack.solved], errors[stack.solved]
-    groups.status[solved] = status_of(stack.rank == p, spare - p)[stack.solved]
+    stack = solve_stacked(factors, p)
+    statistics, solved = stack.statistics(factors, groups.centred), chosen[stack.solved]
+    status = status_of(stack.rank == p, statistics[:, N_ROWS] - groups.centred - p)
+    groups.fits[solved], groups.status[solved] = stack.fits[stack.solved], status[stack.solved]
+    groups.statistics[solved] = statistics[stack.solved]
 
 
 def _fit_stacked(data: Data, groups: Groups) -> None:
@@ -57,35 +57,50 @@ def _fit_stacked(data: Data, groups: Groups) -> None:
         _fit_stack(data, groups, some)
 
 
+def _r_squared(data: Data, fit: Array, centred: bool) -> float:
+    residuals = data.y[:, 0] - predict(data.X, fit[None, :-1], fit[-1:], None)[0]
+    both = Data(residuals[:, None], data.y, data.weights, None)
+    rss = describe(both, False).squares[0]
+    tss = describe(both._replace(X=data.y), centred).squares[0]
+    return float(1 - rss / tss) if tss else np.nan
+
+
 def _fit_alone(data: Data, groups: Groups, g: int, penalty: Penalty | None, alpha: float) -> int:
     """Return the group's status."""
     span, centred = slice(groups.starts[g], groups.starts[g + 1]), groups.centred
     rows, p = groups.rows[span] if len(groups.rows) else span, data.shape[1]
     weights = data.weights[rows] if len(data.weights) else data.weights
-    part = Data(data.X[rows], data.y[rows], weights, None)
+    part, statistics = Data(data.X[rows], data.y[rows], weights, None), groups.statistics[g]
     if not (count := np.count_nonzero(weights) if len(weights) else len(part.y)):
         return NO_WEIGHT
     if penalty:
         (working_set,) = working_sets(part, penalty, alpha)
         path = Descent(working_set, penalty).path(np.array([alpha]))
         groups.fits[g] = np.append(path.dense(p), path.intercepts)
+        statistics[R_SQUARED] = _r_squared(part, groups.fits[g], centred)
         return OK if path.converged[0] else UNCONVERGED
     solution, spare = solve(part, Objective(centred, alpha)), count - centred
     fit = groups.fits[g] = solution.pairs[0, HIGH]
+    statistics[R_SQUARED] = _r_squared(part, fit, centred)
     if alpha:
         return OK
-    if spare > (solution.rank or 0) and (white := whiten(part, centred)).freedom > 0:
-        found = infer(part, white, fit[:p], fit[p], "classical")
-        groups.errors[g] = np.sqrt(found.coefficients(None, np.arange(p + 1)).covariance.diagonal())
+    if spare > (solution.rank or 0):
+        statistics[: p + 1] = classical_errors(part, centred, fit)
     return int(status_of(solution.rank == p, spare - p))
 
 
-def solve_groups(data: Data, groups: Groups, penalty: Penalty | None, alpha: float) -> None:
-    """Fill in the groups' results: of the elastic net, or without a `penalty`, of ridge."""
+def solve_groups(
+    data: Data, groups: Groups, penalty: Penalty | None, alpha: float, is_checked: bool
+) -> None:
+    """Fill in the groups' results: of the elastic net, or without a `penalty`, of ridge.
+
+    If the data `is_checked`, it can have NaN only in rows that no group lists.
+    """
     _fit_in_kernel(data, groups, penalty, alpha)
     if not np.count_nonzero(groups.status == DEFERRED):
         return
-    data.require_finite()
+    if not is_checked:
+        data.require_finite()
     if not alpha:
         _fit_stacked(data, groups)
     for g in np.flatnonzero(groups.status == DEFERRED).tolist():

@@ -1,27 +1,67 @@
-"""Rolling and expanding least squares."""
+"""Least squares in windows: by rows, by time, or by forgetting."""
 
 from __future__ import annotations
+
+import datetime
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastreg.core.many import rows_by_group
 from fastreg.data import options
-from fastreg.data.arrays import as_data, require_one_target
+from fastreg.data.categories import MISSING
+from fastreg.data.designs import EVERY
+from fastreg.data.keys import Keys, read_keys
+from fastreg.data.labels import require_same_rows
+from fastreg.data.reading import Reading, read
 from fastreg.docstrings import documented
+from fastreg.jit.decorators import Array
+from fastreg.models.rolling.clock import as_limit, as_span, read_times
+from fastreg.models.rolling.problem import Problem, copy_columns, in_order
 from fastreg.models.rolling.records import RollingFits
 from fastreg.models.rolling.routes import solve_windows
+from fastreg.models.rolling.statistics import share_among_ties
+
+Span = float | datetime.timedelta | np.timedelta64
+
+
+def _arranged(n: int, keys: Keys | None, times: Array | None, drops: bool) -> tuple[Array, Array]:
+    """The rows that have a key and a time, in order of group, and the bounds of the groups."""
+    codes, count = (None, 1) if keys is None else (keys.codes, keys.n_groups)
+    if times is not None and times.dtype.kind != "i" and (gaps := np.isnan(times)).any():
+        if not drops:
+            raise ValueError(f"times has a missing value at row {gaps.argmax()}")
+        codes = np.where(gaps, MISSING, 0 if codes is None else codes)
+    rows, bounds = (EVERY, np.array([0, n])) if codes is None else rows_by_group(codes, count)
+    if not bounds[-1]:
+        raise ValueError("every row has a missing key or time, so none is left to fit")
+    return rows, bounds
+
+
+def _as_window(window: Any, times: Array | None) -> int | float | None:
+    if window is None:
+        return None
+    if times is None and not isinstance(window, datetime.timedelta | np.timedelta64):
+        return options.integer("window", window)
+    return as_limit(as_span("window", window, times), times is None or times.dtype.kind != "f")
 
 
 @documented()
 def fit_rolling(
     X: ArrayLike,
     y: ArrayLike,
-    window: int | None,
+    window: Span | None = None,
     *,
+    groups: Any = None,
+    times: Any = None,
+    half_life: Span | None = None,
     alpha: float = 0.0,
     min_rows: int | None = None,
     fit_intercept: bool = True,
     sample_weight: ArrayLike | None = None,
+    missing: str = "raise",
+    unseen: str = "average",
 ) -> RollingFits:
     """Fit least squares, or ridge, to the window of rows that ends at each row.
 
@@ -31,20 +71,34 @@ def fit_rolling(
 
     Parameters
     ----------
-    {X/dense, y/one}
-    window : int or None
-        The number of rows in a window. With None, the window expands from the first row.
+    {X/dense, y}
+    window : int, float or timedelta, optional
+        The number of rows in a window, or with ``times``, its length of time. By default the window
+        expands from the first row.
+    groups : array-like or data frame of shape (n_rows,) or (n_rows, n_keys), optional
+        Keys, as in ``fit_groups``. Each group has windows of its own. Groups may be interleaved.
+    times : array-like of shape (n_rows,), optional
+        Numbers, dates or durations, sorted within each group. The window at time t is then
+        (t - window, t], which rows of the same time share. ``window`` and ``half_life`` are in the
+        units of numbers. For dates and durations they are timedeltas, or numbers of days.
+    half_life : float or timedelta, optional
+        The age, in rows or in time, at which a row's weight has halved. A row leaves the window
+        after 500 half-lives, if it has not before.
     alpha : float, default 0.0
         The strength of the ridge penalty.
     min_rows : int, optional
         A fit is NaN unless its window has this many rows of positive weight. By default it needs
-        one for each coefficient, and a window that does not expand must also be full.
+        one for each coefficient, and a window of so many rows must also be full.
     {fit_intercept, sample_weight}
+    missing : {"raise", "drop"}, default "raise"
+        With "drop", a row with a missing number is left out of the fits but keeps its place in the
+        windows. A gap in a target affects that target alone. A row with no key or time gets NaN.
+    {unseen}
 
     Returns
     -------
     RollingFits
-        A row of coefficients and an intercept for each row of X.
+        The coefficients, intercept and statistics for each row of X, in the order of X.
 
     Examples
     --------
@@ -54,19 +108,48 @@ def fit_rolling(
     array([nan,  2.,  4.,  1.])
     """
     alpha, centred = options.number("alpha", alpha), options.flag("fit_intercept", fit_intercept)
-    data = as_data(X, y, sample_weight, sparse=None)
-    require_one_target(data.y, "fit_rolling")
-    n, p = data.shape
-    length = n if window is None else options.integer("window", window, 1, n)
+    require_same_rows(X=X, y=y, sample_weight=sample_weight, groups=groups, times=times)
+    reading = Reading(missing, unseen, centred, penalised=bool(alpha), sparse=None)
+    data, intake = read(X, y, sample_weight, reading, keeps_gaps=True)
+    (n, p), drops = data.shape, missing == "drop"
+    clock = None if times is None else read_times(times, n)
+    stamps = None if clock is None else clock.values
+    span = _as_window(window, stamps)
+    half = None if half_life is None else float(as_span("half_life", half_life, stamps))
+    length = int(span) if span and clock is None else None
     if min_rows is not None:
-        least = filled = options.integer("min_rows", min_rows, 1, length)
+        least, filled = options.integer("min_rows", min_rows, 1, length or 2**62), 1
     else:
-        filled = p + centred if window is None else length
-        least = min(p + centred, filled)
-    wanted = np.arange(n) >= filled - 1
-    if not data.weights.all():
-        counts = np.cumsum(data.weights > 0, dtype=np.int64)
-        counts[length:] -= counts[:-length]
-        wanted &= counts >= least
-    fits = solve_windows(data, length, alpha, centred, wanted)
-    return RollingFits(fits[:, :p], fits[:, p], data.names)
+        least, filled = min(p + centred, length or p + 1), length or 1
+    keys = None if groups is None else read_keys(groups, n, None, drops)
+    rows, bounds = _arranged(n, keys, stamps, drops)
+    problem = Problem(
+        p=p,
+        columns=copy_columns(data, rows, drops),
+        weights=in_order(data.weights, rows) if len(data.weights) else np.empty(0),
+        times=np.empty(0) if stamps is None else in_order(stamps, rows),
+        rows=rows,
+        n_given=n,
+        bounds=bounds,
+        window=span,
+        half_life=half,
+        alpha=alpha,
+        centred=centred,
+        least=least,
+        filled=filled,
+    )
+    ties = EVERY if clock is None else problem.ties()
+    fits = solve_windows(problem, problem.series(), describes=False).fits
+    share_among_ties(problem, ties, fits)
+    fits = fits[:, 0] if fits.shape[1] == 1 else fits
+    record = RollingFits(
+        coef=fits[..., :p],
+        intercept=fits[..., p],
+        feature_names=data.names,
+        keys=None if keys is None else keys.distinct(),
+        key_names=None if keys is None else keys.names,
+        time_name=None if clock is None else clock.name,
+        time_zone=None if clock is None else clock.zone,
+        inputs=problem._asdict(),
+    )
+    return intake.stamp(record)

@@ -1,89 +1,154 @@
-"""A fit for each window. A route leaves `unsolved` the windows that it cannot fit, for the next.
+"""A fit for each window. A route marks as LEFT the windows that it cannot fit, for the next one.
 
-1. The kernel takes well-conditioned windows, from their cross-products.
-2. It then takes the other windows of full rank, from their QR factors.
+1. Cross-products take well-conditioned windows: by LANES if they are narrow, and else by CROSS.
+2. QR takes the other windows of full rank.
 3. `solve_stacked` takes singular windows whose rank is beyond doubt, by SVD.
 4. `solve_moments` takes any window, by pivoted QR.
 """
 
 import math
+from enum import Enum, auto
 
 import numpy as np
 
 from fastreg.core.kernels.doubled import HIGH
 from fastreg.core.kernels.moments import COUNT, TOTALS, is_in_range, packed_shape
-from fastreg.core.moments import CrossProducts, Moments, QRFactor, moments_of
+from fastreg.core.moments import QRFactor
 from fastreg.data import options
 from fastreg.data.arrays import Data
-from fastreg.data.designs import EVERY
+from fastreg.data.designs import EVERY, UNWEIGHTED
 from fastreg.jit import threads
 from fastreg.jit.decorators import Array
+from fastreg.jit.simd import LANES
 from fastreg.models.least_squares.objective import Objective
 from fastreg.models.least_squares.routes import solve_moments
 from fastreg.models.least_squares.stacked import solve_stacked
-from fastreg.models.rolling.kernels import Windows, fit_windows
+from fastreg.models.rolling.kernels import chunks, lanes, single
+from fastreg.models.rolling.kernels.chunks import CORE, FIRST, LEFT, STOP, Results, Series, Windows
+from fastreg.models.rolling.problem import Problem
+
+_MOST_LANE_COLUMNS = 40  # Past this, one window fills the vectors, and several overflow the cache.
+_SUFFIX_VALUES = 2**15  # In each lane.
+_MOST_TASKS = 16  # Each has its own suffixes.
+_STACK_SIZE = 2**18  # Values.
+_NO_FACTORS = np.empty((0, 0, 0))
+_NO_SPILL = single.Spill(_NO_FACTORS, EVERY.copy(), EVERY.copy())
 
 
-def _unsolved_chunks(windows: Windows) -> Array:
-    starts = np.arange(0, len(windows.unsolved), windows.chunk)
-    return np.flatnonzero(np.logical_or.reduceat(windows.unsolved, starts))
+class Route(Enum):
+    LANES = auto()
+    CROSS = auto()
+    QR = auto()
 
 
-def _with_totals(data: Data, windows: Windows) -> Windows:
-    """Add the moments of each chunk, if a window can span whole ones."""
-    if windows.chunk >= windows.length:
-        return windows
-    X, y, weights = data.rows
-    spans = (slice(i, i + windows.chunk) for i in range(0, len(y), windows.chunk))
-    parts = (Data(X[span], y[span], weights[span], None) for span in spans)
-    kind: type[Moments] = QRFactor if windows.factored else CrossProducts
-    totals = [moments_of(kind, part, windows.centred).packed for part in parts]
-    return windows._replace(totals=np.stack(totals))
+def first_route(p: int) -> Route:
+    return Route.LANES if p <= _MOST_LANE_COLUMNS else Route.CROSS
 
 
-def _fit_in_kernel(data: Data, windows: Windows, chunks: Array) -> None:
-    each = windows.chunk * (data.shape[1] + 8) ** 3 * (4 if windows.factored else 1)
-    for span in threads.spans(len(chunks), each):
-        count = span.stop - span.start
-        tasks = threads.task_count(count * each, count)
-        fit_windows.sized(count * each)(*data.rows, windows, chunks[span], tasks)
+def _cut(problem: Problem, series: Series) -> Windows:
+    """A short window is its own chunk. Longer ones keep their chunks' suffixes within the cache."""
+    (n, k), p = problem.shape, problem.p
+    if first_route(p) is Route.LANES:
+        longest = n_suffixes = min(max(_SUFFIX_VALUES // lanes.moments_size(p + 1), 64), 1024)
+    else:
+        longest = n_suffixes = max(math.isqrt(n), 16)
+    if not len(series.starts):
+        n_suffixes = min(n_suffixes, max(series.length, 1))
+        if not series.length:  # Whole groups need no cores, but there must be enough to share out.
+            longest *= min(max(n * k // (32 * longest), 1), 4)
+    count = chunks.cut_chunks(
+        series, problem.bounds, n_suffixes, longest, np.empty((0, 4), np.int64)
+    )
+    table = np.empty((count, 4), np.int64)
+    chunks.cut_chunks(series, problem.bounds, n_suffixes, longest, table)
+    options.require_room(longest * math.prod(packed_shape(p + 1)), f"windows of {p:,} columns")
+    alpha, centred, least, filled = problem.alpha, problem.centred, problem.least, problem.filled
+    return Windows(table, _NO_FACTORS, min(n_suffixes, n), alpha, centred, False, least, filled)
 
 
-def _fit_singular(data: Data, windows: Windows) -> None:
-    """Give each window that is left its fit of least norm, from its factor."""
-    p = data.shape[1]
-    for index in _unsolved_chunks(windows):
-        _fit_in_kernel(data, windows, np.array([index]))
-        first = index * windows.chunk
-        left = np.flatnonzero(windows.unsolved[first : first + windows.chunk])
-        factors = windows.spill[left]
-        if not all(is_in_range(packed, p + 1, True) for packed in factors):
-            data.refuse_values()
-        stack = solve_stacked(factors, p)
-        windows.fits[first + left] = stack.fits
-        for k in left[~stack.solved]:
-            moments = QRFactor(windows.spill[k], p, 1)
-            if windows.alpha:
-                moments.packed[TOTALS, COUNT] += p  # The penalty's rows are in the factor.
-            solution = solve_moments(moments, Objective(windows.centred))
-            windows.fits[first + k] = solution.pairs[0, HIGH]
+def _with_cores(series: Series, windows: Windows, results: Results) -> Windows:
+    """Add the cores, if any window that is left spans whole chunks."""
+    table, count, width = windows.chunks, len(results.left), series.p + 1
+    has_core = table[:, CORE] < np.arange(len(table))
+    if not has_core.any() or not results.left.reshape(len(table), -1)[has_core].any():
+        return windows._replace(cores=_NO_FACTORS)
+    shape = packed_shape(width)
+    options.require_room(2 * count * math.prod(shape), f"windows of {series.p:,} columns")
+    windows = windows._replace(cores=np.zeros((count, *shape)))
+    each = len(series.columns[0]) / len(table) * (width + 8) ** 2 * (4 if windows.factored else 1)
+    for span in threads.spans(count, each):
+        size = span.stop - span.start
+        tasks = threads.task_count(size * each, size)
+        single.total_items.sized(size * each)(series, windows, span.start, size, tasks)
+    single.totals_to_cores(windows, width)
+    return windows
 
 
-def solve_windows(data: Data, length: int, alpha: float, centred: bool, wanted: Array) -> Array:
-    """Fits, rows × (columns + 1), to the windows that end at the `wanted` rows, or else NaN."""
-    n, p = data.shape
-    shape, bulk = packed_shape(p + 1), 1 + p // 16
-    # A short window is its own chunk. Longer ones keep the chunk's suffixes within the cache.
-    chunk = length if length <= 1024 // bulk else max(math.isqrt(length), 256 // bulk)
-    most_held = max(chunk, n / chunk * (chunk < length))
-    options.require_room(most_held * math.prod(shape), f"windows of {p:,} columns")
-    data.require_finite()
-    fits, none = np.full((n, p + 1), np.nan), np.empty((0, *shape))
-    windows = Windows(length, chunk, alpha, centred, False, none, fits, wanted, none, EVERY)
-    for factored in (False, True):
-        if windows.unsolved.any():
-            windows = _with_totals(data, windows._replace(factored=factored))
-            _fit_in_kernel(data, windows, _unsolved_chunks(windows))
-    if windows.unsolved.any():
-        _fit_singular(data, windows._replace(spill=np.zeros((chunk, *shape))))
-    return fits
+def _fit_in_kernel(
+    series: Series,
+    windows: Windows,
+    results: Results,
+    route: Route,
+    items: Array = EVERY,
+    spill: single.Spill = _NO_SPILL,
+) -> None:
+    """LANES takes every item, and the other routes those listed."""
+    each = len(series.columns[0]) / len(windows.chunks) * (series.p + 8) ** 3
+    count = len(items)
+    if route is Route.LANES:
+        count = -(-len(results.left) // LANES)
+    each *= 4 if route is Route.QR else 1
+    for span in threads.spans(count, each):
+        size = span.stop - span.start
+        tasks = threads.task_count(size * each, min(size, _MOST_TASKS))
+        if route is Route.LANES:
+            lanes.fit_in_lanes.sized(size * each)(series, windows, results, span.start, size, tasks)
+        else:
+            part = spill._replace(offsets=spill.offsets[span])
+            single.fit_singly.sized(size * each)(series, windows, results, items[span], part, tasks)
+
+
+def _fit_singular(series: Series, windows: Windows, results: Results, items: Array) -> None:
+    """Give each window that is left in these items its fit of least norm, from its factor."""
+    p, counts = series.p, results.left[items]
+    factors, rows = np.zeros((counts.sum(), *packed_shape(p + 1))), np.empty(counts.sum(), np.int64)
+    spill = single.Spill(factors, rows, counts.cumsum() - counts)
+    _fit_in_kernel(series, windows, results, Route.QR, items, spill)
+    if not all(is_in_range(packed, p + 1, True) for packed in factors):
+        Data(np.empty((0, p)), np.empty((0, 1)), UNWEIGHTED, None).refuse_values()
+    stack, places = solve_stacked(factors, p), (rows, items.repeat(counts) % results.fits.shape[1])
+    fits, ranks = stack.fits, stack.rank
+    for m in np.flatnonzero(~stack.solved):
+        moments = QRFactor(factors[m].copy(), p, 1)
+        if windows.alpha:
+            moments.packed[TOTALS, COUNT] += p  # The penalty's rows are in the factor.
+        solution = solve_moments(moments, Objective(windows.centred))
+        fits[m], ranks[m] = solution.pairs[0, HIGH], solution.rank
+    results.fits[places] = fits
+    if results.statistics.size:
+        if not stack.solved.all():
+            stack = solve_stacked(factors, p, ranks)._replace(fits=fits)
+        results.statistics[places] = stack.statistics(factors, windows.centred, windows.alpha)
+
+
+def solve_windows(problem: Problem, series: Series, describes: bool) -> Results:
+    """The fit to the window that ends at each row, and if it `describes` them, their statistics."""
+    p, (n, k), windows = problem.p, problem.shape, _cut(problem, series)
+    options.require_room(problem.n_given * k * (p + 4), f"{k:,} targets in {n:,} windows")
+    fits, statistics = (np.empty((problem.n_given, k, w)) for w in (p + 1, (p + 4) * describes))
+    if n < problem.n_given:  # A row with no key or no time has no window.
+        fits[:] = statistics[:] = np.nan
+    left = (windows.chunks[:, STOP] - windows.chunks[:, FIRST]).repeat(k)
+    results = Results(problem.rows, fits, statistics, left)
+    if first_route(p) is Route.CROSS:
+        fits[problem.given, :, p] = LEFT
+    for route in first_route(p), Route.QR:
+        windows = _with_cores(series, windows._replace(factored=route is Route.QR), results)
+        _fit_in_kernel(series, windows, results, route, np.flatnonzero(left))
+        if not np.count_nonzero(left):
+            return results
+    items = np.flatnonzero(left)
+    stacks = left[items].cumsum() * math.prod(packed_shape(p + 1)) // _STACK_SIZE
+    for some in np.split(items, np.flatnonzero(np.diff(stacks)) + 1):
+        _fit_singular(series, windows, results, some)
+    return results

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from sklearn.metrics import r2_score
 
 import fastreg
 from benchmarks import baselines
@@ -196,3 +197,74 @@ def test_columns_too_small_to_square_are_refused(fit_intercept):
     X, y, _ = problem(40, 2)
     with pytest.raises(ValueError, match="too small to square"):
         fastreg.fit_groups(X * 1e-155, y, np.arange(40) % 2, fit_intercept=fit_intercept)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("is_sorted", [True, False])
+def test_each_target_has_its_own_gaps(fit_intercept, is_sorted, rng):
+    X, y, weights = problem(400, 2)
+    Y, keys = (
+        np.column_stack([y, X[:, 0] + rng.standard_normal(400)]),
+        rng.integers(0, 4, 400) * 1.0,
+    )
+    Y[rng.random(Y.shape) < 0.1] = X[::30, 1] = weights[5] = np.nan
+    keys = np.sort(keys) if is_sorted else np.where(np.arange(400) == 9, np.nan, keys)
+    Y[keys == 3, 1], weights = np.nan, weights + 1
+    given = {"sample_weight": weights, "fit_intercept": fit_intercept}
+    fits = fastreg.fit_groups(X, Y, keys, **given, missing="drop")
+    assert (fits.status[3, 1], fits.n_rows[3, 1]) == ("no_weight", 0)
+    predicted = fits.predict(X, keys)
+    design = np.column_stack([X, np.ones(400)]) if fit_intercept else X
+    for g, t in list(np.ndindex(4, 2))[:-1]:
+        own = (keys == g) & ~np.isnan(X[:, 1] + Y[:, t] + weights)
+        expected = sm.WLS(Y[own, t], design[own], weights[own]).fit()
+        assert_close(fits.t_values[g, t], expected.tvalues[:2])
+        assert_close(predicted[own, t], expected.fittedvalues)
+        assert (fits.n_rows[g, t], fits.r_squared[g, t]) == (
+            own.sum(),
+            pytest.approx(expected.rsquared),
+        )
+    assert (np.isnan(predicted[:, 0]) == np.isnan(X[:, 1] + keys)).all()
+    assert np.isnan(fits.predict(X[:1], keys[:1])).all()
+    with pytest.raises(ValueError, match=r"y contains NaN at row 1, column 1"):
+        fastreg.fit_groups([1, 2], [[1, 2], [3, np.nan]], [0, 0])
+    with pytest.raises(ValueError, match="X contains infinity at row 2"):
+        fastreg.fit_groups([1, np.nan, np.inf], [1, 2, 3], [0, 0, 0], missing="drop")
+
+
+@pytest.mark.parametrize("penalty", [None, "l2", "l1"])
+def test_r_squared_is_that_of_the_predictions_on_every_route(penalty):
+    X, y, weights = problem(30_100, 30)
+    codes = np.minimum(np.arange(30_100) // 50, 2)  # The last group is too large for the kernel.
+    X[:50, 1] = X[:50, 0]
+    fits = fastreg.fit_groups(X, y, codes, penalty=penalty, sample_weight=weights)
+    for g, own in enumerate(codes == np.arange(3)[:, None]):
+        expected = r2_score(y[own], fits.predict(X, codes)[own], sample_weight=weights[own])
+        assert fits.r_squared[g] == pytest.approx(expected)
+
+
+def test_a_constant_column_needs_no_slow_route(monkeypatch):
+    (X, y, _), codes = problem(600, 3), np.arange(600) // 20
+    X[:, 1] = codes / 10
+    ran = record_calls(monkeypatch, "fastreg.models.groups.routes", "solve_stacked", "solve")
+    fits = fastreg.fit_groups(X, y, codes)
+    assert (np.isnan(fits.t_values) == [False, True, False]).all()
+    assert not ran
+
+
+@pytest.mark.parametrize("backend", ["pandas", "polars"])
+def test_a_frame_with_text_gives_a_frame_with_keys(backend, rng):
+    frame = pd.DataFrame({"x": rng.random(80), "kind": ["a", "b"] * 40, "y": rng.random(80)})
+    frame["day"], frame["shop"] = (np.arange(80) // 40).astype("M8[D]"), ["n", "n", "s", "s"] * 20
+    fits = fastreg.fit_groups(frame[["x", "kind"]], frame["y"], [frame["shop"], frame["day"]])
+    last = frame[(frame["shop"] == "s") & (frame["day"] == frame["day"].max())]
+    expected = sm.formula.ols("y ~ x + kind", last).fit()
+    assert_close(fits.predict(last[["kind", "x"]], last[["day", "shop"]]), expected.fittedvalues)
+    table = fits.to_frame(backend)
+    row = (table.to_dicts() if backend == "polars" else table.to_dict("records"))[-2]
+    assert len(table) == 4 * 3
+    assert list(row.items())[:3] == [("shop", "s"), ("day", frame["day"].max()), ("term", "x")]
+    assert_close(
+        [row[name] for name in ("coef", "standard_error", "t_value", "r_squared", "n_rows")],
+        [expected.params["x"], expected.bse["x"], expected.tvalues["x"], expected.rsquared, 20],
+    )
