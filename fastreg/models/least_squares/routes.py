@@ -117,10 +117,15 @@ def solve(data: Data, objective: Objective, start: Array | None = None) -> Solut
     if route is Route.LEVELS and (solution := _solve_levels(data, objective)):
         return solution
     if type(data.X) is Table and data.shape[1] > sparse.FEW_COLUMNS:
-        return solve(data._replace(X=as_compressed(data.X)), objective, start)
+        return solve_as_sparse(data, objective)
     if route is Route.ITERATED:
         return _solve_iterated(data, objective, start) or _solve_directly(data, objective)
     return _solve_directly(data, objective)
+
+
+def solve_as_sparse(data: Data, objective: Objective) -> Solution:
+    """For a table with many terms that LEVELS cannot take."""
+    return solve(data._replace(X=as_compressed(data.X)), objective)
 
 
 def _solve_small(data: Data, objective: Objective) -> Solution | None:

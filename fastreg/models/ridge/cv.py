@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastreg.core.cholesky import as_factored
-from fastreg.core.columns import predict
+from fastreg.core.columns import predict, weighted_squares
 from fastreg.core.folds import Folds, Split, fold_moments, moment_folds, row_folds, suits_moments
 from fastreg.core.moments import CrossProducts, Moments, QRFactor
 from fastreg.core.records import Fit, PerTarget, per_target
@@ -18,6 +18,7 @@ from fastreg.estimator_base.scoring import SCORES_FROM_ERRORS, Scorer, fold_r_sq
 from fastreg.feedback import progress
 from fastreg.jit.decorators import Array
 from fastreg.models.least_squares.objective import Objective
+from fastreg.models.least_squares.routes import suits_levels
 from fastreg.models.ridge.api import ridge_record, solve_ridge
 from fastreg.models.ridge.estimators import Ridge
 from fastreg.models.ridge.grid import Trial, search_default_grid
@@ -131,7 +132,7 @@ class LeaveOneOutSearch:
 
 
 def ridge_folds(data: Data, splits: list[Split], centred: bool) -> Folds[Source]:
-    if not suits_moments(data, len(splits)):
+    if not suits_moments(data, len(splits)) or suits_levels(data, Objective(centred)):
         return row_folds(data, splits)
     pairs, whole = fold_moments(CrossProducts, data, splits)
     quick, whole = moment_folds(data, pairs, centred), whole if centred else whole.uncentred()
@@ -142,13 +143,21 @@ def ridge_folds(data: Data, splits: list[Split], centred: bool) -> Folds[Source]
     return moment_folds(data, pairs_by_qr, centred)._replace(moments=whole)
 
 
+def _predicted_errors(test: Data, coefs: Array, intercepts: Array, y: Array) -> Array:
+    """A few alphas at a time, so that the predictions stay small."""
+    errors = []
+    for some in _batches(np.arange(len(coefs)), 4 * len(y)):
+        for predicted in predict(test.X, coefs[some], intercepts[some]):
+            errors.append(weighted_squares(np.subtract(predicted, y, out=predicted), test.weights))
+    return np.array(errors)
+
+
 def _squared_errors(test: Data | Moments, fits: Fits) -> Array:
     if isinstance(test, Moments):
         return test.squared_errors(fits.coefs, fits.intercepts, slice(None))
-    weights = test.weights if len(test.weights) else 1.0
     coefs, intercepts = np.ascontiguousarray(fits.coefs), np.ascontiguousarray(fits.intercepts)
     each = zip(coefs, intercepts, test.y.T, strict=True)
-    return np.array([(np.square(predict(test.X, w, b) - y) * weights).sum(1) for w, b, y in each])
+    return np.array([_predicted_errors(test, w, b, y) for w, b, y in each])
 
 
 class FoldSearch:

@@ -144,12 +144,40 @@ def _by_spectrum(
     return LeftOut(squares, kept, spectrum.fits, spectrum)
 
 
+def _by_levels(problem: Problem, alphas: Array, kept: Array, advance: Advance) -> LeftOut | None:
+    (n, k), path = problem.data.y.shape, problem.levels
+    squares, own = np.empty((k, len(alphas))), np.zeros((k, kept.shape[2]))
+    for done, a in enumerate(np.argsort(alphas).tolist()):
+        doubtful, alpha = np.zeros(n, bool), alphas[a : a + 1]
+        squares[:, a] = path.left_out(alpha.item(), doubtful, own)
+        rows = doubtful.nonzero()[0].tolist()
+        if len(rows) <= _MOST_REFITS:
+            for row in rows:
+                residuals = _refit_without(problem, row, alpha)
+                squares[:, a] += residuals[:, 0] ** 2
+                own[:, row : row + 1] = residuals
+        elif problem.alphas is None:
+            squares[:, a] = np.inf  # The default grid has gone lower than it needed to.
+        elif len(problem.routes) > 1:
+            return None
+        else:
+            raise ValueError(
+                f"alpha={alpha.item():g} is too small for leave-one-out, since it all but fits "
+                f"{len(rows):,} rows exactly: leave it out of alphas, or use cv=5"
+            )
+        kept[:, a] = own
+        advance(n * (done + 1) // len(alphas) - n * done // len(alphas))
+    return LeftOut(squares, kept, path.fits)
+
+
 def leave_one_out(problem: Problem, alphas: Array, keep: bool, advance: Advance = bool) -> LeftOut:
     """`keep` asks for each row's residuals."""
     n, k = problem.data.y.shape
     kept = np.zeros((k, len(alphas), n * keep))
 
     def attempt() -> LeftOut | None:
+        if problem.route is Route.LEVELS:
+            return _by_levels(problem, alphas, kept, advance)
         if problem.route is not Route.ROW_FACTORS:
             spectrum = problem.spectrum(alphas.item(alphas.argmin()))
             return spectrum and _by_spectrum(problem, spectrum, alphas, kept, advance)

@@ -102,6 +102,8 @@ def _iterate(problem: Problem, alphas: Array) -> Fits:
 def _fitter(problem: Problem, least_alpha: float) -> Callable[[Array], Fits] | None:
     if problem.route is Route.ITERATED:
         return functools.partial(_iterate, problem)
+    if problem.route is Route.LEVELS:
+        return problem.levels.fits
     spectrum = problem.spectrum(least_alpha)
     return spectrum.fits if spectrum else None
 
@@ -120,6 +122,9 @@ def fit_path(problem: Problem, grid: Grid) -> tuple[Array, Fits]:
         if not callable(grid):
             fitter = _fitter(problem, 0.0)
             return (grid, fitter(grid)) if fitter else None
+        if problem.route is Route.LEVELS:
+            alphas = grid(problem.levels.eigenvalue_guesses())
+            return alphas, problem.levels.fits(alphas)
         if (spectrum := problem.spectrum(0.0)) is None:
             return None
         alphas = grid(spectrum.values - spectrum.shift)

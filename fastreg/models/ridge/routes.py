@@ -1,5 +1,6 @@
 """The choice of route for ridge at many alphas: a path, leave-one-out, or one of k folds."""
 
+import functools
 import math
 from collections.abc import Callable
 from enum import Enum, auto
@@ -18,8 +19,10 @@ from fastreg.jit.decorators import Array
 from fastreg.models.least_squares.collinear import Reduced, reduce_moments, reduce_wide
 from fastreg.models.least_squares.dependence import find_dependence
 from fastreg.models.least_squares.objective import Objective
+from fastreg.models.least_squares.routes import MOST_DENSE_TERMS, suits_levels
 from fastreg.models.least_squares.wide import Wide
 from fastreg.models.ridge import spectrum
+from fastreg.models.ridge.levels import LevelPath
 from fastreg.models.ridge.spectrum import Pencil, Spectrum, Tolerance
 
 Result = TypeVar("Result")
@@ -41,6 +44,7 @@ class Route(Enum):
     SERIES = auto()  # For a path: a Cholesky factor for each hundredfold range of alphas.
     ROW_FACTORS = auto()  # For leave-one-out: a factor of the rows' products for each alpha.
     ITERATED = auto()  # A sparse solve for each alpha, each starting from the last.
+    LEVELS = auto()  # For a table: a solve for each alpha that eliminates its widest column.
 
 
 FEW_ALPHAS = 8
@@ -48,6 +52,9 @@ _MOST_JACOBI_COLUMNS = 16
 _MOST_SMALL_CELLS = 10_000
 _MOST_SERIES_TARGETS = 8  # The series solves each apart, so more repay a spectrum.
 _MOST_DECOMPOSED = 4096  # Rows or columns of sparse data.
+_MOST_TABLE_COLUMNS = 1000  # Past this, a table has no route to fall back on.
+_LEVELS_ROW_WORK = 500  # For each alpha of leave-one-out.
+_DEFAULT_COUNT = 75  # About the length of the default grid.
 
 _FOR_PATHS = Tolerance(ONE_PASS, 1e5)
 _FOR_SCORES = Tolerance(REUSABLE, REUSABLE)  # Ten digits are enough to choose an alpha.
@@ -63,6 +70,20 @@ def choose_routes(source: Source, task: Task, count: int | None) -> list[Route]:
     if isinstance(source, QRFactor):
         first = Route.JACOBI if source.p <= _MOST_JACOBI_COLUMNS else Route.EIGENVALUES
         return [first, Route.SVD]
+    routes = _matrix_routes(source, task, count)
+    if not suits_levels(source, Objective(True)):
+        return routes
+    p, alphas = source.shape[1], count or _DEFAULT_COUNT
+    if p > _MOST_TABLE_COLUMNS:
+        return [Route.LEVELS]
+    # A spectrum scores each row with p·(p + 2·alphas) multiply-adds.
+    is_slow = task is Task.LEAVE_ONE_OUT and p * (p + 2 * alphas) > _LEVELS_ROW_WORK * alphas
+    if is_slow or p > MOST_DENSE_TERMS:
+        return [Route.LEVELS, *routes]
+    return [*routes[:-1], Route.LEVELS, Route.SVD]
+
+
+def _matrix_routes(source: Data, task: Task, count: int | None) -> list[Route]:
     (n, p), k = source.shape, source.y.shape[1]
     is_large_sparse = type(source.X) is Compressed and min(n, p) * p > _MOST_DECOMPOSED**2
     if is_large_sparse and (task is Task.FOLD or (task is Task.PATH and count)):
@@ -100,8 +121,15 @@ class Problem:
         self.moments: CrossProducts | None = None
         self.wide: Wide | None = None
         self._spectrum: Spectrum | None = None
+        self._prepare()
+
+    def _prepare(self) -> None:
+        """Make what the routes from here on share."""
+        source, objective = self.source, self.objective
         if isinstance(source, QRFactor):
             self.moments = source.cross_products()
+        elif self.route is Route.LEVELS:
+            self.objective = self.levels.problem.objective if objective.standardize else objective
         elif Route.ROW_EIGENVALUES in self.routes:
             self.objective = objective.scaled_for(source)
             self.wide = Wide.of(source, objective.centred, self.objective.metric)
@@ -111,6 +139,10 @@ class Problem:
             self.moments = all_cross_products(source, objective.centred)
         if self.moments:
             self.objective = objective.scaled_by(self.moments)
+
+    @functools.cached_property
+    def levels(self) -> LevelPath:
+        return LevelPath(self.data, self.objective, self.tolerance.tall)
 
     @property
     def route(self) -> Route:
@@ -133,6 +165,8 @@ class Problem:
         """Repeat an attempt, which returns None to hand on to the next route."""
         while (result := attempt()) is None:
             self.routes, self._spectrum = self.routes[1:], None
+            if not (self.moments or self.wide):
+                self._prepare()
         return result
 
     def spectrum(self, least_alpha: float) -> Spectrum | None:

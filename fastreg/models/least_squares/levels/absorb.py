@@ -17,8 +17,8 @@ from fastreg.data.encoding import Encoding
 from fastreg.data.frames import Cells
 from fastreg.data.reading import Intake, Query, Reading, Rows, read_rows
 from fastreg.jit.decorators import Array
+from fastreg.models.least_squares.levels.leverage import Leverages
 from fastreg.models.least_squares.levels.problem import LevelProblem
-from fastreg.models.least_squares.levels.system import Factored, SortedRows, factored_for_leverages
 from fastreg.models.least_squares.objective import Objective, Solution
 from fastreg.models.least_squares.routes import solve
 
@@ -190,15 +190,11 @@ class Within:
 
     def leverage(self) -> Array:
         """Each row's leverage from the effects."""
-        problem, system = self._problem, self._problem.system
+        problem, weights = self._problem, self.data.weights
         assert problem.data is not None
-        if not isinstance(system, Factored):
-            system = factored_for_leverages(problem.data.X, problem.levels)
-        rows = SortedRows.of(problem.data.X, problem.levels)
-        return system.solver(0.0, None).leverages(rows, self.data.weights)
-
-
-within = Within
+        leverages = Leverages(problem.data.X, problem, "use HC1 or clustered standard errors")
+        found = leverages.of(problem.system.solver(0.0, None))
+        return found * weights if len(weights) else found
 
 
 def _refuse_unseen(X: Table, weights: Array) -> None:

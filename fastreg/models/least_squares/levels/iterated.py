@@ -14,7 +14,7 @@ from fastreg.models.least_squares.levels.system import Factored, Levels, Solver
 _PRECISION = 1e-14
 _LEAST_STEPS = 5000  # A chain of levels takes a step for each link, so more levels get more.
 _MOST_FACTORED = 8192  # Up to so many others, a factor takes over from a slow iteration.
-_MOST_PROBES = 512
+_MOST_PROBES = 256
 _LEAST_TELLING_RIDGE = 1e-4  # Of a level's weight. Less leaves the null space to rounding.
 
 
@@ -101,28 +101,32 @@ class Iterated:
         """The groups, and any other null directions: what a solve cannot recover of random x."""
         from scipy.sparse import csr_array, hstack
 
-        levels, groups, count = self.levels, self._groups, 4
+        levels, groups = self.levels, self._groups
         if len(levels.spans) == 2 and groups.nnz == len(levels.others):
             return groups
-        totals, zeros = levels.other_totals, np.zeros(levels.size)
-        while count <= _MOST_PROBES:
-            probes = np.random.default_rng(0).standard_normal((len(totals), count))
+        totals, zeros, rng = levels.other_totals, np.zeros(levels.size), np.random.default_rng(0)
+        basis = np.empty((len(totals), 0))
+        while basis.shape[1] <= _MOST_PROBES:
+            probes = rng.standard_normal((len(totals), 8 if basis.size else 2))
             right = self._product(probes, totals, levels.inverses())
             lost = probes - self._iterate(right, totals @ probes**2, zeros)
             if self._factored:
                 return groups
             lost -= groups @ ((groups.T @ lost) / groups.sum(axis=0)[:, None])
+            for _ in range(2):
+                lost -= basis @ (basis.T @ lost)
             q, r, _ = scipy.linalg.qr(lost, mode="economic", pivoting=True)
-            if (found := np.count_nonzero(np.abs(r.diagonal()) > 1e-5)) < count - 1:
-                return hstack([groups, csr_array(q[:, :found])], "csr")
-            count *= 2
-            if count > 16 and len(totals) <= _MOST_FACTORED:
-                self._factored = Factored(levels)
-                return groups
-        raise Entangled(
-            f"three or more columns with many levels overlap in more than {_MOST_PROBES} ways, "
-            "which is too many to count: leave out the rows that are alone in their level"
-        )
+            found = np.count_nonzero(np.abs(r.diagonal()) > 1e-5)
+            basis = np.hstack([basis, q[:, :found]])
+            if found < probes.shape[1]:
+                return hstack([groups, csr_array(basis)], "csr")
+        if len(totals) > _MOST_FACTORED:
+            raise Entangled(
+                f"three or more columns with many levels overlap in over {_MOST_PROBES} ways, "
+                "which is too many to count: leave out rows that are alone in their level"
+            )
+        self._factored = Factored(levels)
+        return groups
 
     @property
     def rank(self) -> int:

@@ -10,16 +10,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
 
 from fastreg.core.cholesky import Cholesky, factor_matrix
-from fastreg.core.level_moments import LevelMoments, Sparse, by_width, rows_by_level
+from fastreg.core.level_moments import LevelMoments, Sparse, by_width
 from fastreg.core.moments import add_sparse_products, products_of
-from fastreg.core.room import require_dense_room
-from fastreg.data.designs import Compressed, Table
+from fastreg.data.designs import Compressed
 from fastreg.jit import threads
 from fastreg.jit.decorators import Array
-from fastreg.models.least_squares.levels.kernels import Forms, level_leverages
 
 _LEAST_PIVOT = 1e-10  # Squared, and relative to the level's weight. Less is rounding.
 _LEAST_DENSE = 0.15  # From this share of entries, the links are multiplied as a dense matrix.
@@ -85,7 +82,7 @@ class Levels:
         return x
 
 
-class _Blocks(NamedTuple):
+class Blocks(NamedTuple):
     """The others' equations for x = (independent levels) + null·z, once z is eliminated."""
 
     factor: Cholesky  # Of the independent levels. It leaves the rest out.
@@ -109,29 +106,29 @@ class Factored:
         self.rank = int(np.count_nonzero(levels.totals)) + self._factor.rank
 
     @functools.cached_property
-    def _null(self) -> Array:
+    def null(self) -> Array:
         """Rows of changes to the others that the eliminated levels can make up for."""
         null = -self._factor.solve(self._schur[self._is_dependent])
         null[np.arange(len(null)), self._is_dependent] = 1.0
         return np.where(np.abs(null - null.round()) < 1e-7, null.round(), null)  # Most are whole.
 
-    def _blocks(self, alpha: float, metric: Array | None) -> _Blocks:
+    def _blocks(self, alpha: float, metric: Array | None) -> Blocks:
         levels = self.levels
         if metric is None:
             none = np.empty((0, len(levels.others)))
-            return _Blocks(self._factor, levels.totals * 0, _factor(none[:, :0]), none)
+            return Blocks(self._factor, levels.totals * 0, _factor(none[:, :0]), none)
         own = metric[levels.eliminated]
         gains = own * levels.inverses() * levels.inverses(alpha * own)
         penalty = levels.through_links(gains) + np.diag(metric[levels.others])
-        pulls = self._null @ penalty
-        null_factor = _factor(pulls @ self._null.T)
+        pulls = self.null @ penalty
+        null_factor = _factor(pulls @ self.null.T)
         pulls[:, self._is_dependent] = 0.0
         coupling = null_factor.solve(pulls.T.copy()).T
         if not alpha:
-            return _Blocks(self._factor, gains, null_factor, coupling)
+            return Blocks(self._factor, gains, null_factor, coupling)
         matrix = self._schur + alpha * (penalty - pulls.T @ coupling)
         factor = _factor(matrix, np.where(self._is_dependent, np.inf, 0.0))
-        return _Blocks(factor, gains, null_factor, coupling)
+        return Blocks(factor, gains, null_factor, coupling)
 
     def solver(self, alpha: float, metric: Array | None) -> "FactoredSolver":
         """With no `metric`, which is M's diagonal, α is zero and any of the solutions will do."""
@@ -145,76 +142,22 @@ def _factor(matrix: Array, floors: Array | None = None) -> Cholesky:
     return factor_matrix(matrix, np.zeros(len(matrix)) if floors is None else floors)
 
 
-def _inverse(factor: Cholesky) -> Array:
-    inverse, kept = np.zeros(factor.lower.shape), np.flatnonzero(factor.lower.diagonal() < np.inf)
-    if len(kept):
-        half = np.tril(scipy.linalg.lapack.dpotri(factor.lower[np.ix_(kept, kept)], lower=1)[0])
-        inverse[np.ix_(kept, kept)] = half + np.tril(half, -1).T
-    return inverse
-
-
-class SortedRows(NamedTuple):
-    """A table's rows in the order of their eliminated levels, of which each must have one."""
-
-    starts: Array
-    order: Array
-    others: Array  # Rows × other columns and any constant: places among the others, or -1.
-
-    @classmethod
-    def of(cls, X: Table, levels: Levels) -> "SortedRows":
-        starts, order = rows_by_level(X, levels.column)
-        slots = np.full(levels.size + 1, -1, np.int32)
-        slots[levels.others] = np.arange(len(levels.others))
-        columns = [slots[X.codes[j][order]] for j in range(len(X.codes)) if j != levels.column]
-        return cls(starts, order, np.column_stack([*columns, np.full(X.n_rows, slots[-2])]))
-
-
 class FactoredSolver:
-    """A `Solver` at one α, which also gives leverages."""
+    """A `Solver` at one α."""
 
-    def __init__(self, system: Factored, alpha: float, metric: Array | None, blocks: _Blocks):
-        self._levels, self._alpha, self._blocks = system.levels, alpha, blocks
-        self._null = blocks.coupling if metric is None else system._null
-        self._ridge = np.zeros(system.levels.size) if metric is None else alpha * metric
+    def __init__(self, system: Factored, alpha: float, metric: Array | None, blocks: Blocks):
+        self.levels, self.alpha, self.blocks = system.levels, alpha, blocks
+        self.null = blocks.coupling if metric is None else system.null
+        self.ridge = np.zeros(system.levels.size) if metric is None else alpha * metric
 
     def _solve_others(self, eliminated: Array, right: Array) -> Array:
-        factor, gains, null_factor, coupling = self._blocks
+        factor, gains, null_factor, coupling = self.blocks
         if not len(coupling):
             return factor.solve(right.T.copy()).T
-        pulls = (self._levels.links.T @ (gains[:, None] * eliminated)).T @ self._null.T
-        x = factor.solve(np.ascontiguousarray(right.T - self._alpha * pulls @ coupling))
-        return (x + (null_factor.solve(pulls) - x @ coupling.T) @ self._null).T
+        pulls = (self.levels.links.T @ (gains[:, None] * eliminated)).T @ self.null.T
+        x = factor.solve(np.ascontiguousarray(right.T - self.alpha * pulls @ coupling))
+        return (x + (null_factor.solve(pulls) - x @ coupling.T) @ self.null).T
 
     def __call__(self, b: Array, squares: Array) -> Array:
-        solve_others = functools.partial(self._solve_others, b[self._levels.eliminated])
-        return self._levels.solve(b, self._ridge, solve_others)
-
-    def leverages(self, rows: SortedRows, weights: Array) -> Array:
-        """Each row's leverage from the levels and the constant."""
-        levels, (factor, gains, null_factor, coupling) = self._levels, self._blocks
-        matrices = np.zeros((*factor.lower.shape, 3))
-        matrices[..., 0] = inverse = _inverse(factor)
-        if self._alpha and len(coupling):
-            moved, null = inverse @ coupling.T, self._null
-            matrices[..., 1] = moved @ null
-            matrices[..., 2] = (
-                null.T @ (_inverse(null_factor) + self._alpha * coupling @ moved) @ null
-            )
-        forms = Forms(matrices, levels.inverses(self._ridge[levels.eliminated]), gains, self._alpha)
-        links, found, leverages = levels.compressed, *np.zeros((2, len(rows.order)))
-        costs = 20.0 * (
-            np.diff(links.starts) ** 2 + np.diff(rows.starts) * rows.others.shape[1] ** 2
-        )
-        ends, work = np.append(0, costs.cumsum()), costs.sum()
-        for span in threads.spans(len(costs), work / len(costs)):
-            marks = np.linspace(ends[span.start], ends[span.stop], threads.task_count(work, 16) + 1)
-            cuts = np.r_[span.start, ends.searchsorted(marks[1:-1]).clip(span.start), span.stop]
-            level_leverages.sized(work)(links, forms, (rows.starts, rows.others), cuts, found)
-        leverages[rows.order] = found
-        return leverages * weights if len(weights) else leverages
-
-
-def factored_for_leverages(X: Table, levels: Levels) -> Factored:
-    size = len(levels.others)
-    require_dense_room(X, size, 3 * size, "the levels outside the widest column, for leverages")
-    return Factored(levels)
+        solve_others = functools.partial(self._solve_others, b[self.levels.eliminated])
+        return self.levels.solve(b, self.ridge, solve_others)
