@@ -55,6 +55,18 @@ def test_fit_and_residuals(function, bands):
     assert_close(points, np.c_[model.predict(X), y - model.predict(X)])
 
 
+def test_residuals_name_the_rows_that_matter():
+    X, y, weights = problem(50, 2)
+    X[3, 0], y[8], X[20], y[20], weights = np.nan, np.nan, 6.0, -90.0, weights + 1
+    frame = pd.DataFrame(X, index=[f"${i}$" for i in range(50)])
+    model = fastreg.LinearRegression(missing="drop").fit(frame, y, weights)
+    ax = plot.residuals(model, frame, y, sample_weight=weights)
+    points, rings = (own.get_offsets().data for own in ax.collections)
+    assert (len(points), ax.texts[0].get_text()) == (48, "$20$")
+    assert_close(rings[0], points[18])
+    assert not plot.residuals(model, frame[:30], y[:30]).texts
+
+
 def test_bands_are_confidence_intervals_at_the_level():
     X, y, weights = problem(50, 1)
     weights += 1

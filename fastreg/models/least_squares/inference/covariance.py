@@ -17,12 +17,8 @@ from fastreg.core.cholesky import cholesky
 from fastreg.core.kernels.normal import EPS
 from fastreg.core.kernels.triangular import project_rows
 from fastreg.core.moments import CrossProducts
-from fastreg.core.scores import contrast_products
-from fastreg.data.arrays import Data
 from fastreg.jit.decorators import Array
-from fastreg.models.least_squares.inference.whitening import NULL_MARGIN, Route, Whitening, whiten
-
-__all__ = ["NULL_MARGIN", "whiten"]
+from fastreg.models.least_squares.inference.whitening import Route, Whitening
 
 Functions = Any
 """A row for each function, dense or sparse."""
@@ -47,7 +43,7 @@ def term_functions(means: Array, expansion: Array | None, has_intercept: bool) -
 
 
 def squared_lengths(rows: Array) -> Array:
-    return np.vecdot(rows, rows)
+    return np.einsum("ij,ij->i", rows, rows)
 
 
 class Limits(NamedTuple):
@@ -200,34 +196,3 @@ class Filling(NamedTuple):
             across = scipy.linalg.null_space(free[None]).T
             root, deficit, coordinates = across @ root, across @ deficit, across @ coordinates
         return float(wald(root, deficit, self.floor, coordinates[None])[0])
-
-
-class Coefficients(NamedTuple):
-    covariance: Array
-
-
-class Inference(NamedTuple):
-    rss: float
-    tss: float
-    classical: Covariance
-
-    def coefficients(self, expansion: Array | None, order: Array) -> Coefficients:
-        """Those listed in `order`, where the intercept is last, after any `expansion`."""
-        functions = term_functions(self.classical.means, expansion, True)[
-            (order + 1) % len(self.classical.spread)
-        ]
-        matrix, is_unknown = (
-            self.classical.matrix(functions),
-            np.isnan(self.classical.variances(functions).values),
-        )
-        matrix[is_unknown] = matrix[:, is_unknown] = np.nan
-        return Coefficients(matrix)
-
-
-def infer(data: Data, white: Whitening, coef: Array, intercept: float, cov_type: str) -> Inference:
-    """Classical inference for a least-squares fit to one target."""
-    moments = CrossProducts(white.header, white.p, 1)
-    rss = contrast_products(data, moments, np.append(-coef, 1.0)[None])[1].item()
-    return Inference(
-        rss, white.squares.item(-1), Covariance.classical(white, math.sqrt(rss / white.freedom))
-    )

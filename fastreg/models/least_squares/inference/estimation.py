@@ -23,7 +23,7 @@ from fastreg.models.least_squares.inference.covariance import (
 )
 from fastreg.models.least_squares.inference.rows import InMemory, Rows
 from fastreg.models.least_squares.inference.scores import Line
-from fastreg.models.least_squares.inference.whitening import Whitening
+from fastreg.models.least_squares.inference.whitening import Whitening, each_times
 
 _MOST_RSS_ERROR = 1e-10  # Relative. If the moments would lose more, the rows give the RSS.
 _FEW_ELEMENTS = 200_000  # Up to here, they do so anyway for one target.
@@ -65,12 +65,12 @@ def lines_of(rows: Rows, centred: bool, coefs: Array, intercepts: Array) -> Line
             f"X has {p} columns and y has {k} target(s), but the fit has {coefs.shape[1]} and "
             f"{len(coefs)}"
         )
-    near, far = white.header[:2, p : p + k] - white.centres @ coefs.T
+    near, far = white.header[:2, p : p + k] - each_times(coefs, white.centres.T).T
     offsets, tss = intercepts - (near + far), white.squares[p:]
     if k == 1 and white.n_rows * p <= _FEW_ELEMENTS:
         rss, misfits, unsure = np.empty(1), np.empty(1), np.zeros(1, int)
     else:
-        misfits = squared_lengths(white.coordinates - coefs @ white.inverse)
+        misfits = squared_lengths(white.coordinates - each_times(coefs, white.inverse))
         rss = tss - squared_lengths(white.coordinates) + misfits
         unsure = np.flatnonzero(rss * _MOST_RSS_ERROR < white.rounding * tss)
     for start in range(0, len(unsure), _BATCH):
@@ -186,8 +186,8 @@ def estimate(
         variances = shared.variances(functions)
         standard_errors, marks = np.sqrt(variances.values), np.array(variances[1:])
         if k > 1:
-            standard_errors, more["scales"] = deviations[:, None] * standard_errors, deviations
-            marks = marks[:, None].repeat(k, axis=1)
+            standard_errors, more["scales"] = np.outer(standard_errors, deviations).T, deviations
+            marks = marks[..., None].repeat(k, axis=2).swapaxes(1, 2)
     else:
         keeps, kept = k * white.matrix.size <= _MOST_KEPT, []
         found, walds = list[Variances](), np.empty(k)
@@ -199,7 +199,7 @@ def estimate(
         marks = per_target(np.array([own[1:] for own in found])).swapaxes(0, -2)
         more = {"n_clusters": n_clusters, "by_target": kept if k > 1 else None}
         more["df_tests"] = min(n_clusters) - 1 if n_clusters else white.freedom
-    coef = np.empty(standard_errors.shape)
+    coef = np.empty_like(standard_errors)
     coef[..., 0], coef[..., -white.p :] = fit.intercept, fit.coef
     with np.errstate(divide="ignore", invalid="ignore"):
         t_values = coef / standard_errors

@@ -10,10 +10,27 @@ import numpy as np
 
 from fastreg.core.kernels.moments import COUNT, MATRIX, TOTALS
 from fastreg.core.kernels.products import NOTHING_AHEAD, add_products, mix_rows
-from fastreg.core.kernels.scores import ROWS, load_centred, sum_scores
-from fastreg.core.kernels.storage import Rows, new_block, number_at, share
+from fastreg.core.kernels.scores import ROWS, load_centred, sum_scores, weigh
+from fastreg.core.kernels.storage import (
+    Rows,
+    fill_block,
+    fill_dense,
+    new_block,
+    number_at,
+    pick,
+    share,
+)
 from fastreg.data.designs import Design, Table
-from fastreg.jit.decorators import Array, Borrowed, allocating, helper, kernel, prange, signed
+from fastreg.jit.decorators import (
+    Array,
+    Borrowed,
+    allocating,
+    helper,
+    inline,
+    kernel,
+    prange,
+    signed,
+)
 from fastreg.jit.simd import LANES, fill, fma, if_less, load, splat, sqrt, store, total
 
 
@@ -44,6 +61,16 @@ class ByCluster(NamedTuple):
 
     header: Array
     codes: Array
+
+
+class InOrder(NamedTuple):
+    """Sums the products of the whitened sums of `ByCluster`, one cluster after another."""
+
+    header: Array
+    whitener: Array
+    codes: Array
+    order: Array  # The rows by cluster, or EVERY.
+    bounds: Array  # Of each cluster in that order.
 
 
 class Lagged(NamedTuple):
@@ -118,6 +145,16 @@ def _sum_independent(model: Independent, data: Rows, start: int, stop: int, sums
     sums[TOTALS, COUNT] = total(lone)
 
 
+@inline
+def _add_score(rows: Array, i: int, own: Array) -> None:
+    """Add y·[X 1], for one row of a block."""
+    p = len(own) - 1
+    factor = rows[p, i]
+    for j in range(p):
+        own[j] = fma(factor, rows[j, i], own[j])
+    own[p] += factor
+
+
 @sum_scores.of(ByCluster)
 def _sum_by_cluster(model: ByCluster, data: Rows, start: int, stop: int, sums: Array) -> None:
     p, every = sums.shape[1] - 1, np.empty(0, np.int64)
@@ -126,10 +163,42 @@ def _sum_by_cluster(model: ByCluster, data: Rows, start: int, stop: int, sums: A
         length, codes = min(ROWS, stop - first), model.codes[first:]
         load_centred(data, model.header, (first, length), every, rows)
         for i in range(length):
-            own, factor = sums[np.uint64(codes[i])], rows[p, i]
-            for j in range(p):
-                own[j] = fma(factor, rows[j, i], own[j])
-            own[p] += factor
+            _add_score(rows, i, sums[np.uint64(codes[i])])
+
+
+@helper
+def _add_whitened(whitener: Array, rows: Array, length: int, scores: Array, sums: Array) -> None:
+    mix_rows(whitener, rows, scores, length)
+    extent = 0, len(whitener), len(whitener), length
+    add_products(scores, scores, sums[MATRIX:], extent, True, NOTHING_AHEAD)
+
+
+@sum_scores.of(InOrder)
+def _sum_in_order(model: InOrder, data: Rows, start: int, stop: int, sums: Array) -> None:
+    (X, factors, no_weights), (count, width), bounds = data, model.whitener.shape, model.bounds
+    rows, scores = new_block(width, ROWS + 8), new_block(count + 1, ROWS + 8)
+    closed, own, filled = new_block(width, ROWS + 8), np.zeros(width), 0
+    # A task takes the whole of each cluster that begins in its share of the rows.
+    cluster = model.codes[pick(model.order, start)]
+    cluster += bounds[cluster] < start
+    end = bounds[model.codes[pick(model.order, stop - 1)] + 1]
+    for first in range(bounds[cluster], end, ROWS):
+        length = min(ROWS, end - first)
+        fill_block(X, model.order, first, length, rows)
+        fill_dense(factors, model.order, first, length, rows[width - 1 :])
+        weigh(rows, width - 1, model.header, no_weights, (first, length))
+        for i in range(length):
+            _add_score(rows, i, own)
+            if first + i + 1 == bounds[cluster + 1]:
+                for j in range(width):
+                    closed[j, np.uint64(filled)], own[j] = own[j], 0.0
+                cluster, filled = cluster + 1, filled + 1
+                if filled == ROWS:
+                    _add_whitened(model.whitener, closed, ROWS, scores, sums)
+                    filled = 0
+    for j in range(width):
+        fill(closed[j, filled:], 0.0, ROWS - filled)
+    _add_whitened(model.whitener, closed, filled, scores, sums)
 
 
 @helper
@@ -163,9 +232,7 @@ def _sum_lagged(model: Lagged, data: Rows, start: int, stop: int, sums: Array) -
                 fill(rows[j], 0.0, ROWS)
         _slide(rows, length, first, recent, windows)
         if first >= start:
-            mix_rows(model.whitener, rows, scores, length)
-            extent = 0, count, count, length
-            add_products(scores, scores, sums[MATRIX:], extent, True, NOTHING_AHEAD)
+            _add_whitened(model.whitener, rows, length, scores, sums)
         first += length
 
 

@@ -71,6 +71,12 @@ class Clusters(NamedTuple):
 
     @classmethod
     def of(cls, numbers: Array) -> Clusters:
+        if (span := int(numbers.max()) + 1) <= 4 * len(numbers):
+            is_used = np.zeros(span, bool)
+            is_used[numbers] = True
+            places = is_used.cumsum()
+            places -= 1
+            return cls(places.take(numbers), int(places[-1]) + 1)
         firsts, codes = code_rows(numbers[:, None].view(np.uint64))
         return cls(codes.astype(np.int64, copy=False), len(firsts))
 

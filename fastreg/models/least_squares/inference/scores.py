@@ -10,6 +10,7 @@ import numpy as np
 
 from fastreg.core.columns import centred_copy
 from fastreg.core.kernels.moments import COUNT, TOTALS, packed_shape
+from fastreg.core.many import rows_by_group
 from fastreg.core.moments import CrossProducts
 from fastreg.core.scores import sum_over_rows
 from fastreg.data.arrays import Data, take_rows
@@ -20,6 +21,8 @@ from fastreg.models.least_squares.inference import kernels, tables
 from fastreg.models.least_squares.inference.whitening import Route, Whitening
 
 _LEAST_LONE_MARGIN = 1e-10
+_MOST_LONE_NOISE = 1e4  # The variance of a lone row's error, over that of the others.
+_MOST_CLUSTER_SUMS = 2**21  # Numbers. Past this, the rows are read in order of cluster instead.
 
 
 class Line(NamedTuple):
@@ -87,7 +90,8 @@ def quiet_rows(data: Data, line: Line, residuals: Array) -> tuple[Array, Array]:
     white = line.white
     stored = np.abs(white.header[0, : white.p + 1]) @ np.append(np.abs(line.coef), 1.0)
     rounding = white.rounding * (math.sqrt(white.squares[-1]) + stored * math.sqrt(white.weight))
-    bound = 2 * math.sqrt(line.misfit + 2 * line.lone_margin * line.rss) + rounding
+    noise = line.rss * min(1.0, _MOST_LONE_NOISE / white.n_rows)
+    bound = math.sqrt(line.misfit) + math.sqrt(2 * line.lone_margin * noise) + rounding
     if not len(rows := np.flatnonzero(np.abs(residuals) <= bound)):
         return rows, np.empty(0)
     some = take(data.target(line.target), rows)
@@ -121,20 +125,24 @@ def independent_filling(data: Data, line: Line, power: int) -> tuple[CrossProduc
 
 
 def _with_factors(X: Design, white: Whitening, factors: Array) -> tuple[Data, Array]:
-    """The data and the header that `ByCluster` and `Lagged` take."""
+    """The data and the header that `ByCluster`, `InOrder` and `Lagged` take."""
     header = np.zeros((TOTALS, white.p + 1))
     header[:, :-1] = white.centres
     return Data(X, factors[:, None], UNWEIGHTED, None), header
+
+
+def _products(data: Data, model: kernels.Lagged | kernels.InOrder) -> Array:
+    size, width = model.whitener.shape
+    sums = sum_over_rows(data, model, packed_shape(size), (width + 8) * (1.5 * size + 30))
+    return CrossProducts(sums, size, 0).symmetric()
 
 
 def lagged_filling(X: Design, white: Whitening, factors: Array, lags: int) -> Array:
     """Newey and West's filling. With no lags, it is that of independent rows."""
     if white.route is Route.LEVELS:
         return tables.lagged_filling(X, white, factors, lags)
-    (data, header), size = _with_factors(X, white, factors), white.matrix.shape[1]
-    model = kernels.Lagged(header, white.matrix.T.copy(), lags)
-    sums = sum_over_rows(data, model, packed_shape(size), (white.p + 8) * (1.5 * size + 30))
-    return CrossProducts(sums, size, 0).symmetric() / (lags + 1)
+    data, header = _with_factors(X, white, factors)
+    return _products(data, kernels.Lagged(header, white.matrix.T.copy(), lags)) / (lags + 1)
 
 
 def cluster_sums(X: Design, white: Whitening, factors: Array, codes: Array, count: int) -> Array:
@@ -150,9 +158,8 @@ def sums_filling(white: Whitening, sums: Array) -> Array:
     header, size = np.zeros((TOTALS, white.p + 2)), white.matrix.shape[1]
     whitener = np.zeros((size, white.p + 2))
     whitener[:, :-1] = white.matrix.T
-    data, work = Data(sums, np.ones((len(sums), 1)), UNWEIGHTED, None), 1.5 * whitener.size + 300
-    found = sum_over_rows(data, kernels.Lagged(header, whitener, 0), packed_shape(size), work)
-    return CrossProducts(found, size, 0).symmetric()
+    data = Data(sums, np.ones((len(sums), 1)), UNWEIGHTED, None)
+    return _products(data, kernels.Lagged(header, whitener, 0))
 
 
 def cluster_filling(X: Design, white: Whitening, factors: Array, codes: Array, count: int) -> Array:
@@ -160,4 +167,8 @@ def cluster_filling(X: Design, white: Whitening, factors: Array, codes: Array, c
         return lagged_filling(X, white, factors, 0)
     if white.route is Route.LEVELS:
         return tables.cluster_filling(X, white, factors, codes, count)
-    return sums_filling(white, cluster_sums(X, white, factors, codes, count))
+    if count * (white.p + 1) <= _MOST_CLUSTER_SUMS:
+        return sums_filling(white, cluster_sums(X, white, factors, codes, count))
+    data, header = _with_factors(X, white, factors)
+    model = kernels.InOrder(header, white.matrix.T.copy(), codes, *rows_by_group(codes, count))
+    return _products(data, model)

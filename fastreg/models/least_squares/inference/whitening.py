@@ -14,6 +14,7 @@ import numpy as np
 import scipy.linalg
 
 from fastreg.core.cholesky import Cholesky, cholesky
+from fastreg.core.columns import predict
 from fastreg.core.kernels.moments import COUNT, TOTALS, WEIGHT
 from fastreg.core.kernels.normal import EPS, ONE_PASS
 from fastreg.core.kernels.triangular import project_rows
@@ -29,6 +30,7 @@ from fastreg.models.least_squares.dependence import factor_independent
 NULL_MARGIN = 4.0  # How many times its rounding a dependency must move a function to alias it.
 _LEAST_LEVELS_WORK = 1e8  # Rows × terms².
 _MOST_LEVELS_CONDITION = 1e8  # A variance is then right to about eight digits.
+_MANY_ROWS = 256
 _NO_NOISE = 1e-150  # Any use of a column of zeros is past its rounding.
 
 
@@ -80,6 +82,13 @@ class Whitening(NamedTuple):
         return self._replace(header=header, coordinates=coordinates, squares=squares)
 
 
+def each_times(rows: Array, matrix: Array) -> Array:
+    """rows·matrix, for a row a target. For many, BLAS's threads would stall ours."""
+    if len(rows) < _MANY_ROWS or not matrix.size:
+        return rows.dot(matrix)
+    return predict(rows, matrix.T.copy(), np.zeros(matrix.shape[1])).T
+
+
 def _whitening(
     route: Route, header: Array, centred: bool, slopes: Array, inverse: Array, *rest: Array
 ) -> Whitening:
@@ -114,7 +123,7 @@ def _in_units_of_noise(null: Array, own: Array, noise: Array) -> Array:
 def _by_cholesky(moments: CrossProducts, centred: bool, factor: Cholesky) -> Whitening:
     p, rows = moments.p, np.eye(moments.p)
     project_rows(factor.lower, rows)
-    parts = rows, factor.lower, moments.products[p:, :p] @ rows, moments.squares
+    parts = rows, factor.lower, each_times(moments.products[p:, :p], rows), moments.squares
     white = _whitening(Route.CHOLESKY, moments.header, centred, *parts)
     return white._replace(rounding=EPS * (16 + factor.condition))
 

@@ -11,7 +11,7 @@ from sklearn.preprocessing import PolynomialFeatures
 
 import fastreg
 from benchmarks.datasets import public
-from fastreg.jit import threads
+from fastreg.models.least_squares.inference import scores
 from tests.helpers import assert_close, problem
 
 FIRM, YEAR = np.arange(300) // 10, np.arange(300) % 13
@@ -143,9 +143,15 @@ def test_storage_and_offsets_change_nothing(kind):
         assert_allclose(found, expected, 1e-6)
 
 
-def test_lags_reach_across_tasks():
-    X, y, _ = problem(9000, 12)
-    assert threads.task_count(9000 * 20 * 49.5, 9000 // 64) > 1
-    expected = sm.OLS(y, sm.add_constant(X)).fit(cov_type="HAC", cov_kwds={"maxlags": 90})
-    summary = fastreg.ols(X, y).summary(X, y, cov_type="HAC", max_lags=90)
-    assert_close(summary.covariance, expected.cov_params(), 1e-10)
+def test_lags_and_clusters_reach_across_tasks(rng, monkeypatch):
+    monkeypatch.setattr(scores, "_MOST_CLUSTER_SUMS", 0)
+    (X, y, _), keys = problem(9000, 12), rng.geometric(0.01, 9000)
+    fit, model = fastreg.ols(X, y), sm.OLS(y, sm.add_constant(X))
+    for ours, theirs in (
+        ({"cov_type": "HAC", "max_lags": 90}, {"maxlags": 90}),
+        ({"cov_type": "cluster", "groups": keys}, {"groups": keys}),
+        ({"cov_type": "cluster", "groups": np.sort(keys)}, {"groups": np.sort(keys)}),
+        ({"cov_type": "cluster", "groups": keys.clip(0, 3)}, {"groups": keys.clip(0, 3)}),
+    ):
+        expected = model.fit(cov_type=ours["cov_type"], cov_kwds=theirs).cov_params()
+        assert_close(fit.summary(X, y, **ours).covariance, expected, 1e-10)
