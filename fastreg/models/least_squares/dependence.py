@@ -89,6 +89,12 @@ def _factored(moments: CrossProducts, factor: Cholesky, found: Dependence) -> QR
     return result
 
 
+def factored_by_dependence(data: Data, moments: CrossProducts) -> QRFactor | None:
+    """The factor that QR would give, unless only QR can settle the rank."""
+    found = find_dependence(data, moments, None, factor := factor_independent(moments))
+    return found and _factored(moments, factor, found)
+
+
 def solve_dependent(
     data: Data, moments: CrossProducts, objective: Objective, factor: Cholesky
 ) -> Solution | None:

@@ -34,7 +34,11 @@ from fastreg.data.designs import Compressed, Table, Terms
 from fastreg.feedback import warn_unconverged
 from fastreg.jit.decorators import Array
 from fastreg.models.least_squares.collinear import Reduced, reduce_moments, reduce_wide, solve_by_qr
-from fastreg.models.least_squares.dependence import factor_independent, solve_dependent
+from fastreg.models.least_squares.dependence import (
+    factor_independent,
+    factored_by_dependence,
+    solve_dependent,
+)
 from fastreg.models.least_squares.levels.iterated import Entangled
 from fastreg.models.least_squares.levels.problem import LevelProblem
 from fastreg.models.least_squares.many_targets import solve_many
@@ -203,6 +207,8 @@ def solve_tall(data: Data, moments: CrossProducts, objective: Objective) -> Solu
         return solution._replace(moments=moments)
     # If it is the objective that ruled out Cholesky, the cross-products may still be accurate.
     factored = None if factor else as_factored(moments)
+    if not factored and objective.positive and suits_levels(data, Objective(True)):
+        factored = factored_by_dependence(data, moments)
     factored = factored or moments_of(QRFactor, data, objective.centred)
     return _solve_reduced(reduce_moments(factored), objective, data)._replace(moments=factored)
 

@@ -22,10 +22,9 @@ from fastreg.models.least_squares.routes import suits_levels
 from fastreg.models.ridge.api import ridge_record, solve_ridge
 from fastreg.models.ridge.estimators import Ridge
 from fastreg.models.ridge.grid import Trial, search_default_grid
-from fastreg.models.ridge.kernels.search import search_small
 from fastreg.models.ridge.leave_one_out import leave_one_out
 from fastreg.models.ridge.path import fit_for_scores
-from fastreg.models.ridge.routes import FEW_ALPHAS, Problem, Route, Task
+from fastreg.models.ridge.routes import FEW_ALPHAS, Problem, Task
 from fastreg.models.ridge.spectrum import Fits
 
 _BATCH = 2**21  # Numbers. Larger results are scored a few alphas at a time.
@@ -71,8 +70,6 @@ class LeaveOneOutSearch:
         self._fits: Callable[[Array], Fits] | None = None
 
     def choose(self) -> Choice:
-        if self.problem.route is Route.SMALL and (choice := self._choose_small()):
-            return choice
         objective, alphas = self.settings.objective, self.settings.alphas
         if alphas is None:
             known = self.problem.wide.columns if self.problem.wide else self.problem.moments
@@ -89,21 +86,6 @@ class LeaveOneOutSearch:
     def fitter(self, least_alpha: float) -> tuple[Callable[[Array], Fits], Problem]:
         """After `choose`: the function that fits all the rows at its alphas, and their problem."""
         return self._fits or fit_for_scores(self.problem, least_alpha), self.problem
-
-    def _choose_small(self) -> Choice | None:
-        data, settings, moments = self.data, self.settings, self.problem.moments
-        wants_rows = settings.stores_rows or settings.scorer.scoring is not None
-        if not moments or wants_rows or settings.verbose or settings.objective.standardize:
-            return None
-        given = np.empty(0) if settings.alphas is None else settings.alphas
-        fit = np.zeros(moments.p + 1)
-        alphas, scores, best = search_small(
-            data.X, data.responses, moments.packed, settings.objective.centred, given, fit
-        )
-        if best < 0:
-            return None
-        record = Fit(fit[:-1], fit.item(-1), None)
-        return Choice(alphas.item(best), scores.item(best), record, alphas, scores[:, None])
 
     def _try_alphas(self, alphas: Array) -> Trial:
         size, stores_rows = self.data.y.size, self.settings.stores_rows

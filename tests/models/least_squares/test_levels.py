@@ -13,7 +13,7 @@ from fastreg.data.reading import Reading, read
 from fastreg.models.least_squares.levels import iterated, problem
 from fastreg.models.least_squares.objective import Objective, Route
 from fastreg.models.least_squares.routes import solve, solve_level_moments
-from tests.helpers import assert_close, flat, peak_bytes
+from tests.helpers import assert_close, flat, peak_bytes, record_calls
 
 
 def panel(n=400, workers=90, seed=0):
@@ -129,3 +129,16 @@ def test_memory_follows_the_rows():
     pulls = [[residuals @ X.x], *(residuals.groupby(X[k], observed=True).sum() for k in codes)]
     assert_close(np.concatenate(pulls), 3.0 * flat(fit)[:-1])
     assert peak_bytes(lambda: fastreg.ridge(X, y, 3.0)) < 300 * n
+
+
+@pytest.mark.parametrize(("workers", "route"), [(150, Route.POSITIVE), (1500, Route.ITERATED)])
+def test_positive_coefficients_need_no_qr_of_the_rows(workers, route, monkeypatch):
+    X, y, _ = panel(6000, workers)
+    data = table(X, y[:, 0], None, COLUMNS[1])
+    calls = record_calls(monkeypatch, "fastreg.models.least_squares.routes", "moments_of")
+    solution = solve(data, Objective(True, 2.0, positive=True))
+    assert (solution.route, calls) == (route, [])
+    line, dense = solution.pairs[0, 0], as_dense(data.X)
+    pulls = (y[:, 0] - dense @ line[:-1] - line[-1]) @ dense - 2.0 * line[:-1]
+    assert line[:-1].min() == 0
+    assert np.where(line[:-1] > 0, np.abs(pulls), pulls).max() < 1e-7
