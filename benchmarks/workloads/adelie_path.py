@@ -10,7 +10,7 @@ def main():
     import numpy as np
     import scipy.sparse
 
-    plain, shape, order, tol = pickle.load(sys.stdin.buffer)
+    plain, shape, order, tol, group_size = pickle.load(sys.stdin.buffer)
     y, alphas, *parts = (np.frombuffer(data, kind).copy() for data, kind in plain)
     if len(parts) == 1:
         X = parts[0].reshape(shape, order=order)
@@ -22,6 +22,7 @@ def main():
         state = adelie.grpnet(
             X,
             adelie.glm.gaussian(y),
+            groups=np.arange(0, shape[1], group_size),
             lmda_path=alphas,
             tol=tol,
             intercept=False,

@@ -50,7 +50,7 @@ def lasso_case(X, y, alphas, ours, peers, l1_ratio=1.0):
     return Case(ours, verify, peers, accepts, verify_any_release=verify_gap)
 
 
-def adelie(X, y, alphas, tol):
+def adelie(X, y, alphas, tol, group_size=1):
     """adelie needs NumPy 1, so it runs in the interpreter that ADELIE_PYTHON names."""
     if "ADELIE_PYTHON" not in os.environ:
         raise ImportError("ADELIE_PYTHON is not set")
@@ -58,7 +58,7 @@ def adelie(X, y, alphas, tol):
     plain = [(array.tobytes(), array.dtype.str) for array in (y, alphas, *parts)]
     order = "F" if len(parts) == 1 and X.flags.f_contiguous else "C"
     command = [os.environ["ADELIE_PYTHON"], Path(__file__).with_name("adelie_path.py")]
-    request = pickle.dumps((plain, X.shape, order, tol))
+    request = pickle.dumps((plain, X.shape, order, tol, group_size))
     reply = subprocess.run(command, input=request, capture_output=True, check=True).stdout
     seconds, coefs = pickle.loads(reply)
     return Timed(seconds, np.frombuffer(coefs).reshape(-1, X.shape[1]).T)

@@ -52,7 +52,7 @@ def as_linear_problem(model: Any, X: ArrayLike, y: ArrayLike) -> LinearProblem |
     data, intake = read(X, y, None, model._reading(None))
     if isinstance(model, PolynomialRegression):
         settings = {k: v for k, v in model.get_params().items() if k not in Reading._fields}
-        posed = polynomial.pose_problem(data, **settings)
+        posed = polynomial.pose_problem(data, intake, **settings)
         if standardize and not posed.elastic_net:  # Its scales came from all the rows.
             return None
         return LinearProblem(posed.data, posed.objective, posed.elastic_net)

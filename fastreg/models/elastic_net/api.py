@@ -32,6 +32,7 @@ def elastic_net(
     penalty_factor: ByColumn | None = None,
     positive: bool = False,
     bounds: Any = None,
+    column_groups: Any = None,
     coef_init: ByColumn | None = None,
     missing: str = "raise",
     unseen: str = "average",
@@ -64,6 +65,10 @@ def elastic_net(
     bounds : (lower, upper) or dict, optional
         Limits on the coefficients. Each side is None, a number, a value for each column, or a dict
         or Series by column. One dict of a (lower, upper) pair for each column works too.
+    column_groups : array-like of shape (n_columns,), dict, Series or "categories", optional
+        A label for each column, which gives the group lasso: ‖coef‖₁ becomes the sum over groups of
+        √size·‖their coefficients‖, so a group is kept or dropped whole. "categories" makes a group
+        of each categorical column. A column with no label is alone, and only then may have bounds.
     coef_init : array-like, dict or Series, optional
         The coefficients to start from, which saves time if they are near the answer.
     {missing, unseen}
@@ -85,7 +90,7 @@ def elastic_net(
     source, intake = as_source(X, y, sample_weight, reading)
     limits = standardize, penalty_factor, positive, bounds
     penalty = as_penalty(
-        size_of(source)[0], l1_ratio, fit_intercept, tol, max_iter, *limits, intake
+        size_of(source)[0], l1_ratio, fit_intercept, tol, max_iter, *limits, intake, column_groups
     )
     start = intake.by_term(coef_init, "coef_init", 0.0)
     return intake.stamp(fit_elastic_net(source, intake.names, penalty, alpha, start))
@@ -105,6 +110,7 @@ def lasso(
     penalty_factor: ByColumn | None = None,
     positive: bool = False,
     bounds: Any = None,
+    column_groups: Any = None,
     coef_init: ByColumn | None = None,
     missing: str = "raise",
     unseen: str = "average",
@@ -118,6 +124,7 @@ def lasso(
     ----------
     {X/lazy, y, alpha}
     {fit_intercept, sample_weight, tol, max_iter, standardize, penalty_factor, positive, bounds}
+    {column_groups}
     {coef_init}
     {missing, unseen}
 
@@ -137,7 +144,9 @@ def lasso(
     reading = Reading(missing, unseen, fit_intercept, alpha != 0, "csc")
     source, intake = as_source(X, y, sample_weight, reading)
     limits = standardize, penalty_factor, positive, bounds
-    penalty = as_penalty(size_of(source)[0], 1.0, fit_intercept, tol, max_iter, *limits, intake)
+    penalty = as_penalty(
+        size_of(source)[0], 1.0, fit_intercept, tol, max_iter, *limits, intake, column_groups
+    )
     start = intake.by_term(coef_init, "coef_init", 0.0)
     return intake.stamp(fit_elastic_net(source, intake.names, penalty, alpha, start))
 
@@ -158,6 +167,7 @@ def elastic_net_path(
     penalty_factor: ByColumn | None = None,
     positive: bool = False,
     bounds: Any = None,
+    column_groups: Any = None,
     missing: str = "raise",
     unseen: str = "average",
 ) -> Path:
@@ -176,6 +186,7 @@ def elastic_net_path(
         With a count of alphas, the last over the first.
     {l1_ratio}
     {fit_intercept, sample_weight, tol, max_iter, standardize, penalty_factor, positive, bounds}
+    {column_groups}
     {missing, unseen}
 
     Returns
@@ -195,7 +206,7 @@ def elastic_net_path(
     source, intake = as_source(X, y, sample_weight, reading)
     limits = standardize, penalty_factor, positive, bounds
     penalty = as_penalty(
-        size_of(source)[0], l1_ratio, fit_intercept, tol, max_iter, *limits, intake
+        size_of(source)[0], l1_ratio, fit_intercept, tol, max_iter, *limits, intake, column_groups
     )
     return intake.stamp(fit_path(source, intake.names, penalty, *as_grid(alphas, eps)))
 
@@ -215,6 +226,7 @@ def lasso_path(
     penalty_factor: ByColumn | None = None,
     positive: bool = False,
     bounds: Any = None,
+    column_groups: Any = None,
     missing: str = "raise",
     unseen: str = "average",
 ) -> Path:
@@ -226,6 +238,7 @@ def lasso_path(
     ----------
     {X/lazy, y, alphas, eps}
     {fit_intercept, sample_weight, tol, max_iter, standardize, penalty_factor, positive, bounds}
+    {column_groups}
     {missing, unseen}
 
     Returns
@@ -244,5 +257,7 @@ def lasso_path(
     reading = Reading(missing, unseen, fit_intercept, True, "csc")
     source, intake = as_source(X, y, sample_weight, reading)
     limits = standardize, penalty_factor, positive, bounds
-    penalty = as_penalty(size_of(source)[0], 1.0, fit_intercept, tol, max_iter, *limits, intake)
+    penalty = as_penalty(
+        size_of(source)[0], 1.0, fit_intercept, tol, max_iter, *limits, intake, column_groups
+    )
     return intake.stamp(fit_path(source, intake.names, penalty, *as_grid(alphas, eps)))

@@ -20,10 +20,11 @@ from fastreg.jit.decorators import Array
 from fastreg.models.elastic_net.judging import Judge
 from fastreg.models.elastic_net.path import Descent, Solved, report_shortfall, scale_grid
 from fastreg.models.elastic_net.penalty import Penalty
-from fastreg.models.elastic_net.routes import gram_sets, working_sets
+from fastreg.models.elastic_net.routes import gram_sets, is_by_levels, working_sets, written_out
 from fastreg.models.elastic_net.working_set import WorkingSet
 
 _FEW_COLUMNS = 100
+_MOST_KEPT = 12
 _LEAST_ALPHA = 1e-30  # Of the largest, past which no grid extends.
 
 
@@ -36,7 +37,12 @@ class Grid(NamedTuple):
 def elastic_net_folds(
     data: Data, splits: list[folds.Split], centred: bool
 ) -> Folds[Data | Moments]:
-    if type(data.X) is Compressed or not folds.suits_moments(data, len(splits)):
+    data = written_out(data)
+    if (
+        is_by_levels(data)
+        or type(data.X) is Compressed
+        or not folds.suits_moments(data, len(splits))
+    ):
         return row_folds(data, splits)
     pairs, whole = folds.fold_moments(CrossProducts, data, splits)
     whole = whole if centred else whole.uncentred()
@@ -111,15 +117,26 @@ def validate_elastic_net(
     jobs = list(itertools.product(range(len(penalties)), range(count)))
     tested, paths, legs = np.empty((2, len(penalties), 0, count)), [], dict[Any, _Leg]()
     whole_legs: list[Solved] = []
+    # A descent that is kept carries its Newton factor on to more alphas, but holds its products.
+    kept: dict[tuple[int, int], tuple[Descent, WorkingSet]] = {}
+    keeps = grid.is_open and len(jobs) <= _MOST_KEPT
+    keeps &= isinstance(splits.whole, Moments) or bool(splits.moments) or is_by_levels(splits.rows)
 
     def run(job: tuple[int, int] | None) -> _Leg | None:
         """Carry one fold's path on over the alphas that are not yet tested, or else the whole's."""
         if job is None:
             whole_legs.append(wholes[0].path(alphas[0, tested.shape[2] :]).trimmed())
             return None
-        (mix, fold), start = job, legs[job].path.dense(p)[0] if job in legs else None
-        (working_set,) = working_sets(splits.training(fold), penalties[mix])
-        descent, own = Descent(working_set, penalties[mix], start), alphas[mix, tested.shape[2] :]
+        mix, fold = job
+        if job in kept:
+            descent, working_set = kept[job]
+        else:
+            start = legs[job].path.dense(p)[0] if job in legs else None
+            (working_set,) = working_sets(splits.training(fold), penalties[mix])
+            descent = Descent(working_set, penalties[mix], start)
+        if keeps:
+            kept[job] = descent, working_set
+        own = alphas[mix, tested.shape[2] :]
         path = descent.path(own)
         headroom = (
             _Headroom.of(descent, working_set) if grid.is_open and fold == count - 1 else None

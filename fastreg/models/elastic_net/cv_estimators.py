@@ -53,6 +53,7 @@ class ElasticNetCV(Descending, PathCV):
         Any of scikit-learn's scorers. By default the score is minus the mean squared error. With
         Dask it may only be that or "r2".
     {fit_intercept, tol, max_iter, standardize, penalty_factor, positive, bounds}
+    {column_groups}
     {verbose, precompute}
     n_jobs : int, optional
         It has no effect. The folds run on Numba's number of threads.
@@ -201,6 +202,7 @@ class LassoCV(ElasticNetCV):
     ----------
     {alphas, eps, cv, rule, scoring}
     {fit_intercept, tol, max_iter, standardize, penalty_factor, positive, bounds}
+    {column_groups}
     {verbose, precompute, n_jobs}
     {missing, unseen}
 

@@ -15,6 +15,7 @@ from fastreg.docstrings import documented
 from fastreg.estimator_base.parameters import with_parameters
 from fastreg.estimator_base.regressor import LinearRegressor, is_column
 from fastreg.models.elastic_net.api import elastic_net
+from fastreg.models.elastic_net.column_groups import groups_by_term
 from fastreg.models.elastic_net.fitting import fit_elastic_net
 from fastreg.models.elastic_net.penalty import Penalty, as_penalty, by_term
 
@@ -32,10 +33,12 @@ class Descending(LinearRegressor):
     standardize: bool = False
     penalty_factor: ByColumn | None = None
     bounds: Any = None
+    column_groups: Any = None
 
     def _by_term(self, intake: Intake) -> dict[str, Any]:
         factors, bounds = by_term(self.penalty_factor, self.bounds, intake)
-        return {"penalty_factor": factors, "bounds": bounds}
+        groups = groups_by_term(self.column_groups, intake)
+        return {"penalty_factor": factors, "bounds": bounds, "column_groups": groups}
 
     def _penalty(self, p: int, intake: Intake, l1_ratio: Any) -> Penalty:
         options.choice("selection", self.selection, ("cyclic", "random"))
@@ -50,6 +53,7 @@ class Descending(LinearRegressor):
             self.positive,
             self.bounds,
             intake,
+            self.column_groups,
         )
 
     @property
@@ -72,6 +76,7 @@ class ElasticNet(Descending):
     ----------
     {alpha, l1_ratio}
     {fit_intercept, tol, max_iter, standardize, penalty_factor, positive, bounds}
+    {column_groups}
     warm_start : bool, default False
         Whether to start from the coefficients of the last fit.
     precompute, copy_X, selection, random_state : object
@@ -149,6 +154,7 @@ class Lasso(ElasticNet):
     ----------
     {alpha}
     {fit_intercept, tol, max_iter, standardize, penalty_factor, positive, bounds}
+    {column_groups}
     {warm_start, precompute}
     {missing, unseen}
 

@@ -13,7 +13,9 @@ from fastreg.data.arrays import Data, as_design, as_scipy, take_rows
 from fastreg.data.designs import Compressed, Table
 from fastreg.estimator_base.scoring import SCORES_FROM_ERRORS, Scorer, fold_r_squared
 from fastreg.jit.decorators import Array
+from fastreg.models.elastic_net.levels import LevelProducts
 from fastreg.models.elastic_net.path import Solved
+from fastreg.models.elastic_net.routes import is_by_levels
 
 _BATCH = 2**22  # Predictions that are held at once.
 
@@ -48,6 +50,9 @@ class Judge(NamedTuple):
             return np.full((2, len(alphas)), np.nan)
         if isinstance(held, Moments):
             sums, scores = held.squared_errors(path.dense(held.p), path.intercepts), None
+        elif scoring in SCORES_FROM_ERRORS and is_by_levels(data := self.folds.rows):
+            products = LevelProducts(take_rows(data, held), True)
+            sums, scores = products.squared_errors(path.dense(data.shape[1]), path.intercepts), None
         else:
             sums, scores = self._of_predictions(held, path)
             if callable(scoring):

@@ -60,6 +60,8 @@ def _column_table(working_set: WorkingSet, penalty: Penalty, start: Array | None
         table[t.STORED_NORM] = np.sqrt(working_set.squares + working_set.weight * means**2)
     if penalty.factors is not None:
         table[[t.L1, t.L2]] *= penalty.factors
+    if penalty.groups:
+        table[t.L1] *= np.sqrt(penalty.groups.sizes)[penalty.groups.labels]
     if penalty.standardize:
         scale = working_set.scales() if penalty.scales is None else penalty.scales
         table[[t.L1, t.L2]] *= scale, scale**2
@@ -85,6 +87,8 @@ class Descent:
         if is_screened := len(first) < len(l1):
             # Screening only suits a column that is at zero and held there by its penalty.
             first = np.union1d(first, np.flatnonzero((table[t.COEF] != 0) | (l1 == 0)))
+        if groups := penalty.groups:
+            first = groups.columns(np.unique(groups.labels[first]))
         self._solver.admit(first, table.take(first, 1))
         is_moved = is_screened and table[t.COEF].any()
         self._gradient = self._latest_gradient() if is_moved else working_set.cross
@@ -96,25 +100,34 @@ class Descent:
         return self._set.gradients(self._solver.coef[None])[0]
 
     def _scores(self, gradients: Array) -> Array:
-        """The L1 strength at which each column would leave zero, for rows of gradients."""
+        """For rows of gradients, the L1 strength at which each column or group leaves zero."""
         if self._penalty.bounds:
             is_free = np.where(gradients > 0, self._table[t.UPPER] > 0, self._table[t.LOWER] < 0)
             gradients = gradients * is_free
         scores = np.abs(gradients)
         scores *= self._gains
-        return scores
+        return self._penalty.groups.norms(scores) if self._penalty.groups else scores
 
     def _outside_scores(self, gradients: Array) -> Array:
-        scores = self._scores(gradients)
-        scores[..., self._set.members] = 0.0
+        scores, members, groups = self._scores(gradients), self._set.members, self._penalty.groups
+        scores[..., groups.labels[members] if groups else members] = 0.0
         return scores
+
+    def _reach(self, entering: Array) -> Array:
+        """The step, times its column's norm, for each unit by which a score passes the penalty."""
+        table, groups = self._table, self._penalty.groups
+        if not groups:
+            return table[t.L1, entering] / np.sqrt(table[t.SQUARE, entering])
+        norms = np.sqrt(np.where(table[t.SQUARE] > 0, table[t.SQUARE], np.inf))
+        return groups.reduce(np.maximum, table[t.L1] / norms)[entering]
 
     def largest_alpha(self) -> float:
         """The least alpha at which the penalty holds every coefficient that it can at zero."""
+        margin = 1.0
         if not self._table[t.L1].all() or self._table[t.COEF].any():
             self._solver.solve(np.array([1e100]), min(1.0, 1e-9 / max(self._penalty.tol, 1e-14)))
-            self._gradient = self._latest_gradient()
-        largest = self._scores(self._gradient).max()
+            self._gradient, margin = self._latest_gradient(), 1 + 1e-9  # For that fit's rounding.
+        largest = margin * self._scores(self._gradient).max()
         return float(largest / (self._set.weight * self._penalty.l1_ratio))
 
     def headroom(self) -> tuple[float, float]:
@@ -131,9 +144,12 @@ class Descent:
     def _grow(self, scores: Array, threshold: float, most: int) -> None:
         """Admit the columns of the highest scores above the threshold."""
         chosen, most = np.flatnonzero(scores > threshold), most * self._set.growth
+        if groups := self._penalty.groups:
+            most = 1 + most * len(groups.sizes) // len(groups.labels)
         if len(chosen) > most:
             chosen = np.sort(chosen[np.argpartition(-scores[chosen], most)[:most]])
         if len(chosen):
+            chosen = groups.columns(chosen) if groups else chosen
             self._solver.admit(chosen, self._table.take(chosen, 1))
 
     def _check_outside(self, log: Array, l1: Array, allowed_gap: float, is_alone: bool) -> int:
@@ -150,7 +166,7 @@ class Descent:
             return len(log)
         worst = scores[:, entering].max(axis=1)
         log[:, t.SCALE] = np.minimum(log[:, t.SCALE], 1 / np.maximum(worst, 1.0))
-        reach = self._table[t.L1, entering] / np.sqrt(self._table[t.SQUARE, entering])
+        reach = self._reach(entering)
         failed = ((scores[:, entering] - 1) * reach).max(axis=1) * l1 > log[:, t.ALLOWED_STEP]
         failed |= (worst > 1) & (duality_gap(*log[:, t.SCALE : t.LOGGED].T) > allowed_gap)
         if not failed.any():

@@ -8,6 +8,7 @@ from fastreg.data import options
 from fastreg.data.labels import Names, by_label
 from fastreg.data.reading import Intake
 from fastreg.jit.decorators import Array
+from fastreg.models.elastic_net.column_groups import Groups, as_groups, group_codes
 from fastreg.models.elastic_net.kernels.tables import Rules
 
 
@@ -22,11 +23,19 @@ class Penalty(NamedTuple):
     factors: Array | None = None
     bounds: tuple[Array, Array] | None = None  # Both are zero for a column that is excluded.
     scales: Array | None = None  # For `standardize` to use in place of the data's own.
+    groups: Groups | None = None
 
     @property
     def is_ridge(self) -> bool:
         """Whether every column has an L2 penalty, and none an L1."""
         return not self.l1_ratio and (self.factors is None or bool(self.factors.all()))
+
+    def l1_norm(self, coefs: Array) -> Array:
+        """What alpha·l1_ratio multiplies, for rows of coefficients that are already scaled."""
+        coefs = coefs if self.factors is None else coefs * self.factors
+        if self.groups is None:
+            return np.asarray(np.abs(coefs).sum(axis=-1))
+        return np.asarray((self.groups.norms(coefs) * np.sqrt(self.groups.sizes)).sum(axis=-1))
 
     def rules(self, alpha: float) -> Rules:
         """`tol` bounds both the gap and the errors, each down to what float64 can show."""
@@ -92,6 +101,7 @@ def as_penalty(
     positive: Any = False,
     bounds: Any = None,
     intake: Intake | None = None,
+    column_groups: Any = None,
 ) -> Penalty:
     names = intake.names if intake else None
     if intake and intake.encoding:
@@ -99,15 +109,20 @@ def as_penalty(
     factors = _as_factors(by_label("penalty_factor", penalty_factor, names, p, 1.0), p)
     bounded = options.flag("positive", positive) or bounds is not None
     limits = _as_bounds(bounds, positive, names, p) if bounded else None
+    l1_ratio, groups = options.number("l1_ratio", l1_ratio, 0.0, 1.0), None
+    if column_groups is not None:
+        codes = group_codes(column_groups, p, intake)
+        groups = as_groups(codes, factors, limits, names) if l1_ratio else None
     if factors is not None and (is_out := np.isinf(factors)).any():
         lower, upper = (np.where(is_out, 0.0, side) for side in limits or (-np.inf, np.inf))
         limits, factors[is_out] = (lower, upper), 1.0
     return Penalty(
         options.flag("fit_intercept", fit_intercept),
-        options.number("l1_ratio", l1_ratio, 0.0, 1.0),
+        l1_ratio,
         options.number("tol", tol),
         options.integer("max_iter", max_iter),
         options.flag("standardize", standardize),
         factors,
         limits,
+        groups=groups,
     )

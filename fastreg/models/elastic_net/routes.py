@@ -7,10 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastreg.core.moments import Moments, cross_products_of
-from fastreg.data.arrays import Data
+from fastreg.data.arrays import Data, as_compressed, as_dense
 from fastreg.data.designs import Compressed, Table, Terms
 from fastreg.jit import threads
 from fastreg.jit.decorators import Array
+from fastreg.models.elastic_net.levels import LevelProducts, product_count
 from fastreg.models.elastic_net.path import Descent
 from fastreg.models.elastic_net.penalty import Penalty
 from fastreg.models.elastic_net.working_set import (
@@ -31,6 +32,8 @@ class Route(enum.Enum):
     SWEPT = "All the columns are copied and swept."
     BY_PULL = "SCREENED if few columns pull against the penalty, and otherwise SWEPT or GRAM."
     SPARSE = "The columns are read in place."
+    LEVELS = "A table's Gram matrix is sparse, since few pairs of its levels meet."
+    WRITTEN_OUT = "A wide table becomes a dense or sparse matrix, and takes the route of that."
 
 
 _FEW_COLUMNS = 64
@@ -39,6 +42,33 @@ _LEAST_SCOUTED = 20_000, 160  # Rows and columns. With fewer, the whole Gram mat
 _SCOUT_FRACTION = 16
 _MOST_SWEPT = 2**20  # Elements of an X that is cheaper to sweep whole than to screen.
 _CHEAP_GRAM = 400  # Up to this many columns, it costs less than a copy and a few sweeps.
+_FEW_TERMS, _MOST_DENSE_TERMS = 500, 4000  # Of a table, for a dense Gram matrix.
+_PRODUCTS_PER_CELL = 8  # The most entries of a sparse Gram matrix, for each cell of its table.
+
+
+def table_route(X: Table) -> Route:
+    p, widest = X.n_columns, np.diff(X.spans).max(initial=0)
+    if p <= _FEW_TERMS:
+        return Route.GRAM
+    suits_dense = p <= min(max(X.n_rows, WHOLE_GRAM), _MOST_DENSE_TERMS)
+    # Newton steps over sparse products are cheap only if one column has most of the terms.
+    if suits_dense and widest < 0.75 * p:
+        return Route.GRAM
+    if widest and product_count(X) <= _PRODUCTS_PER_CELL * X.n_entries:
+        return Route.LEVELS
+    return Route.GRAM if suits_dense else Route.WRITTEN_OUT
+
+
+def is_by_levels(data: Data) -> bool:
+    return type(data.X) is Table and table_route(data.X) is Route.LEVELS
+
+
+def written_out(data: Data) -> Data:
+    """The same data, as a matrix if it is a table that takes the route WRITTEN_OUT."""
+    if type(X := data.X) is not Table or table_route(X) is not Route.WRITTEN_OUT:
+        return data
+    is_full = X.n_rows * X.n_columns <= 4 * X.n_entries
+    return data._replace(X=as_dense(X) if is_full else as_compressed(X, "csc"))
 
 
 def choose_route(
@@ -48,12 +78,16 @@ def choose_route(
     has_factors, may_shortcut = penalty.factors is not None, alpha is not None and not needs_descent
     if may_shortcut and not (penalty.bounds or (alpha and not penalty.is_ridge)):
         return Route.RIDGE
-    if isinstance(source, Moments) or type(source.X) in (Terms, Table):
+    if isinstance(source, Moments) or type(source.X) is Terms:
         return Route.GRAM
+    if type(source.X) is Table:
+        return table_route(source.X)
     if type(source.X) is Compressed:
         return Route.SPARSE
     (n, p), is_single = source.shape, alpha is not None and source.y.shape[1] == 1
-    is_plain = is_single and not (penalty.standardize or penalty.bounds or has_factors)
+    is_plain = is_single and not (
+        penalty.standardize or penalty.bounds or penalty.groups or has_factors
+    )
     if (
         may_shortcut
         and is_plain
@@ -85,11 +119,18 @@ def working_sets(
     route, centred = choose_route(source, penalty, alpha, needs_descent=True), penalty.centred
     if isinstance(source, Moments):
         return gram_sets(source, None, centred)
+    if route is Route.WRITTEN_OUT:
+        return working_sets(written_out(source), penalty, alpha)
     p, targets = source.shape[1], map(source.target, range(source.y.shape[1]))
+    if route is Route.LEVELS:
+        return (LevelProducts(target, centred) for target in targets)
     if route is Route.SPARSE:
         return (SparseColumns(target, centred) for target in targets)
     if route in (Route.SCREENED, Route.SWEPT):
-        return (DenseColumns(target, centred, route is Route.SWEPT) for target in targets)
+        return (
+            DenseColumns(target, centred, route is Route.SWEPT, bool(penalty.groups))
+            for target in targets
+        )
     if route is Route.SCOUTED and len(focus := _scout(source, penalty, alpha or 0.0)) < p / 3:
         moments = cross_products_of(source, centred, focus=focus)
         return iter([GramRows(moments, source, centred, focus)])

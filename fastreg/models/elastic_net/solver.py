@@ -6,10 +6,18 @@ import numpy as np
 
 from fastreg.jit import threads
 from fastreg.jit.decorators import Array
+from fastreg.models.elastic_net.blocks import Blocks
 from fastreg.models.elastic_net.kernels import tables as t
-from fastreg.models.elastic_net.kernels.coordinate_descent import Leg, Storage, descend, duality_gap
+from fastreg.models.elastic_net.kernels.coordinate_descent import (
+    Leg,
+    descend,
+    duality_gap,
+    momentum_at,
+)
 from fastreg.models.elastic_net.kernels.newton import CREDIT
+from fastreg.models.elastic_net.kernels.storage import Held, LevelSet, Storage
 from fastreg.models.elastic_net.kernels.tables import GramSet
+from fastreg.models.elastic_net.levels import LevelProducts
 from fastreg.models.elastic_net.penalty import Penalty
 from fastreg.models.elastic_net.working_set import WorkingSet, grown
 
@@ -25,12 +33,17 @@ class Solver:
     def __init__(self, working_set: WorkingSet, penalty: Penalty) -> None:
         self._set, self._rules = working_set, penalty.rules(1.0)
         self._table = np.zeros((t.TABLE_ROWS, 0))
-        self._storage: Storage | None = None  # None until it has taken in the coefficients.
+        self._storage: Held | None = None  # None until it has taken in the coefficients.
         self._factor, self._factor_members = np.empty((0, 0)), np.zeros((2, 0), np.int64)
         self._ledger = np.zeros(3)
         self._column_work, self._last_sweeps, self._last_alphas = 0.0, 0.0, (math.nan, math.nan)
         self._seen_amplification = self.least_amplification = 0.0
         self.trusted_sweeps = False  # Whether any answer rests on few digits from plain sweeps.
+        self._blocks = None
+        if penalty.groups:
+            self._blocks = Blocks(working_set, penalty.groups.labels)
+        elif isinstance(working_set, LevelProducts):  # Its Newton steps are those of groups.
+            self._blocks = Blocks(working_set, np.arange(len(working_set.means)))
 
     @property
     def coef(self) -> Array:
@@ -48,7 +61,7 @@ class Solver:
         self._table[: len(entries), first : first + len(columns)] = entries
         self._storage = None
 
-    def _choose_storage(self) -> Storage:
+    def _choose_storage(self) -> Held:
         """The columns, until sweeping them has cost as much as their Gram matrix would."""
         size, p = len(self._set.members), len(self._set.means)
         if self._storage is None:
@@ -63,24 +76,27 @@ class Solver:
             self._storage = GramSet(self._set.gram(), self._table[t.CROSS].copy(), *newton)
         return self._storage
 
+    def _with_groups(self, held: Held) -> Storage:
+        return self._blocks.around(held, self._table) if self._blocks else held
+
     def _problem(self, alpha: float, gap_share: float, on_gram: bool) -> t.Problem:
         """For an alpha of 1, which the kernel scales. `alpha` sets only the momentum."""
         rules = self._rules._replace(allowed_gap=gap_share * self._rules.allowed_gap)
         problem = t.gram_problem(
             rules, len(self._set.members), self._set.weight, self._set.y_square
         )
+        momentum = momentum_at(*self._last_alphas, alpha)
         if on_gram:
-            return problem._replace(
-                amplification=max(problem.amplification, self.least_amplification)
-            )
+            # With groups, an answer may come from sweeps alone.
+            floor = _CHEAP_AMPLIFICATION if self._blocks else problem.amplification
+            floor = max(floor, self.least_amplification)
+            return problem._replace(amplification=floor, momentum=momentum)
         self.trusted_sweeps |= not self._is_cheap
         floor = _CHEAP_AMPLIFICATION if self._is_cheap else _COLUMN_AMPLIFICATION
-        older, last = self._last_alphas
-        momentum = (alpha - last) / (last - older) if older > last > alpha else 0.0
         before_gram = max(1, min(200, rules.max_sweeps // 2))
         return problem._replace(
             amplification=max(floor, self._seen_amplification, self.least_amplification),
-            momentum=momentum if momentum < 2 else 0.0,
+            momentum=momentum,
             max_sweeps=before_gram if self._gram_cost < np.inf else rules.max_sweeps,
             check_every=2
             if self._last_sweeps < 2 * t.MEMORY
@@ -93,13 +109,15 @@ class Solver:
         while done < len(alphas):
             threads.stop_if_cancelled()
             before, storage = self._storage, self._choose_storage()
-            on_gram, budget = type(storage) is GramSet, threads.CALL_WORK / 4
+            on_gram, budget = type(storage) in (GramSet, LevelSet), threads.CALL_WORK / 4
             problem = self._problem(alphas.item(done), gap_share, on_gram)
             if not on_gram:
                 budget = min(budget, self._gram_cost - self._column_work)
             # Over columns, each alpha has its own momentum, and may tip the choice of storage.
             leg = Leg(alphas[done : None if on_gram else done + 1], budget, storage is not before)
-            begun, spent = descend(storage, self._table, problem, leg, log[done:])
+            begun, spent = descend(
+                self._with_groups(storage), self._table, problem, leg, log[done:]
+            )
             done, self._column_work = done + begun - 1, self._column_work + spent * (not on_gram)
             row = log[done, : t.LOGGED].tolist()
             is_solved = row[t.EXCESS] <= 1 and duality_gap(*row[t.SCALE :]) <= problem.allowed_gap
@@ -119,13 +137,26 @@ class Solver:
         """Win back the digits that the Gram matrix lost from a row of the log, if X is at hand."""
         coef = row[t.LOGGED :]
         self.move_to(coef)
-        storage, problem = self._choose_storage(), self._problem(alpha, gap_share, True)
+        storage = self._choose_storage()
+        problem = self._problem(alpha, gap_share, True)._replace(momentum=0.0)
+        if isinstance(storage, LevelSet):
+            storage.shift[0] = np.einsum("j,j", coef, self._table[t.MEAN, : len(coef)])
         for _ in range(_MOST_REFINEMENTS):
             gradient, before = self._set.gradient_from_rows(coef), coef.copy()
-            if gradient is None or type(storage) is not GramSet:
+            if gradient is None or not isinstance(storage, GramSet | LevelSet):
                 return
             storage.gradient[: len(coef)], storage.ledger[CREDIT] = gradient, 1e30
-            descend(storage, self._table, problem, Leg(np.array([alpha]), np.inf, False), row[None])
+            if isinstance(storage, LevelSet):
+                storage.gradient[:] -= (
+                    storage.shift * storage.weight * self._table[t.MEAN, : len(coef)]
+                )
+            descend(
+                self._with_groups(storage),
+                self._table,
+                problem,
+                Leg(np.array([alpha]), np.inf, False),
+                row[None],
+            )
             change = np.square(coef - before) * self._table[t.SQUARE, : len(coef)]
             if change.max() <= (problem.allowed_error / 10) ** 2 * row[t.LOSS]:
                 return

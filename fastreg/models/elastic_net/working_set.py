@@ -27,11 +27,7 @@ from fastreg.data.arrays import Data, as_scipy
 from fastreg.data.designs import EVERY
 from fastreg.jit import threads
 from fastreg.jit.decorators import Array
-from fastreg.models.elastic_net.kernels.coordinate_descent import (
-    DenseSet,
-    SparseSet,
-    combine_sparse,
-)
+from fastreg.models.elastic_net.kernels.storage import DenseSet, LevelSet, SparseSet, combine_sparse
 
 _MOST_OPTIONAL_GRAM = 4000
 _PROJECTIONS, _CLOSE = 6, 0.02
@@ -95,6 +91,10 @@ class WorkingSet(abc.ABC):
         """How many numbers a sweep over the working columns reads."""
         return self.count * len(self.members)
 
+    def overlap(self, columns: Array) -> int:
+        """A bound on how many of these columns have an entry in any one row."""
+        return len(columns)
+
     def closest_pair(self) -> float:
         """About the least distance between two unit working columns that are not copies.
 
@@ -102,7 +102,7 @@ class WorkingSet(abc.ABC):
         """
         return np.inf
 
-    def columns(self) -> DenseSet | SparseSet:
+    def columns(self) -> DenseSet | SparseSet | LevelSet:
         """The working set as columns, with y as the residual. Needed if `gram` has a cost."""
         raise NotImplementedError
 
@@ -261,10 +261,12 @@ class DenseColumns(_Residuals):
 
     rows_per_pass = 9
 
-    def __init__(self, data: Data, centred: bool, is_whole: bool = False) -> None:
+    def __init__(
+        self, data: Data, centred: bool, is_whole: bool = False, has_groups: bool = False
+    ) -> None:
         """With `is_whole`, sweep all the columns, and form their Gram matrix only if that drags."""
         super().__init__(data, describe(data, centred), centred)
-        self.is_whole = is_whole
+        self.is_whole, self._has_groups = is_whole, has_groups
         self._copies = np.zeros((0, (len(data.y) + 7) // 8 * 8 | 8))
 
     def at_hand(self) -> Array:
@@ -291,7 +293,8 @@ class DenseColumns(_Residuals):
         if self.is_whole:
             # About sixty sweeps, or for tall data, which needs few, little over the matrix's cost.
             return (90.0 if n < 4 * p else max(30.0, size / 16)) * n * size
-        if size <= max(min(4 * n, p // 2), n, 512):
+        # Most of a grouped set is in use, so past n columns their products are the more to read.
+        if size <= max(0 if self._has_groups else min(4 * n, p // 2), n, 512):
             return 0.0
         return _gram_cost(size, n * size / 8)
 
@@ -334,6 +337,9 @@ class SparseColumns(_Residuals):
 
     def gram_cost(self) -> float:
         return _gram_cost(len(self.members), 4 * self.working_entries())
+
+    def overlap(self, columns: Array) -> int:
+        return int(np.bincount(as_scipy(self._X, "csc")[:, columns].indices).max(initial=1))
 
     def _sliced(self) -> Any:
         """The weighted working columns, as a SciPy matrix."""

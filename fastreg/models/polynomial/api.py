@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -29,6 +31,7 @@ def polynomial(
     alpha: float | None = None,
     l1_ratio: float | None = None,
     standardize: bool = False,
+    column_groups: Any = None,
     tol: float = 1e-4,
     max_iter: int = 1000,
     missing: str = "raise",
@@ -59,6 +62,10 @@ def polynomial(
     l1_ratio : float, optional
         The elastic net's share of L1, from 0 to 1. It is 0.5 by default.
     {standardize}
+    column_groups : array-like of shape (n_columns,), dict, Series or "categories", optional
+        With an L1 penalty, a label for each column of X, which gives the group lasso. Terms are kept
+        or dropped together if their columns have the same set of labels, as x and x² do. A term
+        with a column that has no label is grouped only with those that have the same power of it.
     tol : float, default 1e-4
         With an L1 penalty, the duality gap at which to stop, relative to the variance of y.
     max_iter : int, default 1000
@@ -83,6 +90,7 @@ def polynomial(
     data, intake = read(X, y, sample_weight, reading)
     problem = pose_problem(
         data,
+        intake,
         degree,
         interaction_only,
         fit_intercept,
@@ -90,6 +98,7 @@ def polynomial(
         alpha,
         l1_ratio,
         standardize,
+        column_groups,
         tol,
         max_iter,
     )

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from fastreg.data import options
+from fastreg.data.reading import Intake
 from fastreg.docstrings import documented
 from fastreg.estimator_base.parameters import with_parameters
 from fastreg.estimator_base.regressor import LinearRegressor
 from fastreg.jit.decorators import Array
+from fastreg.models.elastic_net.column_groups import groups_by_term
 from fastreg.models.least_squares.estimators import SummaryMixin
 from fastreg.models.polynomial.api import polynomial
 from fastreg.models.polynomial.records import PolynomialFit
@@ -34,6 +36,7 @@ class PolynomialRegression(LinearRegressor, SummaryMixin):
     Parameters
     ----------
     {degree, interaction_only, fit_intercept, penalty, alpha, l1_ratio, standardize, tol, max_iter}
+    {column_groups}
     {missing, unseen}
 
     Attributes
@@ -66,11 +69,15 @@ class PolynomialRegression(LinearRegressor, SummaryMixin):
     alpha: float | None = None
     l1_ratio: float | None = None
     standardize: bool = False
+    column_groups: Any = None
     tol: float = 1e-4
     max_iter: int = 1000
 
     def _is_penalised(self) -> bool:
         return options.is_penalised(self.penalty, self.alpha, self.l1_ratio)
+
+    def _by_term(self, intake: Intake) -> dict[str, Any]:
+        return {"column_groups": groups_by_term(self.column_groups, intake)}
 
     def _migrate_format_1(self) -> None:
         if self.penalty != "elasticnet":  # Then it had no effect, but would now choose the penalty.

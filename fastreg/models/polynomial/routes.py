@@ -1,7 +1,7 @@
 """A polynomial posed as a linear model, and the choice of how to hold its terms."""
 
 import enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,9 @@ from fastreg.core.columns import centred_copy, describe
 from fastreg.core.terms import MAX_DEGREE, Monomials, monomials, require_term_room, standard_units
 from fastreg.data import options
 from fastreg.data.arrays import Data
+from fastreg.data.reading import Intake
 from fastreg.jit.decorators import Array
+from fastreg.models.elastic_net.column_groups import group_codes
 from fastreg.models.elastic_net.penalty import Penalty, as_penalty
 from fastreg.models.least_squares.objective import Objective
 
@@ -40,8 +42,17 @@ class Problem(NamedTuple):
     elastic_net: Penalty | None  # If set, it is solved at the objective's alpha in its place.
 
 
+def _term_labels(terms: Monomials, codes: list[int]) -> list[Any]:
+    """For each term: the groups of its columns, and those of its columns that have none."""
+    return [
+        (frozenset(codes[j] for j in term if codes[j] >= 0), *(j for j in term if codes[j] < 0))
+        for term in terms.factors
+    ]
+
+
 def pose_problem(
     data: Data,
+    intake: Intake,
     degree: int,
     interaction_only: bool,
     fit_intercept: bool,
@@ -49,6 +60,7 @@ def pose_problem(
     alpha: float | None,
     l1_ratio: float | None,
     standardize: bool,
+    column_groups: Any,
     tol: float,
     max_iter: int,
 ) -> Problem:
@@ -58,7 +70,12 @@ def pose_problem(
     (n, p), interaction_only = data.shape, options.flag("interaction_only", interaction_only)
     require_term_room(n, p, degree, interaction_only)
     terms, has_l1 = monomials(p, degree, interaction_only), alpha > 0 and penalty != "l2"
-    net = as_penalty(len(terms.factors), l1_ratio, fit_intercept, tol, max_iter, standardize)
+    if column_groups is not None:
+        if penalty in (None, "l2"):
+            raise ValueError("column_groups needs an L1 penalty: penalty='l1' or 'elasticnet'")
+        column_groups = _term_labels(terms, group_codes(column_groups, p, intake).tolist())
+    settings = l1_ratio, fit_intercept, tol, max_iter, standardize
+    net = as_penalty(len(terms.factors), *settings, column_groups=column_groups)
     route, centre, scale = choose_route(len(terms.factors), n, has_l1), np.zeros(p), np.ones(p)
     expanded = data._replace(X=terms.over(data.X, centre, scale))
     objective = Objective(net.centred, alpha, standardize=net.standardize)

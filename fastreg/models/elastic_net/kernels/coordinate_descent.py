@@ -1,7 +1,7 @@
-"""Coordinate descent on a working set, for Gram, dense and sparse storage alike.
+"""Coordinate descent on a working set, for every kind of storage and penalty.
 
 The objective is ½‖y - Xw‖² + Σ l1·L1[j]·|w[j]| + ½·l2·L2[j]·w[j]², within bounds. A *table* has a
-column for each member of the working set, and the rows named in `working_set`.
+column for each member of the working set, and the rows named in `tables`.
 
 The duality gap is relative to y, so it says little about the other coefficients when one column
 dominates y. The search therefore also goes on until the coefficients' errors are small beside the
@@ -16,38 +16,43 @@ import numpy as np
 
 from fastreg.core.kernels.triangular import complete_row, solve_both
 from fastreg.jit.decorators import Array, by_storage, helper, inline, serial
-from fastreg.jit.simd import (
-    LANES,
-    add_scaled,
-    address_of,
-    copy,
-    dot,
-    fma,
-    load,
-    prefetch,
-    store,
-    whole,
-)
+from fastreg.jit.simd import add_scaled, copy, fma
+from fastreg.models.elastic_net.kernels.block_newton import CONDITION, SINGULAR, take_newton
 from fastreg.models.elastic_net.kernels.newton import (
     FACTORED,
     ORDER,
     can_afford_newton,
     propose_newton,
 )
+from fastreg.models.elastic_net.kernels.penalties import (
+    ROUNDING,
+    Check,
+    Limits,
+    check_all,
+    magnitude_of,
+    swap_in,
+    sweep,
+    try_proposal,
+)
+from fastreg.models.elastic_net.kernels.storage import (
+    DenseSet,
+    Grouped,
+    Held,
+    LevelSet,
+    SparseSet,
+    Storage,
+    move,
+    rss_of,
+)
 from fastreg.models.elastic_net.kernels.tables import (
     ALLOWED_STEP,
     AMPLIFICATION,
     BLUR,
     COEF,
-    CROSS,
     EXCESS,
     HISTORY,
-    L1,
-    L2,
     LOGGED,
     LOSS,
-    LOWER,
-    MEAN,
     MEMORY,
     PENALTY,
     PREVIOUS,
@@ -55,127 +60,15 @@ from fastreg.models.elastic_net.kernels.tables import (
     PULL,
     SCALE,
     SQUARE,
-    STORED_NORM,
     SWEEPS,
-    UPPER,
     GramSet,
     Problem,
 )
 
-
-class DenseSet(NamedTuple):
-    """Centred, weighted copies of the working columns, and the residual."""
-
-    columns: Array
-    residual: Array
-
-
-class SparseSet(NamedTuple):
-    """Weighted CSC columns, uncentred. The true residual is residual + shift[0]·√weights."""
-
-    values: Array
-    indices: Array
-    spans: Array
-    residual: Array
-    shift: Array
-    weight: float
-
-
-Storage = GramSet | DenseSet | SparseSet
 Numbers = TypeVar("Numbers", float, Array)
-_ROUNDING = 1e-15
 _MARGIN = 4.0  # On the amplification, which is an estimate.
 Progress = tuple[int, int, bool]
 """The sweeps so far, the cost of the last, and whether at its rate many more are needed."""
-
-
-@by_storage
-def _gradient(S: GramSet, table: Array, j: int) -> float:
-    """Column j times the residual."""
-    return S.gradient[j]
-
-
-@_gradient.of(DenseSet)
-def _dense_gradient(S: DenseSet, table: Array, j: int) -> float:
-    return dot(S.columns[j], S.residual, len(S.residual))
-
-
-@_gradient.of(SparseSet)
-def _sparse_gradient(S: SparseSet, table: Array, j: int) -> float:
-    a = b = c = d = 0.0  # Four sums in turn, so that none waits for the last.
-    for k in range(S.spans[j, 0], S.spans[j, 1]):
-        a, b, c, d = b, c, d, fma(S.values[k], S.residual[S.indices[k]], a)
-    return fma(S.shift[0], S.weight * table[MEAN, j], (a + b) + (c + d))
-
-
-@by_storage
-def _move(S: GramSet, table: Array, j: int, step: float, size: int) -> int:
-    """Update the residual for a step in coefficient j, and return the cost."""
-    add_scaled(S.gradient, -step, S.matrix[j], size)
-    return size
-
-
-@_move.of(DenseSet)
-def _dense_move(S: DenseSet, table: Array, j: int, step: float, size: int) -> int:
-    n, following = len(S.residual), address_of(S.columns, (j + 1, 0))
-    for i in range(0, whole(n), LANES):
-        prefetch(following + 8 * i)  # Column j is in cache by now, so the bus would be idle.
-        store(S.residual, i, fma(-step, load(S.columns, (j, i)), load(S.residual, i)))
-    add_scaled(S.residual[whole(n) :], -step, S.columns[j, whole(n) :], n - whole(n))
-    return 2 * n
-
-
-@_move.of(SparseSet)
-def _sparse_move(S: SparseSet, table: Array, j: int, step: float, size: int) -> int:
-    for k in range(S.spans[j, 0], S.spans[j, 1]):
-        i = S.indices[k]
-        S.residual[i] = fma(-step, S.values[k], S.residual[i])
-    S.shift[0] += step * table[MEAN, j]
-    return 10 * np.int64(S.spans[j, 1] - S.spans[j, 0]) + 100  # type: ignore[return-value]
-
-
-@by_storage
-def _rss(S: GramSet, table: Array, problem: Problem) -> float:
-    explained = dot(table[COEF], table[CROSS], problem.size)
-    return max(problem.y_square - explained - dot(table[COEF], S.gradient, problem.size), 0.0)
-
-
-@_rss.of(DenseSet)
-def _dense_rss(S: DenseSet, table: Array, problem: Problem) -> float:
-    return dot(S.residual, S.residual, len(S.residual))
-
-
-@_rss.of(SparseSet)
-def _sparse_rss(S: SparseSet, table: Array, problem: Problem) -> float:
-    raw = dot(S.residual, S.residual, len(S.residual))
-    return max(raw - S.weight * S.shift[0] ** 2, 0.0)
-
-
-@inline
-def _clip(value: float, table: Array, j: int) -> float:
-    return min(max(value, table[LOWER, j]), table[UPPER, j])
-
-
-@inline
-def _minimum_along(table: Array, problem: Problem, j: int, gradient: float) -> float:
-    """The best value of coefficient j, with the others as they are."""
-    square = table[SQUARE, j]
-    pull = gradient + square * table[COEF, j]
-    shrunk = math.copysign(max(abs(pull) - problem.l1 * table[L1, j], 0.0), pull)
-    return _clip(shrunk / (square + problem.l2 * table[L2, j]) + 0.0 if square else 0.0, table, j)
-
-
-@helper
-def _sweep(S: Storage, table: Array, problem: Problem) -> tuple[int, float]:
-    """Minimise over each coefficient in turn. Return the cost, and the longest step."""
-    cost, longest = 1 + 20 * problem.size, 0.0
-    for j in range(problem.size):
-        old, new = table[COEF, j], _minimum_along(table, problem, j, _gradient(S, table, j))
-        if new != old:
-            table[COEF, j] = new
-            cost += _move(S, table, j, new - old, problem.size)
-            longest = max(longest, table[SQUARE, j] * (new - old) * (new - old))
-    return cost, math.sqrt(longest)
 
 
 @helper
@@ -186,36 +79,6 @@ def _jump_length(table: Array, size: int) -> float:
         change = table[PROPOSAL, j] - table[COEF, j]
         longest = max(longest, table[SQUARE, j] * change * change)
     return math.sqrt(longest)
-
-
-@helper
-def _swap_in(S: Storage, table: Array, problem: Problem) -> float:
-    """Exchange the coefficients with the proposal, and return the new objective."""
-    for j in range(problem.size):
-        old, new = table[COEF, j], table[PROPOSAL, j]
-        if new != old:
-            table[COEF, j], table[PROPOSAL, j] = new, old
-            _move(S, table, j, new - old, problem.size)
-    return _objective(S, table, problem)
-
-
-@helper
-def _objective(S: Storage, table: Array, problem: Problem) -> float:
-    value: float = _rss(S, table, problem) / 2
-    for j in range(problem.size):
-        size = abs(table[COEF, j])
-        value += size * (problem.l1 * table[L1, j] + problem.l2 * table[L2, j] * size / 2)
-    return value
-
-
-@helper
-def _try_proposal(S: Storage, table: Array, problem: Problem) -> None:
-    """Take an extrapolated point, cut at zero and at the bounds, unless it is worse."""
-    for j in range(problem.size):
-        crosses = table[PROPOSAL, j] * table[COEF, j] <= 0.0 and table[L1, j] > 0.0
-        table[PROPOSAL, j] = _clip(0.0 if crosses else table[PROPOSAL, j], table, j)
-    if _objective(S, table, problem) < _swap_in(S, table, problem):
-        _swap_in(S, table, problem)
 
 
 @helper
@@ -257,12 +120,11 @@ def _accelerate(
     if not can_afford_newton(S, table, problem, cost * (6 if is_slow else 1)):
         return 0
     spent = propose_newton(S, table, problem)
-    _swap_in(S, table, problem)
+    swap_in(S, table, problem)
     return spent
 
 
-@_accelerate.of(DenseSet)
-@_accelerate.of(SparseSet)
+@inline
 def _extrapolate(
     S: Storage, table: Array, problem: Problem, progress: Progress, scratch: Array
 ) -> int:
@@ -278,9 +140,40 @@ def _extrapolate(
     elif turn == 0:
         propose = _anderson(table, problem.size, scratch)
     if propose:
-        _try_proposal(S, table, problem)
+        try_proposal(S, table, problem, 0.0)
     copy(table[HISTORY + turn], table[COEF], problem.size)
     return cost if propose else 0
+
+
+@_accelerate.of(DenseSet)
+@_accelerate.of(SparseSet)
+def _accelerate_columns(
+    S: Storage, table: Array, problem: Problem, progress: Progress, scratch: Array
+) -> int:
+    return _extrapolate(S, table, problem, progress, scratch)
+
+
+@by_storage
+def _newton_for(held: Held, S: Grouped, table: Array, problem: Problem, banked: int) -> int:
+    return take_newton(S, table, problem, banked)
+
+
+@_newton_for.of(DenseSet)
+@_newton_for.of(SparseSet)
+def _no_newton(held: Held, S: Grouped, table: Array, problem: Problem, banked: int) -> int:
+    return 0
+
+
+@_accelerate.of(Grouped)
+def _accelerate_groups(
+    S: Grouped, table: Array, problem: Problem, progress: Progress, scratch: Array
+) -> int:
+    """A Newton step here needs a whole factor, so extrapolation fills the time between them."""
+    sweeps, cost, is_slow = progress
+    spent = _extrapolate(S, table, problem, progress, scratch)
+    if sweeps:
+        spent += _newton_for(S.held, S, table, problem, cost * (6 if is_slow else 1))
+    return spent
 
 
 @by_storage
@@ -304,9 +197,22 @@ def _unknown_condition(S: Storage) -> tuple[float, bool]:
     return 0.0, False
 
 
+@by_storage
+def _noted_condition(S: GramSet | LevelSet) -> tuple[float, bool]:
+    return max(S.ledger[CONDITION], 1.0), not S.ledger[SINGULAR]
+
+
+_noted_condition.of(DenseSet)(_noted_condition.of(SparseSet)(_unknown_condition))
+
+
+@_condition.of(Grouped)
+def _grouped_condition(S: Grouped) -> tuple[float, bool]:
+    return _noted_condition(S.held)
+
+
 @helper
 def _allowed_step(S: Storage, table: Array, problem: Problem, amplification: float) -> float:
-    error = problem.allowed_error * math.sqrt(_rss(S, table, problem))
+    error = problem.allowed_error * math.sqrt(rss_of(S, table, problem))
     return error / (_MARGIN * amplification)
 
 
@@ -318,36 +224,16 @@ def _certify(S: Storage, table: Array, problem: Problem, row: Array) -> float:
     term counts as extra rows of X. A gradient at the level of rounding counts as zero, which lets
     unpenalised columns pass.
     """
-    magnitude, (condition, resolved) = math.sqrt(problem.y_square), _condition(S)
-    for j in range(problem.size):
-        magnitude += table[STORED_NORM, j] * abs(table[COEF, j])
+    magnitude, (condition, resolved) = magnitude_of(table, problem), _condition(S)
     amplification = max(row[AMPLIFICATION], problem.amplification)
-    allowed_step = max(_allowed_step(S, table, problem, amplification), _ROUNDING * magnitude)
-    excess, scale, loss, penalty, pull = 0.0, 1.0, _rss(S, table, problem) / 2, 0.0, 0.0
-    for j in range(problem.size):
-        w, l1, l2 = table[COEF, j], problem.l1 * table[L1, j], problem.l2 * table[L2, j]
-        square = table[SQUARE, j]
-        gradient = _gradient(S, table, j) if square else 0.0
-        step = abs(_minimum_along(table, problem, j, gradient) - w) * square
-        if step > _ROUNDING * magnitude * table[STORED_NORM, j]:
-            excess = max(excess, step / (math.sqrt(square) * allowed_step))
-        slope = gradient - l2 * w
-        loss += l2 * w * w / 2
-        penalty += l1 * abs(w)
-        held_above = w == table[UPPER, j] and slope >= (l1 if w > 0.0 else -l1)
-        held_below = w == table[LOWER, j] and slope <= (l1 if w >= 0.0 else -l1)
-        if held_above or held_below:
-            pull += l1 * abs(w)
-            continue
-        pull += slope * w
-        if abs(slope) > l1:
-            rounding = 1e-12 * magnitude * math.sqrt(square + l2)
-            allowed = max(l1, rounding) if l1 == 0.0 or (resolved and w != 0.0) else l1
-            scale = min(scale, allowed / abs(slope))
+    allowed_step = max(_allowed_step(S, table, problem, amplification), ROUNDING * magnitude)
+    start = Check(0.0, 1.0, rss_of(S, table, problem) / 2, 0.0, 0.0)
+    limits = Limits(magnitude, allowed_step, resolved)
+    excess, scale, loss, penalty, pull = check_all(S, table, problem, limits, start)
     row[EXCESS], row[ALLOWED_STEP], row[BLUR] = excess, allowed_step, 0.0
     if condition:
         needed = _allowed_step(S, table, problem, max(condition, row[AMPLIFICATION]))
-        row[BLUR] = 10 * _ROUNDING * magnitude / max(needed, 1e-300)
+        row[BLUR] = 10 * ROUNDING * magnitude / max(needed, 1e-300)
     row[SCALE], row[LOSS], row[PENALTY], row[PULL] = scale, loss, penalty, pull
     return _duality_gap(scale, loss, penalty, pull)
 
@@ -373,7 +259,7 @@ def minimise(
         jump_cost = _accelerate(S, table, problem, (sweeps, cost, is_slow), scratch)
         if jump_cost:
             spent += jump_cost
-            if step > 1e3 * _ROUNDING * math.sqrt(problem.y_square):
+            if step > 1e3 * ROUNDING * math.sqrt(problem.y_square):
                 row[AMPLIFICATION] = max(
                     row[AMPLIFICATION], _jump_length(table, problem.size) / step
                 )
@@ -390,9 +276,18 @@ def minimise(
                 return spent, gap
             before, shortfall = shortfall, max(gap / problem.allowed_gap, row[EXCESS])
             is_slow = shortfall * (shortfall / before) ** 30 > 1.0
-        cost, step = _sweep(S, table, problem)
+        cost, step = sweep(S, table, problem)
         spent += cost
         sweeps += 1
+
+
+def momentum_at(older: float, last: float, alpha: float) -> float:
+    """This step in alpha over the last one, or 0 if that is no guide."""
+    ratio = (alpha - last) / (last - older) if older > last > alpha else 0.0
+    return ratio if ratio < 2.0 else 0.0
+
+
+_momentum_at = inline(momentum_at)
 
 
 class Leg(NamedTuple):
@@ -408,10 +303,12 @@ def descend(S: Storage, table: Array, problem: Problem, leg: Leg, log: Array) ->
     """`minimise` at each alpha while the budget lasts. Return how many were begun, and the cost."""
     for j in range(problem.size if leg.is_new else 0):
         if table[COEF, j]:
-            _move(S, table, j, table[COEF, j], problem.size)
+            move(S, table, j, table[COEF, j], problem.size)
     scratch, spent, begun = np.empty((MEMORY + 1, MEMORY)), 0.0, 0
     while begun < len(leg.alphas) and (begun == 0 or spent < leg.budget):
-        alpha, row = leg.alphas[begun], log[begun]
+        alpha, row, momentum = leg.alphas[begun], log[begun], problem.momentum
+        if begun >= 2:
+            momentum = _momentum_at(leg.alphas[begun - 2], leg.alphas[begun - 1], alpha)
         now = Problem(
             problem.size,
             alpha * problem.l1,
@@ -420,7 +317,7 @@ def descend(S: Storage, table: Array, problem: Problem, leg: Leg, log: Array) ->
             problem.allowed_gap,
             problem.allowed_error,
             problem.amplification,
-            problem.momentum,
+            momentum,
             problem.max_sweeps,
             problem.check_every,
         )
@@ -428,13 +325,3 @@ def descend(S: Storage, table: Array, problem: Problem, leg: Leg, log: Array) ->
         copy(row[LOGGED:], table[COEF], problem.size)
         begun += 1
     return begun, spent
-
-
-@serial
-def combine_sparse(S: SparseSet, coefs: Array, fitted: Array) -> None:
-    """fitted += coefs·columns, skipping the zeros."""
-    for t in range(len(coefs)):
-        for j in range(coefs.shape[1]):
-            if coefs[t, j]:
-                for k in range(S.spans[j, 0], S.spans[j, 1]):
-                    fitted[t, S.indices[k]] += coefs[t, j] * S.values[k]

@@ -36,7 +36,7 @@ _ALWAYS = 3e4  # A step this cheap is always taken.
 
 
 @inline
-def _is_free(table: Array, j: int, w: float) -> bool:
+def is_free(table: Array, j: int, w: float) -> bool:
     return table[LOWER, j] < w < table[UPPER, j] and (w != 0.0 or table[L1, j] == 0.0)
 
 
@@ -52,7 +52,7 @@ def can_afford_newton(S: GramSet, table: Array, problem: Problem, banked: int) -
     free = changes = 0
     stale = _is_stale(S, problem)
     for j in range(problem.size):
-        wanted = _is_free(table, j, table[COEF, j])
+        wanted = is_free(table, j, table[COEF, j])
         free += wanted
         changes += wanted != (S.members[PRESENT, j] == 1 and not stale)
     cost = free * (free * (1.0 + 0.4 * changes) + problem.size)
@@ -106,7 +106,7 @@ def _append(S: GramSet, j: int, count: int, ridge: float) -> None:
 
 
 @inline
-def _barrier(table: Array, j: int, step: float) -> float:
+def barrier_of(table: Array, j: int, step: float) -> float:
     """The first value, going this way, at which coefficient j stops being free."""
     w, bound = table[PROPOSAL, j], table[UPPER, j] if step > 0.0 else table[LOWER, j]
     return 0.0 if table[L1, j] > 0.0 and w * step < 0.0 and w * bound <= 0.0 else bound
@@ -123,12 +123,12 @@ def propose_newton(S: GramSet, table: Array, problem: Problem) -> int:
     count, cost, reach, first = int(S.ledger[FACTORED]), 0, 0.0, True
     while reach < 1.0:
         for row in range(count - 1, -1, -1):
-            if not _is_free(table, order[row], w[order[row]]):
+            if not is_free(table, order[row], w[order[row]]):
                 _drop(S, row, count, step, table[HISTORY])
                 cost += (count - row) * (row + 3 * (count - row))
                 count -= 1
         for j in range(problem.size if first else 0):
-            if _is_free(table, j, w[j]) and S.matrix[j, j] > 0.0:
+            if is_free(table, j, w[j]) and S.matrix[j, j] > 0.0:
                 l1 = math.copysign(problem.l1 * table[L1, j], w[j])
                 slope[j] = S.gradient[j] - l1 - problem.l2 * table[L2, j] * w[j]
                 if not S.members[PRESENT, j]:
@@ -143,12 +143,12 @@ def propose_newton(S: GramSet, table: Array, problem: Problem) -> int:
         reach, blocked = 1.0, -1
         for row in range(count):
             j = order[row]
-            room = (_barrier(table, j, step[row]) - w[j]) / step[row]
+            room = (barrier_of(table, j, step[row]) - w[j]) / step[row]
             if step[row] != 0.0 and room < reach:
                 reach, blocked = room, row
         for row in range(count):
             j = order[row]
-            barrier, moved = _barrier(table, j, step[row]), w[j] + reach * step[row]
+            barrier, moved = barrier_of(table, j, step[row]), w[j] + reach * step[row]
             passed = row == blocked or (moved - barrier) * step[row] > 0.0
             w[j] = barrier if passed else moved
             slope[j] *= 1.0 - reach
