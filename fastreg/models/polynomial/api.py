@@ -63,9 +63,9 @@ def polynomial(
         The elastic net's share of L1, from 0 to 1. It is 0.5 by default.
     {standardize}
     column_groups : array-like of shape (n_columns,), dict, Series or "categories", optional
-        With an L1 penalty, a label for each column of X, which gives the group lasso. Terms are kept
-        or dropped together if their columns have the same set of labels, as x and x² do. A term
-        with a column that has no label is grouped only with those that have the same power of it.
+        With an L1 penalty, a label for each column of X, which gives the group lasso. Terms are
+        kept or dropped together if their columns have the same set of labels, as x and x² do. Terms
+        with a column that has no label must also have the same power of it.
     tol : float, default 1e-4
         With an L1 penalty, the duality gap at which to stop, relative to the variance of y.
     max_iter : int, default 1000
