@@ -1,5 +1,7 @@
 """Local regression and lowess."""
 
+import shutil
+import subprocess
 import time
 from functools import partial
 
@@ -106,6 +108,46 @@ def lowess(n, size):
     return Case(partial(fastreg.lowess, x, y, 0.1), verify, {"fastlowess": peer})
 
 
+def lowess_with_delta(n, size):
+    """Each side interpolates, and ours must be no farther from its exact fit."""
+    X, y = datasets.curved(size(n), 1)
+    x, delta = X[:, 0], 0.01 * np.ptp(X)
+
+    def peer():
+        from fastlowess import Lowess
+
+        return Lowess(fraction=0.1, iterations=3).fit(x, y)
+
+    def verify(found):
+        exact = fastreg.lowess(x, y, 0.1)
+        check_lowess(x, y, 0.1, exact)
+        assert np.abs(found - exact).max() < 0.003 + 10 / len(x)  # The peer's is 0.004 at 10k.
+
+    return Case(partial(fastreg.lowess, x, y, 0.1, delta=delta), verify, {"fastlowess": peer})
+
+
+def loess(n, size):
+    X, y = datasets.curved(size(n), 2)
+    smooth = partial(fastreg.lwlr, X, y, kernel="tricube", degree=2, span=0.3)
+
+    def peer():
+        """R's own clock leaves out its start and the reading of the file."""
+        script = """rows <- as.matrix(read.table(file("stdin"))); X <- rows[, 1:2]; y <- rows[, 3]
+        fit <- function() loess(y ~ X, span = 0.3, normalize = FALSE, statistics = "none")
+        cat(median(replicate(5, system.time(fit())[3])))"""
+        if not shutil.which("Rscript"):
+            raise ImportError("R is not installed")
+        text = "\n".join(" ".join(map(str, row)) for row in np.column_stack([X, y]))
+        return Timed(
+            float(subprocess.check_output(["Rscript", "-e", script], input=text, text=True)), None
+        )
+
+    def verify(found):
+        assert np.abs(found[::40] - smooth(X[::40])).max() < 0.03  # R's is 0.15.
+
+    return Case(partial(smooth, X, interpolate=True), verify, {"R": peer})
+
+
 def automatic(size):
     X, y = datasets.curved(size(1000), 2)
 
@@ -137,4 +179,7 @@ add(
 )
 add("lowess 10k", partial(lowess, 10_000), fastlowess=5)
 add("lowess 100k", partial(lowess, 100_000), fastlowess=20)
+add("lowess 10k, delta", partial(lowess_with_delta, 10_000), fastlowess=2)
+add("lowess 200k, delta", partial(lowess_with_delta, 200_000), fastlowess=2)
+add("quadratic loess 20k×2, interpolated", partial(loess, 20_000), R=2)
 add("automatic bandwidth 1k×2", automatic, statsmodels=50)

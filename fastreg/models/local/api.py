@@ -52,6 +52,7 @@ def local_fit(
     degree: int = 1,
     span: float | None = None,
     iterations: int = 0,
+    interpolate: bool = False,
     fit_intercept: bool = True,
     sample_weight: ArrayLike | None = None,
     verbose: bool = False,
@@ -88,6 +89,10 @@ def local_fit(
         measured in the columns as given.
     iterations : int, default 0
         Rounds of Cleveland's (1979) reweighting, which discounts rows with large residuals.
+    interpolate : bool, default False
+        Whether to fit exactly only at some of the rows, about a quarter of a neighbourhood's radius
+        apart, and to interpolate between them. That is far quicker for wide neighbourhoods of many
+        rows. A query far from those rows, or where rows are scarce, still gets an exact fit.
     fit_intercept : bool, default True
         If False, each local line passes through the origin, unless X has a constant column. That
         needs ``degree=1``.
@@ -110,6 +115,7 @@ def local_fit(
     kernel = options.choice("kernel", kernel, KERNELS)
     degree = options.integer("degree", degree, 0, 2)
     iterations = options.integer("iterations", iterations, 0, 1000)
+    interpolate = options.flag("interpolate", interpolate)
     automatic = isinstance(bandwidth, str) and options.choice("bandwidth", bandwidth, ("auto",))
     if span is not None:
         span = options.number("span", span, 0.0, 1.0, above=True)
@@ -136,10 +142,13 @@ def local_fit(
             widths, candidates, errors = search_bandwidth(X, y, weights, method, advance)
     if iterations:
         robustness, gains = np.empty(y.shape), method.gains(X, widths)
+        window = Window(span, interpolates=interpolate)
         for t, target in enumerate(y.T):
             plain = Smoother(X, target[:, None], weights, gains, method)
-            robustness[plain.order, t] = resist_outliers(plain, Window(span), iterations)
-    fit = LocalFit(X, y, weights, None, *method, widths, span, candidates, errors, robustness)
+            robustness[plain.order, t] = resist_outliers(plain, window, iterations)
+    fit = LocalFit(
+        X, y, weights, None, *method, widths, span, candidates, errors, robustness, interpolate
+    )
     return intake.stamp(fit)
 
 
@@ -154,6 +163,7 @@ def lwlr(
     degree: int = 1,
     span: float | None = None,
     iterations: int = 0,
+    interpolate: bool = False,
     fit_intercept: bool = True,
     sample_weight: ArrayLike | None = None,
     return_std: bool = False,
@@ -173,7 +183,7 @@ def lwlr(
     {X, y}
     X_query : array-like or data frame of shape (n_queries, n_columns)
         Where to predict. A frame's columns are matched by name.
-    {bandwidth, kernel, degree, span, iterations, fit_intercept, sample_weight}
+    {bandwidth, kernel, degree, span, iterations, interpolate, fit_intercept, sample_weight}
     {return_std, return_slopes, verbose}
     {missing, unseen}
 
@@ -197,6 +207,7 @@ def lwlr(
         degree=degree,
         span=span,
         iterations=iterations,
+        interpolate=interpolate,
         fit_intercept=fit_intercept,
         sample_weight=sample_weight,
         verbose=verbose,
@@ -213,6 +224,7 @@ def lowess(
     frac: float = 2 / 3,
     iterations: int = 3,
     *,
+    delta: float = 0.0,
     x_new: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
     missing: str = "raise",
@@ -221,7 +233,7 @@ def lowess(
 
     Each value comes from a line through the nearest points, weighted by the tricube of their
     distance. Points with large residuals are then discounted, and the lines are fitted again.
-    The values equal statsmodels' with ``delta=0``, except where that would discount a whole
+    The values equal statsmodels', except where that would discount a whole
     neighbourhood or carry a slope across a wide gap.
 
     Parameters
@@ -234,6 +246,10 @@ def lowess(
         smoother. It is the ``span`` of `lwlr`, under its customary name.
     iterations : int, default 3
         Rounds of reweighting against outliers. With 0, no point is discounted.
+    delta : float, default 0.0
+        If above 0, lines are fitted only at points about this far apart, and the values between
+        them are interpolated, as in R and statsmodels. R's default is 1% of the range of x. With
+        weights or ``x_new``, every value is still exact.
     x_new : array-like of shape (n_queries,), optional
         Where to evaluate the curve. By default, at each x.
     {sample_weight}
@@ -253,6 +269,7 @@ def lowess(
     array([1., 2., 3., 4., 5., 6., 7., 8., 9.])
     """
     frac = options.number("frac", frac, 0.0, 1.0, above=True)
+    delta = options.number("delta", np.asarray(_in_days(delta)).item())
     data, intake = read(x, y, sample_weight, Reading(missing, sparse=None))
     n, p = data.shape
     if intake.encoding and intake.encoding.levels:
@@ -262,7 +279,7 @@ def lowess(
     require_one_target(data.y, "lowess")
     iterations, size = options.integer("iterations", iterations, 0, 1000), rows_in_span(frac, n)
     route = choose_route(data, size, at_own_rows=x_new is None)
-    fitted = fit_sliding(data, size, iterations) if route is Route.SLIDING else None
+    fitted = fit_sliding(data, size, iterations, delta) if route is Route.SLIDING else None
     if fitted is None:
         weights = data.weights if len(data.weights) else None
         settings: Any = {"span": frac, "iterations": iterations, "sample_weight": weights}

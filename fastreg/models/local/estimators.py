@@ -30,7 +30,7 @@ class LocalRegression(Regressor):
 
     Parameters
     ----------
-    {bandwidth, kernel, degree, span, iterations, fit_intercept, verbose}
+    {bandwidth, kernel, degree, span, iterations, interpolate, fit_intercept, verbose}
     {missing, unseen}
 
     Attributes
@@ -60,6 +60,7 @@ class LocalRegression(Regressor):
     degree: int = 1
     span: float | None = None
     iterations: int = 0
+    interpolate: bool = False
     fit_intercept: bool = True
     verbose: bool = False
 

@@ -71,6 +71,8 @@ class LocalFit(Fitted):
         The leave-one-out mean squared error at each bandwidth that a search tried.
     robustness : ndarray of shape (n_rows, n_targets) or None
         With ``iterations``, the factor on each row's weight, from 1 down to 0 for an outlier.
+    interpolate : bool
+        Whether predictions are interpolated between exact fits.
 
     Examples
     --------
@@ -94,6 +96,7 @@ class LocalFit(Fitted):
     bandwidths: Array | None = field(repr=False)
     loo_errors: Array | None = field(repr=False)
     robustness: Array | None = field(repr=False)
+    interpolate: bool = field(default=False, repr=False)
     n_rows: int | None = field(default=None, kw_only=True)
 
     @functools.cached_property
@@ -129,8 +132,9 @@ class LocalFit(Fitted):
         """A bandwidth that the user gave is kept everywhere. A span is kept but in wide gaps."""
         if self.span is not None:
             span = options.number("span", self.span, 0.0, 1.0, above=True)
-            return Window(span, _MOST_SPAN_LEVERAGE)
-        return Window(None, math.inf if self.bandwidths is None else _MOST_AUTO_LEVERAGE)
+            return Window(span, _MOST_SPAN_LEVERAGE, bool(self.interpolate))
+        most_leverage = math.inf if self.bandwidths is None else _MOST_AUTO_LEVERAGE
+        return Window(None, most_leverage, bool(self.interpolate))
 
     @functools.cached_property
     def _gaps(self) -> Array:

@@ -8,11 +8,26 @@ from fastreg.models.local.smoother import LEVERAGES, Method, Smoother
 from fastreg.models.local.windows import Window, fit_at
 
 
-def _weighted_median(sizes: Array, weights: Array) -> float:
+def _median(sizes: Array, weights: Array | None) -> float:
+    if weights is None:  # np.median takes four times as long.
+        ordered, middle = np.partition(sizes, len(sizes) // 2), len(sizes) // 2
+        return float(ordered[middle] + ordered[: (len(sizes) + 1) // 2].max()) / 2
     low, high = (
         np.quantile(sign * sizes, 0.5, weights=weights, method="inverted_cdf") for sign in (1, -1)
     )
     return float(low - high) / 2
+
+
+def rounding_of(targets: Array) -> float:
+    """When most rows fit exactly, residuals this small must not decide which of them count."""
+    return max(
+        1e-10 * float(np.abs(targets - targets.sum() / len(targets)).sum()) / len(targets), 1e-300
+    )
+
+
+def reweigh(sizes: Array, weights: Array | None, rounding: float, robustness: Array) -> None:
+    """Discount each row by the size of its residual, over six times the median size."""
+    discount_outliers(sizes, max(6 * _median(sizes, weights), rounding), robustness)
 
 
 def _starved_rows(plain: Smoother, window: Window, robustness: Array, leverage: Array) -> Array:
@@ -54,8 +69,7 @@ def resist_outliers(plain: Smoother, window: Window, iterations: int) -> Array:
         if turn:
             fitted = fit_at(plain.discounted(robustness), window, plain.rows)
         sizes = np.abs(targets - fitted.values[:, 0])
-        median = _weighted_median(sizes, weights) if np.ptp(weights) else -1.0
-        discount_outliers(sizes, median, targets, robustness)
+        reweigh(sizes, weights if np.ptp(weights) else None, rounding_of(targets), robustness)
         if len(starved := _starved_rows(plain, window, robustness, leverage)):
             robustness = np.maximum(robustness, _local_robustness(plain, window, sizes, starved))
     return robustness

@@ -8,10 +8,9 @@ from fastreg.data.arrays import Data
 from fastreg.jit import threads
 from fastreg.jit.decorators import Array
 from fastreg.jit.simd import LANES
-from fastreg.models.local.kernels.lowess import ROBUSTNESS, X, Y, discount_outliers, slide_windows
-
-_WIDEST_SLIDING = 1200  # From about this many rows in a window, the index's proxies are quicker.
-_MOST_SLIDING_PAIRS = 3e7  # Of a row and a neighbour. It keeps each kernel call short.
+from fastreg.models.local.kernels import lowess as kernels
+from fastreg.models.local.kernels.lowess import ROBUSTNESS, X, Y
+from fastreg.models.local.robust import reweigh, rounding_of
 
 
 class Route(enum.Enum):
@@ -21,12 +20,11 @@ class Route(enum.Enum):
 
 def choose_route(data: Data, size: int, at_own_rows: bool) -> Route:
     """The route for windows of `size` rows."""
-    n = len(data.y)
-    is_small = size <= min(n, _WIDEST_SLIDING) and n * size <= _MOST_SLIDING_PAIRS
-    return Route.SLIDING if at_own_rows and is_small and not len(data.weights) else Route.INDEXED
+    can_slide = at_own_rows and size <= len(data.y) and not len(data.weights)
+    return Route.SLIDING if can_slide else Route.INDEXED
 
 
-def fit_sliding(data: Data, size: int, iterations: int) -> Array | None:
+def fit_sliding(data: Data, size: int, iterations: int, delta: float) -> Array | None:
     """The smoothed value of each row, or None to hand inaccurate fits on to `Route.INDEXED`."""
     data.require_finite()
     x, y, n = data.X[:, 0], data.y[:, 0], len(data.y)
@@ -34,14 +32,19 @@ def fit_sliding(data: Data, size: int, iterations: int) -> Array | None:
     level = y[order[n // 2]]  # It is taken out, so that a large mean costs no digits.
     if not abs(level) < 1e130:
         return None
-    table[X, :n], table[Y, :n], table[ROBUSTNESS, :n] = x[order], y[order] - level, 1.0
-    work, targets = 20 * n * (size + 50), table[Y, :n]
-    slide, tasks = slide_windows.sized(work), threads.task_count(work, n)
+    table[X, :n], table[Y, :n], table[ROBUSTNESS, :n] = x.take(order), y.take(order) - level, 1.0
+    x, y, anchors = table[X, :n], table[Y, :n], np.empty(n, np.int64)
+    anchors = anchors[: kernels.choose_anchors(x, delta, anchors)]
+    fits, work = np.empty(len(anchors)), 20 * min(len(anchors) * (size + 50), 250 * n)
+    # Each task must first sum a whole window.
+    tasks, rounding = threads.task_count(work, min(len(anchors), 8 * n // size)), rounding_of(y)
     for turn in range(iterations + 1):
-        if slide(table, size, values, tasks):
+        if kernels.slide_windows.sized(work)(table, size, anchors, fits, tasks):
             return None
+        kernels.join_anchors(x, anchors, fits, values)
         if turn < iterations:
-            discount_outliers(targets - values, -1.0, targets, table[ROBUSTNESS])
+            sizes = np.abs(np.subtract(y, values, out=values), out=values)
+            reweigh(sizes, None, rounding, table[ROBUSTNESS])
     fitted = np.empty(n)
-    fitted[order] = values + level
+    fitted[order] = np.add(values, level, out=values)
     return fitted

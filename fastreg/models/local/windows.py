@@ -1,5 +1,6 @@
 """The neighbourhood of each query: how wide it is, and what happens where the rows leave a gap."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from fastreg.feedback import Advance
 from fastreg.jit.decorators import Array
 from fastreg.models.local.smoother import LEVERAGES, VALUES, Fitted, Smoother, Wanted
+from fastreg.models.local.surface import interpolated
 
 _MOST_UNARRANGED_PAIRS = 4096  # With so few pairs of a query and a row, order saves nothing.
 _RUN = 10  # By chance, only 1 gap in 60,000 is twice as wide as this many spacings beside it.
@@ -22,6 +24,7 @@ class Window(NamedTuple):
 
     span: float | None
     most_leverage: float = math.inf
+    interpolates: bool = False
 
     @property
     def adapts(self) -> bool:
@@ -71,6 +74,11 @@ def fit_at(
     advance: Advance = bool,
 ) -> Fitted:
     """Fit at points in any order. Where every row in reach was discounted, they all count again."""
+    if window.interpolates:
+        exactly = functools.partial(fit_at, smoother, window._replace(interpolates=False))
+        fitted = interpolated(smoother, window.span, exactly, points, wanted)
+        advance(len(points))
+        return fitted
     if len(points) * len(smoother.weights) <= _MOST_UNARRANGED_PAIRS:
         return _fit_arranged(smoother, window, points, wanted, advance)
     arranged, places = smoother.arrange(points)

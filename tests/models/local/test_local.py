@@ -182,8 +182,7 @@ def test_lowess_equals_statsmodels(n, frac, iterations, tied, rng):
     [
         (300, 0.5, 1, {}, [Route.SLIDING]),
         (300, 0.1, 100, {}, [Route.SLIDING, Route.INDEXED]),  # A window of ties has no slope.
-        (3000, 0.5, 1, {}, [Route.INDEXED]),
-        (40_000, 0.02, 1, {}, [Route.INDEXED]),
+        (40_000, 0.5, 1, {}, [Route.SLIDING]),
         (300, 0.5, 1, {"x_new": [1.0]}, [Route.INDEXED]),
         (300, 0.5, 1, {"sample_weight": np.ones(300)}, [Route.INDEXED]),
     ],

@@ -12,6 +12,8 @@ import numpy as np
 from fastreg.core.kernels.storage import share
 from fastreg.jit.decorators import Array, allocating, helper, inline, kernel, prange, signed
 
+_BINS = 127
+
 
 class Tree(NamedTuple):
     points: Array  # Columns × rows, in tree order, padded by a vector's length.
@@ -155,19 +157,56 @@ def nearest(
 
 
 @helper
-def collect(tree: Tree, query: Array, limit: float, rows: Array, distances: Array) -> int:
-    """List the rows within `limit`, and return how many."""
-    node, count = 1, 0
+def _collect_ring(
+    tree: Tree, query: Array, ring: tuple[float, float], running: Array, found: tuple[Array, Array]
+) -> tuple[int, float]:
+    """As `collect`, but only weigh the nodes inside the ring. Return the count and that weight."""
+    (inner, limit), (rows, distances), node, count, mass = ring, found, 1, 0, 0.0
     while node:
         least, most = box_range(tree, node, query, query)
-        if least <= limit < most and not is_leaf(tree, node):
+        if most < inner:
+            mass += running[tree.stops[node]] - running[tree.starts[node]]
+        elif least <= limit and (least < inner or limit < most) and not is_leaf(tree, node):
             node *= 2
             continue
-        for i in range(tree.starts[node], tree.stops[node] if least <= limit else 0):
+        for i in range(tree.starts[node], tree.stops[node] * (least <= limit and inner <= most)):
             rows[count], distances[count] = i, _distance(tree, i, query)
             count += distances[count] <= limit
         node = after(node)
-    return count
+    return count, mass
+
+
+@inline
+def collect(tree: Tree, query: Array, limit: float, rows: Array, distances: Array) -> int:
+    """List the rows within `limit`, and return how many."""
+    return _collect_ring(tree, query, (0.0, limit), distances, (rows, distances))[0]
+
+
+@helper
+def _ring_of(
+    tree: Tree, running: Array, query: Array, wanted: float, limit: float, bins: Array
+) -> tuple[float, float]:
+    """Bounds on a radius under `limit`, from histograms of the leaves' near and far sides."""
+    node, gain, last = 1, _BINS / limit, _BINS + 1
+    for k in range(2 * last):
+        bins[k] = 0.0
+    while node:
+        least, most = box_range(tree, node, query, query)
+        if least <= limit and not is_leaf(tree, node):
+            node *= 2
+            continue
+        if least <= limit:
+            mass = running[tree.stops[node]] - running[tree.starts[node]]
+            bins[int(least * gain)] += mass
+            bins[last + int(min(most, limit) * gain)] += mass
+        node = after(node)
+    near, far, inner = 0.0, 0.0, 0.0
+    for k in range(_BINS):
+        near, far = near + bins[k], far + bins[last + k]
+        inner = (k + 0.999) / gain if near < wanted * (1 - 1e-9) else inner
+        if far >= wanted * (1 + 1e-9):
+            return inner, min(limit, (k + 1.001) / gain)
+    return inner, limit
 
 
 @helper
@@ -205,7 +244,11 @@ def _span_radius(
         if is_leaf(tree, node):
             break
         node = _nearer_child(tree, node, query)
-    start, stop = 0, collect(tree, query, limit * (1 + 1e-12), rows, distances)
+    ring = 0.0, limit * (1 + 1e-12)
+    if tree.stops[node] - tree.starts[node] > 2 * _BINS and 1e-280 < limit < 1e280:
+        ring = _ring_of(tree, running, query, wanted, ring[1], distances)
+    stop, inside = _collect_ring(tree, query, ring, running, (rows, distances))
+    start, wanted = 0, wanted - inside
     while stop - start > 1:
         middle, mass = (start + stop) >> 1, 0.0
         partition(distances, rows, start, stop, middle)
