@@ -15,6 +15,7 @@ from fastreg.core.kernels.storage import (
     Rows,
     fill_block,
     fill_dense,
+    from_both_ends,
     new_block,
     number_at,
     pick,
@@ -290,3 +291,42 @@ def add_lagged_levels(
     """
     for column in prange(len(codes)):
         _add_lagged_levels(codes, signed(column), factors, decay, span, out)
+
+
+@allocating
+def _add_cluster_levels(
+    codes: Array, column: int, factors: Array, order: Array, bounds: Array, out: Array
+) -> None:
+    sums, owners = np.zeros(len(out)), np.full(len(out), -1)
+    terms, values = np.empty(len(out), np.uint64), np.empty(len(out))
+    for cluster in range(len(bounds) - 1):
+        count = own = 0
+        for j in range(column + 1):
+            own = count
+            for at in range(bounds[cluster], bounds[cluster + 1]):
+                row = np.uint64(pick(order, at))
+                term = np.uint64(codes[j, row] + 1)
+                if term and owners[term] != cluster:
+                    owners[term], sums[term], terms[count] = cluster, 0.0, term
+                    count += 1
+                sums[term] += factors[row]
+        for b in range(count):
+            values[b] = sums[terms[b]]
+        for a in range(own, count):
+            products, value = out[terms[a]], values[a]
+            for b in range(a):
+                products[terms[b]] += value * values[b]
+            products[terms[a]] += 0.5 * value * value
+
+
+@kernel
+def add_cluster_levels(
+    codes: Borrowed, factors: Array, order: Array, bounds: Array, out: Array
+) -> None:
+    """Add the products of each cluster's sums of factors for terms a and b to out[a + 1, b + 1].
+
+    Each product goes to one side of the diagonal, and half of each square goes on it.
+    """
+    for task in prange(len(codes)):
+        column = from_both_ends(signed(task), len(codes))
+        _add_cluster_levels(codes, column, factors, order, bounds, out)

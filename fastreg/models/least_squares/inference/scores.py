@@ -92,8 +92,9 @@ def quiet_rows(data: Data, line: Line, residuals: Array) -> tuple[Array, Array]:
     rounding = white.rounding * (math.sqrt(white.squares[-1]) + stored * math.sqrt(white.weight))
     noise = line.rss * min(1.0, _MOST_LONE_NOISE / white.n_rows)
     bound = math.sqrt(line.misfit) + math.sqrt(2 * line.lone_margin * noise) + rounding
-    if not len(rows := np.flatnonzero(np.abs(residuals) <= bound)):
-        return rows, np.empty(0)
+    if len(rows := np.flatnonzero(np.abs(residuals) <= bound)) < white.p / 2:
+        leverages = np.square(whitened(data, white, rows)).sum(axis=1)
+        return rows, leverages * data.weights[rows] if len(data.weights) else leverages
     some = take(data.target(line.target), rows)
     return rows, row_values(some, line._replace(target=0), True).leverages
 

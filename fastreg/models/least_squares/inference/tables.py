@@ -8,6 +8,7 @@ import numpy as np
 
 from fastreg.core.columns import correlate, predict
 from fastreg.core.levels import SCATTER
+from fastreg.core.many import rows_by_group
 from fastreg.core.moments import cross_products_of
 from fastreg.data.arrays import Data
 from fastreg.data.designs import Table
@@ -62,6 +63,18 @@ def _numeric_scores(X: Table, factors: Array) -> tuple[Array, Array]:
     return np.append(X.places, X.n_columns), scores
 
 
+def _all_products(X: Table, halves: Array, places: Array, spread: Array) -> Array:
+    """From a kernel's `halves` for the levels, and the numeric scores `spread` over the rows.
+
+    A score is spread to each row that it may be correlated with, and times that row's factor.
+    """
+    products = np.zeros(halves.shape)
+    np.add(halves[1:, 1:], halves[1:, 1:].T, out=products[:-1, :-1])
+    products[places] = np.column_stack([correlate(X, spread), spread.sum(axis=1)])
+    products[:, places] = products[places].T
+    return products
+
+
 def _lagged_products(X: Table, factors: Array, lags: int) -> Array:
     from scipy.ndimage import uniform_filter1d
 
@@ -71,17 +84,13 @@ def _lagged_products(X: Table, factors: Array, lags: int) -> Array:
     for span in threads.spans(X.n_rows, row_work):
         add = kernels.add_lagged_levels.sized(row_work * (span.stop - span.start))
         add(X.codes, factors, decay, (span.start, span.stop), halves)
-    products = np.zeros(halves.shape)
-    products[:-1, :-1] = halves[1:, 1:] + halves[1:, 1:].T
     places, scores = _numeric_scores(X, factors)
     for score in scores:  # Bartlett's triangle is a moving sum forward, and then one backward.
         smooth = np.pad(score, lags)
         for origin in 0, -(lags % 2):
             smooth = uniform_filter1d(smooth, lags + 1, mode="constant", origin=origin)
         np.multiply(smooth[lags:-lags], (lags + 1) * factors, out=score)
-    products[places] = np.column_stack([correlate(X, scores), scores.sum(axis=1)])
-    products[:, places] = products[places].T
-    return products
+    return _all_products(X, halves, places, scores)
 
 
 def lagged_filling(X: Table, white: Whitening, factors: Array, lags: int) -> Array:
@@ -96,24 +105,23 @@ def lagged_filling(X: Table, white: Whitening, factors: Array, lags: int) -> Arr
 
 
 def cluster_filling(X: Table, white: Whitening, factors: Array, codes: Array, count: int) -> Array:
-    from scipy import sparse
-
     (X, left), width = _shifted(X, white), X.n_columns + 1
     bread, (places, scores) = _bread(white, left), _numeric_scores(X, factors)
-    numbers = np.column_stack([np.bincount(codes, score, count) for score in scores])
+    numbers = np.array([np.bincount(codes, score, count) for score in scores])
     if count * width <= 4 * X.n_entries:
         sums = np.zeros((count, width))
         for terms, (start, stop) in zip(X.codes, X.spans.tolist(), strict=True):
             size = stop - start + 1  # With a first place for the rows that have no term.
             cells = codes * size + (terms - (start - 1)).clip(0)
             sums[:, start:stop] = np.bincount(cells, factors, count * size).reshape(-1, size)[:, 1:]
-        sums[:, places] = numbers
+        sums[:, places] = numbers.T
         scores = sums @ bread
         return scores.T @ scores
-    columns, rows = np.nonzero(X.codes >= 0)
-    entries = factors[rows], (codes[rows], X.codes[columns, rows])
-    levels = sparse.csr_array(entries, (count, width))
-    products, mixed = (levels.T @ levels).toarray(), levels.T @ numbers
-    mixed[places] = numbers.T @ numbers
-    products[:, places], products[places] = mixed, mixed.T
-    return bread.T @ products @ bread
+    halves, (order, bounds) = np.zeros((width, width)), rows_by_group(codes, count)
+    work = SCATTER * min(len(X.codes) * X.n_rows / count, width) ** 2
+    for span in threads.spans(count, work):
+        add = kernels.add_cluster_levels.sized(work * (span.stop - span.start))
+        add(X.codes, factors, order, bounds[span.start : span.stop + 1], halves)
+    for score, sums in zip(scores, numbers, strict=True):
+        np.multiply(sums.take(codes), factors, out=score)
+    return bread.T @ _all_products(X, halves, places, scores) @ bread
