@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastreg.core.moments import QRFactor, moments_of
+from fastreg.core.moments import QRFactor, cross_products_of, moments_of
 from fastreg.data import options
 from fastreg.data.arrays import as_data, is_sparse
 from fastreg.jit import threads
@@ -18,7 +18,7 @@ from fastreg.models.least_squares.sparse.iteration import solve_iterative
 from fastreg.models.local.api import lowess, lwlr
 from fastreg.models.polynomial.api import polynomial
 from fastreg.models.ridge.api import ridge, ridge_path
-from fastreg.models.ridge.kernels.grid import default_grid
+from fastreg.models.ridge.kernels.search import default_grid, search_small
 from fastreg.models.ridge.leave_one_out import leave_one_out
 from fastreg.models.ridge.routes import Problem, Task
 from fastreg.models.rolling.api import fit_rolling
@@ -43,7 +43,9 @@ def _least_squares(X: Any, y: Any) -> None:
         for alphas in (np.ones(1), np.ones(30)):
             problem = Problem(rows, Objective(True), Task.LEAVE_ONE_OUT, alphas)
             leave_one_out(problem, alphas, False).fits(alphas[:1])
-    default_grid(np.ones(3), len(y), 0)
+    few = as_data(X[:, :3], y, None)
+    packed, grid = cross_products_of(few, True).packed, default_grid(np.ones(3), len(y), 0)
+    search_small(few.X, few.responses, packed, True, grid, np.zeros(3))
     if is_sparse(X):
         solve_iterative(data, Objective(True, 1.0))
     moments = moments_of(QRFactor, data, True)

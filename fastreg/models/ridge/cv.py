@@ -10,7 +10,7 @@ from fastreg.core.cholesky import as_factored
 from fastreg.core.columns import predict, weighted_squares
 from fastreg.core.folds import Folds, Split, fold_moments, moment_folds, row_folds, suits_moments
 from fastreg.core.moments import CrossProducts, Moments, QRFactor
-from fastreg.core.records import Fit, PerTarget, per_target
+from fastreg.core.records import Fit, Path, PerTarget, per_target
 from fastreg.core.sources import Source, size_of
 from fastreg.data import options
 from fastreg.data.arrays import Data, take_rows
@@ -22,9 +22,10 @@ from fastreg.models.least_squares.routes import suits_levels
 from fastreg.models.ridge.api import ridge_record, solve_ridge
 from fastreg.models.ridge.estimators import Ridge
 from fastreg.models.ridge.grid import Trial, search_default_grid
+from fastreg.models.ridge.kernels.search import search_small
 from fastreg.models.ridge.leave_one_out import leave_one_out
 from fastreg.models.ridge.path import fit_for_scores
-from fastreg.models.ridge.routes import FEW_ALPHAS, Problem, Task
+from fastreg.models.ridge.routes import FEW_ALPHAS, Problem, Route, Task
 from fastreg.models.ridge.spectrum import Fits
 
 _BATCH = 2**21  # Numbers. Larger results are scored a few alphas at a time.
@@ -47,6 +48,7 @@ class Choice(NamedTuple):
     alphas: Array
     scores: Array
     by_row: Array | None = None
+    path: Path | None = None  # If the search has it already.
 
 
 def _batches(alphas: Array, numbers_each: int) -> list[Array]:
@@ -70,6 +72,8 @@ class LeaveOneOutSearch:
         self._fits: Callable[[Array], Fits] | None = None
 
     def choose(self) -> Choice:
+        if self.problem.route is Route.SMALL and (choice := self._choose_small()):
+            return choice
         objective, alphas = self.settings.objective, self.settings.alphas
         if alphas is None:
             known = self.problem.wide.columns if self.problem.wide else self.problem.moments
@@ -86,6 +90,24 @@ class LeaveOneOutSearch:
     def fitter(self, least_alpha: float) -> tuple[Callable[[Array], Fits], Problem]:
         """After `choose`: the function that fits all the rows at its alphas, and their problem."""
         return self._fits or fit_for_scores(self.problem, least_alpha), self.problem
+
+    def _choose_small(self) -> Choice | None:
+        data, settings, moments = self.data, self.settings, self.problem.moments
+        wants_rows = settings.stores_rows or settings.scorer.scoring is not None
+        if not moments or wants_rows or settings.verbose or settings.objective.standardize:
+            return None
+        given = np.empty(0) if settings.alphas is None else settings.alphas
+        scales = np.empty(moments.p)
+        alphas, scores, fits, best = search_small(
+            data.X, data.responses, moments.packed, settings.objective.centred, given, scales
+        )
+        if best < 0:
+            return None
+        record, order = Fit(fits[best, :-1], fits.item(best, -1), None), alphas.argsort()[::-1]
+        lines = fits.take(order, 0).T
+        path = Path(alphas[order], lines[:-1], lines[-1], None, scales=scales)
+        alpha, score = alphas.item(best), scores.item(best)
+        return Choice(alpha, score, record, alphas, scores[:, None], None, path)
 
     def _try_alphas(self, alphas: Array) -> Trial:
         size, stores_rows = self.data.y.size, self.settings.stores_rows

@@ -242,7 +242,7 @@ class RidgeCV(PathCV):
         if self.rule == "1se":
             alpha = simplest
             fit = ridge_record(solve_ridge(_whole(search), search.settings.objective, alpha))
-        extra = self._path_attributes(_path_of(search, choice.alphas))
+        extra = self._path_attributes(choice.path or _path_of(search, choice.alphas))
         if choice.by_row is not None:
             extra["cv_results_"] = choice.by_row if len(shape_of(y)) > 1 else choice.by_row[:, 0]
         return self._keep_fit(

@@ -10,7 +10,7 @@ from fastreg.core.moments import Moments
 from fastreg.core.sources import Source
 from fastreg.jit.decorators import Array
 from fastreg.models.least_squares.objective import Objective
-from fastreg.models.ridge.kernels.grid import A_DECADE, NEGLIGIBLE, default_grid
+from fastreg.models.ridge.kernels.search import A_DECADE, NEGLIGIBLE, default_grid
 from fastreg.models.ridge.spectrum import Fits, Spectrum
 
 _MOST_EXTENSION = 24  # Decades.

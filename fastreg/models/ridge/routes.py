@@ -35,6 +35,7 @@ class Task(Enum):
 
 
 class Route(Enum):
+    SMALL = auto()  # For leave-one-out: the whole search by way of JACOBI, in one kernel.
     JACOBI = auto()  # A spectrum of a few columns, in one kernel.
     EIGENVALUES = auto()  # A spectrum of the products of columns with like scales.
     PENCIL = auto()  # A spectrum of raw or one-hot columns, with the digits that scores need.
@@ -48,6 +49,7 @@ class Route(Enum):
 
 FEW_ALPHAS = 8
 _MOST_JACOBI_COLUMNS = 16
+_MOST_SMALL_CELLS = 10_000
 _MOST_SERIES_TARGETS = 8  # The series solves each apart, so more repay a spectrum.
 _MOST_DECOMPOSED = 4096  # Rows or columns of sparse data.
 _MOST_TABLE_COLUMNS = 1000  # Past this, a table has no route to fall back on.
@@ -93,6 +95,8 @@ def _matrix_routes(source: Data, task: Task, count: int | None) -> list[Route]:
             return [Route.ROW_FACTORS, Route.ROW_EIGENVALUES, Route.SVD]
         return [Route.ROW_EIGENVALUES, Route.SVD]
     routes = [Route.JACOBI] if p <= _MOST_JACOBI_COLUMNS else []
+    if task is Task.LEAVE_ONE_OUT and routes and k == 1 and n * p <= _MOST_SMALL_CELLS:
+        routes.insert(0, Route.SMALL)
     if task is not Task.PATH:
         return [*routes, Route.EIGENVALUES, Route.PENCIL, Route.SVD]
     if count is None or k > _MOST_SERIES_TARGETS:  # The ends of a count need eigenvalues anyway.
@@ -172,6 +176,8 @@ class Problem:
 
     def _decompose(self, least_alpha: float) -> Spectrum | None:
         route, objective, tolerance = self.route, self.objective, self.tolerance
+        if route is Route.SMALL:  # It keeps no spectrum.
+            return None
         if route is Route.SVD:
             with threads.beside_blas():
                 return spectrum.by_svd(self._reduced(), objective)

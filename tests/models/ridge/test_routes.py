@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.sparse import random_array
 
+import fastreg
 from fastreg.data.arrays import as_data, as_dense, as_scipy
 from fastreg.data.designs import Compressed, Table
 from fastreg.models.least_squares.objective import Objective
@@ -97,3 +98,15 @@ def test_thin_rows_are_multiplied_as_they_are(monkeypatch):
     posed = Problem(data := thin(), Objective(True), Task.LEAVE_ONE_OUT, FEW)
     assert_close(leave_one_out(posed, FEW, False).squares[0], by_svd(data, FEW)[1])
     assert calls == ["_sum_thin_rows"]
+
+
+def test_a_small_search_is_one_kernel_that_also_gives_the_path(monkeypatch):
+    X, y, _ = problem(100, 5)
+    assert routes.choose_routes(as_data(X, y, None), Task.LEAVE_ONE_OUT, 3)[0] is Route.SMALL
+    calls = record_calls(monkeypatch, "fastreg.models.ridge.cv", "search_small", "leave_one_out")
+    model = fastreg.RidgeCV([1.0, 1e3, 1e-4]).fit(X, y)
+    expected = fastreg.ridge_path(X, y, alphas=[1e3, 1.0, 1e-4])
+    assert calls == ["search_small"]
+    assert_close(model.cv_scores_[:, 0], by_svd(as_data(X, y, None), model.alphas_)[1] / -100)
+    for name in ("alphas", "coefs", "intercepts", "scales"):
+        assert_close(getattr(model.path_, name), getattr(expected, name))

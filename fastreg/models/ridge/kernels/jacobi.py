@@ -11,7 +11,7 @@ import numpy as np
 from fastreg.core.kernels.moments import MATRIX
 from fastreg.core.kernels.normal import EPS, factorise
 from fastreg.core.kernels.triangular import solve_upper
-from fastreg.jit.decorators import Array, helper, serial
+from fastreg.jit.decorators import Array, allocating, helper, serial
 from fastreg.jit.simd import short_dot
 
 _MOST_SWEEPS = 40  # About six are enough.
@@ -31,8 +31,8 @@ def _rotate(a: Array, b: Array) -> bool:
     return True
 
 
-@serial
-def decompose_small(
+@allocating
+def fill_spectrum(
     packed: Array, metric: Array, values: Array, whitening: Array, targets: Array
 ) -> tuple[float, int]:
     """Fill the zeroed arrays of a `Spectrum`, up to its rank. Return the condition and the rank.
@@ -63,3 +63,10 @@ def decompose_small(
         for t in range(len(targets)):
             targets[t, i] = short_dot(row, packed[MATRIX + p + t], p)
     return condition, rank
+
+
+@serial
+def decompose_small(
+    packed: Array, metric: Array, values: Array, whitening: Array, targets: Array
+) -> tuple[float, int]:
+    return fill_spectrum(packed, metric, values, whitening, targets)
