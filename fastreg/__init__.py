@@ -11,6 +11,9 @@ from fastreg.feedback import ConvergenceWarning
 from fastreg.jit.threads import set_serial
 from fastreg.models.elastic_net.api import elastic_net, elastic_net_path, lasso, lasso_path
 from fastreg.models.elastic_net.records import ElasticNetFit
+from fastreg.models.glm.api import glm, glm_path, huber, quantile
+from fastreg.models.glm.records import GLMFit, GLMPath, HuberFit, QuantileFit
+from fastreg.models.glm.summary import GLMSummary
 from fastreg.models.groups.api import fit_groups
 from fastreg.models.groups.records import GroupFits
 from fastreg.models.least_squares.api import ols
@@ -38,6 +41,8 @@ if TYPE_CHECKING:
     from fastreg.diagnostics.learning_curve import learning_curve
     from fastreg.models.elastic_net.cv_estimators import ElasticNetCV, LassoCV
     from fastreg.models.elastic_net.estimators import ElasticNet, Lasso
+    from fastreg.models.glm.cv_estimator import GLMRegressorCV
+    from fastreg.models.glm.estimators import GLMRegressor, HuberRegressor, QuantileRegressor
     from fastreg.models.least_squares.estimators import LinearRegression
     from fastreg.models.local.estimators import LocalRegression
     from fastreg.models.polynomial.estimators import PolynomialRegression
@@ -52,6 +57,10 @@ _LAZY = {
     "learning_curve": "diagnostics.learning_curve",
     "ElasticNet": "models.elastic_net.estimators",
     "ElasticNetCV": "models.elastic_net.cv_estimators",
+    "GLMRegressor": "models.glm.estimators",
+    "GLMRegressorCV": "models.glm.cv_estimator",
+    "HuberRegressor": "models.glm.estimators",
+    "QuantileRegressor": "models.glm.estimators",
     "Lasso": "models.elastic_net.estimators",
     "LassoCV": "models.elastic_net.cv_estimators",
     "LinearRegression": "models.least_squares.estimators",
@@ -71,8 +80,15 @@ __all__ = [
     "ElasticNetFit",
     "Encoding",
     "Fit",
+    "GLMFit",
+    "GLMPath",
+    "GLMRegressor",
+    "GLMRegressorCV",
+    "GLMSummary",
     "GroupFits",
     "History",
+    "HuberFit",
+    "HuberRegressor",
     "Influence",
     "Intervals",
     "Lasso",
@@ -85,6 +101,8 @@ __all__ = [
     "Path",
     "PolynomialFit",
     "PolynomialRegression",
+    "QuantileFit",
+    "QuantileRegressor",
     "Ridge",
     "RidgeCV",
     "RollingFits",
@@ -99,6 +117,9 @@ __all__ = [
     "elastic_net_path",
     "fit_groups",
     "fit_rolling",
+    "glm",
+    "glm_path",
+    "huber",
     "lasso",
     "lasso_path",
     "learning_curve",
@@ -107,6 +128,7 @@ __all__ = [
     "lwlr",
     "ols",
     "polynomial",
+    "quantile",
     "ridge",
     "ridge_path",
     "set_serial",

@@ -16,7 +16,7 @@ import pytest
 from sklearn.base import clone
 
 import fastreg
-from tests.estimator_base.test_protocol import NAMES
+from tests.estimator_base.test_protocol import GLMS, NAMES
 from tests.helpers import assert_close
 
 FOLDER = Path(__file__).parent / "stored"
@@ -29,6 +29,7 @@ MIGRATED = {"PolynomialRegression.l1_ratio"}  # Stored values that change, each 
 
 def samples():
     models = {name: getattr(fastreg, name)().fit(X, Y) for name in NAMES}
+    models |= {name: getattr(fastreg, name)().fit(X, abs(Y)) for name in GLMS}
     framed = fastreg.LinearRegression().fit(FRAME, Y)
     records = [
         *(model.result_ for model in models.values()),
@@ -39,6 +40,8 @@ def samples():
         summary.test("kind"),
         framed.influence(FRAME, Y),
         fastreg.lasso_path(X, Y, alphas=3),
+        fastreg.glm_path(X, abs(Y), "gamma", alphas=3),
+        models["GLMRegressor"].summary(X, abs(Y)),
         fastreg.fit_groups(X, Y, GROUPS),
         fastreg.fit_rolling(X, Y, 10),
         fastreg.learning_curve(fastreg.Ridge(), X, Y),

@@ -134,16 +134,19 @@ def _label_checks(labelled: dict[str, list[Any]]) -> list[Any]:
 class Chunks:
     """X, y and the weights of Dask collections, cut into the same runs of rows."""
 
-    def __init__(self, X: Any, y: Any, sample_weight: Any, groups: Any = None) -> None:
-        """Row labels are checked, with those of any `groups`."""
+    def __init__(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any = None, offset: Any = None
+    ) -> None:
+        """Row labels are checked, with those of any `groups` or `offset`."""
         if y is None:
             raise ValueError("fastreg requires y to be passed, but the target y is None")
         pieces, given = _pieces(X), {"y": y, "sample_weight": sample_weight, "groups": groups}
+        given["offset"] = offset
         cut = {name: _aligned(name, values, X, pieces) for name, values in given.items()}
         labelled = {name: cut[name] for name, values in given.items() if _has_labels(values)}
         self._checks = _label_checks({"X": pieces, **labelled} if _has_labels(X) else labelled)
         self._rows = list(zip(pieces, cut["y"], cut["sample_weight"], strict=True))
-        self.groups = cut["groups"]
+        self.groups, self.offsets = cut["groups"], cut["offset"]
 
     def reduce(
         self, each: Callable[..., Part | None], merged: Callable[[Part, Part], Part], *more: Any
@@ -197,7 +200,7 @@ def _merge_levels(first: Levels, second: Levels) -> Levels:
     return first[0] or second[0], first[1] | second[1] | both
 
 
-def _intake(chunks: Chunks, X: Any, y: Any, reading: Reading) -> Intake:
+def intake_of(chunks: Chunks, X: Any, y: Any, reading: Reading) -> Intake:
     """With no count of rows yet. A frame with text or times takes a pass to find its levels."""
     reading.check()
     frame, encoding = None if isinstance(X, dask.array.Array) else as_frame(X._meta), None
@@ -246,7 +249,7 @@ def moments_by_fold(
     `groups` are any that chose the folds.
     """
     chunks = Chunks(X, y, sample_weight, groups)
-    intake = _intake(chunks, X, y, reading)
+    intake = intake_of(chunks, X, y, reading)
     each = functools.partial(_chunk_moments, intake)
     folds = chunks.reduce(each, _merge_folds, *([labels] if labels else []))
     if not (count := sum(moments.count for moments in folds.values())):
@@ -291,6 +294,16 @@ def map_rows(predict: Predict, X: Any, width: int, shape: tuple[int, ...]) -> An
     chunks = [
         dask.array.from_delayed(task(piece), (n, *shape), float)
         for piece, n in zip(_pieces(X), lengths, strict=False)
+    ]
+    return dask.array.concatenate(chunks, allow_unknown_chunksizes=True)
+
+
+def map_beside(finish: Callable[..., Array], mapped: Any, X: Any, name: str, values: Any) -> Any:
+    """`finish` each chunk that `map_rows` made of X, given its rows of some other `values`."""
+    task, own = dask.delayed(finish), _aligned(name, values, X, _pieces(X))
+    chunks = [
+        dask.array.from_delayed(task(piece, part), (n, *mapped.shape[1:]), float)
+        for piece, part, n in zip(_pieces(mapped), own, mapped.chunks[0], strict=True)
     ]
     return dask.array.concatenate(chunks, allow_unknown_chunksizes=True)
 

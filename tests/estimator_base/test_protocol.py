@@ -18,8 +18,11 @@ NAMESAKES = [
     "ElasticNet",
     "ElasticNetCV",
     "SGDRegressor",
+    "HuberRegressor",
+    "QuantileRegressor",
 ]
 NAMES = [*NAMESAKES, "PolynomialRegression", "StagewiseRegressor", "LocalRegression"]
+GLMS = ["GLMRegressor", "GLMRegressorCV"]  # Their y cannot be negative.
 
 
 def excused(estimator):
@@ -33,7 +36,9 @@ def excused(estimator):
 
 @pytest.mark.filterwarnings("ignore::fastreg.ConvergenceWarning")  # Some checks set max_iter=5.
 @parametrize_with_checks(
-    [getattr(fastreg, name)() for name in NAMES], expected_failed_checks=excused
+    [getattr(fastreg, name)() for name in NAMES]
+    + [fastreg.GLMRegressor(), fastreg.GLMRegressorCV(alphas=4, cv=2)],
+    expected_failed_checks=excused,
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
@@ -49,7 +54,7 @@ def test_changing_the_import_is_enough(name, targets):
     )
     X, y, _ = problem(60, 3)
     y = np.column_stack([y, X[:, 0]])[:, : targets[0]] if targets else y
-    if targets == (2,) and name in ("LassoCV", "ElasticNetCV", "SGDRegressor"):
+    if targets == (2,) and not ours._takes_several_targets:
         return
     ours, theirs = ours().fit(X, y), theirs()
     if hasattr(ours, "alphas_"):  # Our default grids go further.
@@ -61,9 +66,10 @@ def test_changing_the_import_is_enough(name, targets):
     assert_close(ours.predict(X), theirs.predict(X), 0.05 if name == "SGDRegressor" else 1e-3)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", NAMES + GLMS)
 def test_a_refused_fit_changes_nothing(name):
     X, y, _ = problem(60, 3)
+    y = np.abs(y)
     model = getattr(fastreg, name)().fit(X, y)
     before = pickle.dumps(model)
     X[-1, -1] = np.nan

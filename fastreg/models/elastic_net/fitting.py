@@ -46,7 +46,7 @@ def _fit_small(data: Data, penalty: Penalty, alpha: float) -> ElasticNetFit | No
     return ElasticNetFit(fit[:-1], fit.item(-1), data.names, gap, sweeps) if is_exact else None
 
 
-def _as_starts(coef_init: Any, names: Names, k: int, p: int) -> Array:
+def as_starts(coef_init: Any, names: Names, k: int, p: int) -> Array:
     starts = as_numbers("coef_init", by_label("coef_init", coef_init, names, p, 0.0))
     is_transposed = starts.ndim == 2 and 1 not in starts.shape and starts.shape != (k, p)
     if starts.size != k * p or is_transposed or not np.isfinite(starts).all():
@@ -63,7 +63,7 @@ def fit_elastic_net(
 ) -> ElasticNetFit:
     """At an unchecked alpha."""
     alpha, (p, k) = options.number("alpha", alpha), size_of(source)
-    starts = [None] * k if coef_init is None else _as_starts(coef_init, names, k, p)
+    starts = [None] * k if coef_init is None else as_starts(coef_init, names, k, p)
     route, data = choose_route(source, penalty, alpha), source if isinstance(source, Data) else None
     if route is Route.RIDGE:
         return _fit_ridge(source, names, penalty, alpha)

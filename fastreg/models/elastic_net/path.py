@@ -96,6 +96,13 @@ class Descent:
     def scales(self) -> Array:
         return self._set.scales()
 
+    def retarget(self, cross: Array, y_square: float) -> None:
+        """Go on from the latest coefficients with another target, given `GramRows` alone."""
+        change = cross - self._set.cross
+        self._table[t.CROSS], self._set.cross, self._set.y_square = cross, cross, y_square
+        self._solver.add_to_cross(change[self._set.members])
+        self._gradient = self._gradient + change
+
     def _latest_gradient(self) -> Array:
         return self._set.gradients(self._solver.coef[None])[0]
 

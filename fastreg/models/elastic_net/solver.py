@@ -53,6 +53,12 @@ class Solver:
     def move_to(self, coef: Array) -> None:
         self._table[t.COEF, : len(coef)], self._storage = coef, None
 
+    def add_to_cross(self, change: Array) -> None:
+        """Follow a change of target. A Gram matrix keeps its factor."""
+        self._table[t.CROSS, : len(change)] += change
+        if type(self._storage) is GramSet:
+            self._storage.gradient[: len(change)] += change
+
     def admit(self, columns: Array, entries: Array) -> None:
         """Add columns to the working set, with the first rows of the table for each."""
         first = len(self._set.members)

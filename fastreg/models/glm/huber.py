@@ -1,0 +1,82 @@
+"""Huber's loss in the reweighting loop. Each line is judged at its own best scale."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastreg.data.arrays import Data, take_rows
+from fastreg.data.designs import UNWEIGHTED
+from fastreg.jit.decorators import Array
+from fastreg.models.elastic_net.penalty import Penalty
+from fastreg.models.glm.fitting import report_shortfall, scouted
+from fastreg.models.glm.kernels import HUBER, Loss, huber_scale
+from fastreg.models.glm.newton import Newton
+from fastreg.models.glm.quadratic import Charges
+from fastreg.models.glm.quantile import Pinball, interior_point
+from fastreg.models.glm.samples import Centred, Point, Sample
+from fastreg.models.least_squares.inference.rows import without_weightless
+
+# Floors under the scale, as shares of the size of y. At a scale of zero the loss is 2·ε·|r|, whose
+# corners would stop Newton's method short, so a floor is lowered only while it is what holds.
+_FLOORS, _ROUNDING = (0.1, 1e-2, 1e-3, 1e-5, 1e-7), 1e-15
+
+
+class _HuberSample(Sample):
+    def __init__(self, data: Data, epsilon: float, size: float) -> None:
+        super().__init__(data, UNWEIGHTED, Loss(HUBER, epsilon))
+        self.is_fused, self._size, self.floor = False, size, _FLOORS[0] * size
+
+    def take(self, rows: Array) -> "_HuberSample":
+        return _HuberSample(take_rows(self.data, rows), self.loss.shape, self._size)
+
+    def link(self, etas: Array) -> tuple[Array, Array]:
+        scale = huber_scale(self.targets, etas, self.loss.shape, self.floor)
+        self.loss = self.loss._replace(scale=scale)
+        return super().link(etas)
+
+    def _point(self, line: Array) -> Point:
+        point = super()._point(line)
+        size = point.size + self._size * self.weight
+        return point._replace(size=size, pearson=math.inf, unit=self.loss.scale)
+
+
+class HuberSolution(NamedTuple):
+    line: Array
+    scale: float
+    outliers: Array
+    steps: int
+
+
+def fit_huber(data: Data, epsilon: float, alpha: float, penalty: Penalty) -> HuberSolution:
+    """`alpha` multiplies ‖coef‖², beside a sum over the rows."""
+    centred, p = Centred.of(data, penalty.centred), data.shape[1]
+    rows, charges = _HuberSample(centred.data, epsilon, centred.size), Charges.of(penalty, p)
+    line, steps, strength = np.zeros(p + 1), 0, alpha / rows.weight
+    line = next(iter(scouted(rows, charges, strength, line)), line)
+    for floor in _FLOORS:
+        rows.floor = floor * centred.size
+        (solved,) = Newton(rows, charges, rows.evaluate([line])[0]).path(np.array([strength]))
+        line, steps = solved.line, steps + solved.steps
+        if solved.point.unit > rows.floor or not solved.converged:
+            break
+    if not solved.converged or solved.point.unit <= rows.floor:
+        pinball = Pinball(
+            without_weightless(rows.data, None)[0],
+            0.5,
+            penalty.centred,
+            ridge=alpha / (2 * epsilon),
+        )
+        rows.floor, corner = _ROUNDING * centred.size, interior_point(pinball)
+        ours, theirs = (
+            point.loss + alpha * charges.value(point.line[:-1])
+            for point in rows.evaluate([line, corner.line])
+        )
+        if theirs <= ours:
+            is_best = rows.loss.scale < _FLOORS[-1] * centred.size or epsilon == 1
+            line, solved = corner.line, solved._replace(converged=corner.converged and is_best)
+    report_shortfall([solved])
+    rows.link(etas := rows.etas(line))
+    scale = rows.loss.scale
+    outliers = np.abs(rows.y - etas) > epsilon * max(scale, 1e-12 * centred.size)
+    return HuberSolution(centred.restored(line), scale, outliers, steps)
