@@ -13,15 +13,13 @@ Compiled code calls:
 
 No function uses fastmath: NaN must reach the sums that reveal it, and twins must agree to the
 bit. Vector code is explicit, in `simd`.
-
-Numba's `overload` would compile each helper to machine code by itself, so helpers are typed and
-lowered here through its compiler's own classes. Every kernel test covers those.
 """
 
 import functools
+import gc
 import inspect
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Annotated, Any, Generic, ParamSpec, TypeVar, cast
 
 import numba
@@ -30,13 +28,10 @@ from numpy.typing import NDArray
 
 from fastreg.jit import threads
 from fastreg.jit.cache import KernelCache
+from fastreg.jit.linking import compile_helper
 from fastreg.jit.numba_private import (
     AbstractTemplate,
     CPUDispatcher,
-    Flags,
-    JITCodeLibrary,
-    compile_extra,
-    cpu_target,
     global_compiler_lock,
     infer_global,
     signature,
@@ -73,27 +68,50 @@ def _widen(kind: Any) -> Any:
     return kind
 
 
+def widened(dispatcher: Any, kinds: Iterable[Any]) -> tuple[Any, ...]:
+    """The signature that is compiled for arguments of these types."""
+    hints = dispatcher.py_func.__annotations__
+    names = inspect.signature(dispatcher.py_func).parameters
+    return tuple(
+        _widen(kind) if BORROWED in getattr(hints.get(name), "__metadata__", ()) else kind
+        for name, kind in zip(names, kinds, strict=True)
+    )
+
+
+def compile_kernel(dispatcher: Any, kinds: tuple[Any, ...]) -> Any:
+    """Load or compile one signature."""
+    with global_compiler_lock:
+        # Compiling makes many objects and frees few, so looking for garbage only costs time.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return dispatcher.compile(kinds)
+        finally:
+            if collecting:
+                gc.enable()
+
+
+ENTRY_POINTS: list[Any] = []
+"""The dispatcher of every kernel that has been imported."""
+
+
 def _entry_point(function: Any, variant: str, **options: Any) -> Any:
     # Symbols are named after __qualname__, so twins that shared one would replace each other.
     twin = types.FunctionType(function.__code__, function.__globals__, function.__name__)
     twin.__qualname__ = f"{function.__name__}_{variant}"
-    twin.__doc__ = function.__doc__
+    twin.__doc__, twin.__annotations__ = function.__doc__, function.__annotations__
     dispatcher = numba.njit(twin, **_OPTIONS, **options)
     if not isinstance(dispatcher, CPUDispatcher):  # NUMBA_DISABLE_JIT is set.
         raise ImportError("fastreg's vector kernels need the JIT: unset NUMBA_DISABLE_JIT")
-    borrowed = [
-        BORROWED in getattr(parameter.annotation, "__metadata__", ())
-        for parameter in inspect.signature(function).parameters.values()
-    ]
 
     def compile_for(*arguments: Any) -> Any:
         """Compile for the widened types, then file that code under the exact ones."""
-        exact = [numba.typeof(argument) for argument in arguments]
-        widened = tuple(_widen(k) if b else k for k, b in zip(exact, borrowed, strict=True))
+        exact = tuple(numba.typeof(argument) for argument in arguments)
+        kinds = widened(dispatcher, exact)
         with global_compiler_lock:
-            code = dispatcher.compile(widened)
-            if tuple(exact) not in filed and tuple(exact) != widened:
-                filed.add(tuple(exact))
+            code = compile_kernel(dispatcher, kinds)
+            if exact not in filed and exact != kinds:
+                filed.add(exact)
                 dispatcher._insert([kind._code for kind in exact], code, False)
         return code
 
@@ -101,6 +119,7 @@ def _entry_point(function: Any, variant: str, **options: Any) -> Any:
     filed: set[tuple[Any, ...]] = set()
     dispatcher._compile_for_args = compile_for
     dispatcher._cache = KernelCache(twin.__qualname__, function.__module__)
+    ENTRY_POINTS.append(dispatcher)
     return dispatcher
 
 
@@ -137,23 +156,6 @@ def declare(function: Any, result_of: Callable[..., Any]) -> None:
     infer_global(function, numba.types.Function(Template))
 
 
-class _LinkOnly(JITCodeLibrary):
-    """LLVM code that is optimised only as part of its callers.
-
-    Numba would also optimise and emit every helper on its own, at every level of the call tree,
-    which triples the time to compile. The hooks are private; test_jit.py checks for them.
-    """
-
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-
 class _Helper:
     def __init__(self, function: Callable[..., Any], allocates: bool, inlined: bool) -> None:
         self.__name__, self.__doc__ = function.__name__, function.__doc__
@@ -161,17 +163,12 @@ class _Helper:
 
         @functools.cache
         def compiled(kinds: tuple[Any, ...]) -> Any:
-            flags = Flags()
-            flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
-            flags.error_model, flags.nrt, flags.forceinline = "numpy", allocates, inlined
             body = self._bodies.get(getattr(kinds[0], "instance_class", None), self._bodies[None])
-            typing, target = cpu_target.typing_context, cpu_target.target_context
-            library = _LinkOnly(target.codegen(), self.__name__)
-            return compile_extra(typing, target, body, kinds, None, flags, {}, library=library)
+            return compile_helper(body, kinds, allocates, inlined)
 
         def lower(context: Any, builder: Any, called: Any, values: Any) -> Any:
             result = compiled(tuple(called.args))
-            context.add_linking_libs([result.library])
+            context.add_linking_libs([result.library, *result.library.callees])
             returned = context.call_internal(builder, result.fndesc, called, values)
             if context.enable_nrt and not allocates:  # The caller will release what it is given.
                 context.nrt.incref(builder, called.return_type, returned)

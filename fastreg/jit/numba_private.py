@@ -1,18 +1,65 @@
-"""Every name that fastreg takes from outside Numba's public interface.
+"""Every name that fastreg takes from outside Numba's public interface, checked at import.
 
-tests/jit covers what each is trusted to do. Besides these, `decorators` overrides three methods of
-`JITCodeLibrary`, and replaces a dispatcher's `_cache` and `_compile_for_args`.
+If Numba renamed a method that we override, ours would never be called, and nothing would fail:
+kernels would just compile on every run. So a missing name stops the import. tests/jit covers what
+each is trusted to do.
 """
 
-from numba.core import cgutils
-from numba.core.caching import NullCache
-from numba.core.codegen import JITCodeLibrary, get_host_cpu_features
-from numba.core.compiler import CompileResult, Flags, compile_extra
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import CPUDispatcher, cpu_target
-from numba.core.serialize import dumps
-from numba.core.typing.templates import AbstractTemplate, infer_global, signature
-from numba.misc.appdirs import user_cache_dir
+import numba
+
+TESTED_VERSIONS = ">=0.62,<0.69"  # As in pyproject.toml.
+
+
+def _unsupported(lack: object) -> ImportError:
+    return ImportError(
+        f"fastreg cannot use Numba {numba.__version__}, whose internals differ from those it "
+        f"knows ({lack}): upgrade fastreg-kernels, or run: pip install 'numba{TESTED_VERSIONS}'"
+    )
+
+
+try:
+    from numba.core import cgutils
+    from numba.core.caching import NullCache
+    from numba.core.codegen import JITCodeLibrary, get_host_cpu_features
+    from numba.core.compiler import CompileResult, Flags, compile_extra
+    from numba.core.compiler_lock import global_compiler_lock
+    from numba.core.registry import CPUDispatcher, cpu_target
+    from numba.core.runtime import rtsys
+    from numba.core.serialize import dumps
+    from numba.core.typing.templates import AbstractTemplate, infer_global, signature
+    from numba.misc.appdirs import user_cache_dir
+except ImportError as error:
+    raise _unsupported(error) from error
+
+# The attributes that we call or override.
+_ATTRIBUTES = {
+    CPUDispatcher: "_compile_for_args _insert",
+    CompileResult: "_rebuild _reduce type_annotation",
+    JITCodeLibrary: "_finalized _get_module_for_linking add_ir_module add_linking_library finalize"
+    " get_defined_functions",
+    type(rtsys): "initialize library",
+    numba.types.float64: "_code",
+}
+# Those that only instances have, beside a method of Numba's that must still use them.
+_USES = {
+    (CPUDispatcher, "compile"): "_cache load_overload save_overload",
+    (JITCodeLibrary, "finalize"): "_final_module _get_module_for_linking",
+}
+
+
+def _check() -> None:
+    for owner, names in _ATTRIBUTES.items():
+        for name in names.split():
+            if not hasattr(owner, name):
+                raise _unsupported(f"{owner} has no {name}")
+    for (owner, method), names in _USES.items():
+        code = getattr(getattr(owner, method, None), "__code__", None)
+        for name in names.split():
+            if code is None or name not in code.co_names:
+                raise _unsupported(f"{owner.__name__}.{method} does not use {name}")
+
+
+_check()
 
 __all__ = [
     "AbstractTemplate",
@@ -28,6 +75,7 @@ __all__ = [
     "get_host_cpu_features",
     "global_compiler_lock",
     "infer_global",
+    "rtsys",
     "signature",
     "user_cache_dir",
 ]

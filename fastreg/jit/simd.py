@@ -7,23 +7,24 @@ wrap around. They are checked when NUMBA_BOUNDSCHECK is set.
 Intrinsics are written against Numba's lowering classes and `cgutils`, as its own are.
 """
 
+import functools
 import operator
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import config, types
+from numba import types
 from numba.extending import lower_builtin, models, register_model
 
 from fastreg.jit.decorators import Array, declare, helper, inline
-from fastreg.jit.numba_private import cgutils, get_host_cpu_features
+from fastreg.jit.numba_private import cgutils
+from fastreg.jit.processors import TARGET
 
 Vector = Any
 
-# Numba has no public way to ask what it will compile for.
-_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-LANES = 8 if "+avx512f" in _FEATURES else 4
+LANES = 8 if "+avx512f" in TARGET.features else 4
 
 _INT32 = ir.IntType(32)
 _DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
@@ -98,7 +99,9 @@ def _indices(context: Any, builder: Any, kind: Any, index: Any) -> list[Any]:
 
 def _pointer(context: Any, builder: Any, kind: Any, array: Any, at: list[Any], width: int) -> Any:
     """The address of `width` adjacent elements. A width of 0 is never bounds-checked."""
-    struct = context.make_array(kind)(context, builder, array)
+    # Numba's `make_array` would copy the struct to the stack, which is slow to compile.
+    get = functools.partial(context.data_model_manager[kind].get, builder, array)
+    struct = SimpleNamespace(data=get("data"), shape=get("shape"), strides=get("strides"))
     if width and context.enable_boundscheck:
         for index in (at, [*at[:-1], builder.add(at[-1], at[-1].type(width - 1))]):
             cgutils.get_item_pointer(context, builder, kind, struct, index, boundscheck=True)

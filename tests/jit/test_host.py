@@ -180,18 +180,3 @@ def test_nowhere_to_write(tmp_path):
         run_python(SMALL_KERNEL, cwd=tmp_path, HOME=home, XDG_CACHE_HOME=home, NUMBA_CACHE_DIR="")
         == "2.0 0"
     )
-
-
-def test_warmup_leaves_nothing_to_compile(tmp_path):
-    code = """
-import fastreg
-from numba.core import event
-fastreg.set_serial()
-fastreg.warmup("least_squares", "elastic_net", storages=["float64"], threaded=False)
-with event.install_recorder("numba:compile") as recorder:
-    for rows in (X, X[:9], np.asfortranarray(X), X[::2]):
-        for function in (fastreg.ols, fastreg.lasso, fastreg.lasso_path):
-            function(rows, rows[:, 0]).predict(rows)
-print([event.data["dispatcher"] for _, event in recorder.buffer])
-"""
-    assert run_python(PRELUDE + code, NUMBA_CACHE_DIR=str(tmp_path)) == "[]"

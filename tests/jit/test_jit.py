@@ -4,12 +4,10 @@ import llvmlite.binding
 import numpy as np
 import pytest
 import scipy.sparse
-from numba.core import codegen
 
 import fastreg
 from benchmarks import datasets
 from fastreg.core.kernels.predict import predict_rows
-from fastreg.jit import decorators as jit
 from fastreg.jit import threads
 from fastreg.jit.decorators import helper, serial
 from fastreg.jit.simd import LANES, exp2, load, store
@@ -103,12 +101,6 @@ def test_a_helper_may_hand_an_array_to_a_caller_that_allocates():
     references = sys.getrefcount(values)
     assert serial(total)(values) == 4.0
     assert sys.getrefcount(values) == references
-
-
-def test_numba_still_has_the_hooks_that_helpers_override():
-    overridden = {name for name in vars(jit._LinkOnly) if name.startswith(("_opt", "_final"))}
-    assert len(overridden) == 3
-    assert overridden <= set(dir(codegen.JITCodeLibrary))
 
 
 def test_a_widened_call_is_filed_under_its_exact_types(monkeypatch):

@@ -7,7 +7,7 @@ A `NullSpace` projects them, which is quick, and accurate if the dependent colum
 from typing import NamedTuple, Self
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from fastreg.jit.decorators import Array
 from fastreg.models.least_squares.kernels.gram_schmidt import orthonormalise

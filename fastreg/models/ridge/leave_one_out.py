@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from fastreg.core.cholesky import factor_matrix
 from fastreg.core.columns import is_far, predict

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from fastreg.core.cholesky import cholesky
 from fastreg.core.kernels.doubled import HIGH

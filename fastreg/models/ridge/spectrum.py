@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from fastreg.core.cholesky import cholesky
 from fastreg.core.kernels.moments import OFFSET, ORIGIN, TOTALS

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from fastreg.core.distributed import Chunks, chunk_factor, read_chunk
 from fastreg.core.moments import CrossProducts, QRFactor
@@ -39,7 +39,8 @@ Keyed = list[tuple[Array, Array]]
 
 def _add_by(clusters: Clusters, sums: Array) -> Array:
     codes, rows = clusters.codes, np.arange(len(sums))
-    return sparse.csr_array((np.ones(len(sums)), (codes, rows)), (clusters.size, len(sums))) @ sums
+    shape = clusters.size, len(sums)
+    return scipy.sparse.csr_array((np.ones(len(sums)), (codes, rows)), shape) @ sums
 
 
 def _recoded(keys: list[Array]) -> list[Clusters]:

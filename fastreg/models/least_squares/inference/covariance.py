@@ -11,7 +11,7 @@ import math
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from fastreg.core.cholesky import cholesky
 from fastreg.core.kernels.normal import EPS

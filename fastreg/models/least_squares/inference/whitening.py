@@ -11,7 +11,7 @@ import math
 from typing import NamedTuple, Self
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from fastreg.core.cholesky import Cholesky, cholesky
 from fastreg.core.columns import predict

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from fastreg.core.level_moments import Sparse
 from fastreg.feedback import warn_unconverged

@@ -1,7 +1,7 @@
 """Each row's leverage from a table's levels and the constant, at a cost that follows the rows."""
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from fastreg.core.cholesky import Cholesky
 from fastreg.core.room import has_dense_room

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from fastreg.core.cholesky import Cholesky, factor_matrix
 from fastreg.core.columns import scales
