@@ -110,6 +110,15 @@ def test_format_1_is_migrated():
     assert_close(encoded, np.column_stack([X[:, 0], FRAME["kind"] == "b"]))
 
 
+def test_format_1_keeps_its_labels_and_refuses_a_new_level():
+    encoding = fastreg.Encoding.__new__(fastreg.Encoding)
+    encoding.__setstate__({"columns": ("c",), "levels": {"c": ["10.0", "4.0"]}, "references": ()})
+    assert encoding.names == ("c_10.0", "c_4.0")
+    assert encoding.transform(pd.DataFrame({"c": [4, 10.0]})).tolist() == [[0, 1], [1, 0]]
+    with pytest.raises(ValueError, match="never saw"):
+        encoding.transform(pd.DataFrame({"c": [5]}))
+
+
 def test_functions_and_classes_pickle_under_public_names():
     for name in set(fastreg.__all__) - {"ConvergenceWarning"}:
         content = pickle.dumps(getattr(fastreg, name), 3)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastreg.data import options
-from fastreg.data.labels import Names, unused_name
+from fastreg.data.labels import Names, unused_name, unused_names
 from fastreg.jit.decorators import Array
 
 _MOST_SHOWN = 60  # Rows of text.
@@ -16,8 +16,7 @@ def column_labels(names: Names, count: int, letter: str = "x") -> list[str]:
     """Distinct labels for the columns of X, or with "y" for the targets."""
     if names is None:
         return [f"{letter}{j}" for j in range(count)]
-    taken: set[str] = set()
-    return [unused_name(str(name), taken) for name in names]
+    return unused_names(list(map(str, names)), set())
 
 
 def with_intercept(terms: list[str]) -> list[str]:

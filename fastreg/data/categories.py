@@ -1,7 +1,8 @@
 """A column of categories, as its distinct values and a code for each row."""
 
-import contextlib
+import functools
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,10 +14,17 @@ Level = str | None
 """A value's label, which is the same from any kind of frame. None is the missing level."""
 
 
-class Coded(NamedTuple):
+@dataclass(frozen=True)
+class Coded:
     values: list[Any]  # Distinct. A declared category is here even if no row has it.
     codes: Array  # Each row's place among the values, or MISSING.
     is_declared: bool = False  # Whether the user chose the values' order.
+
+    @functools.cached_property
+    def labels(self) -> list[Level]:
+        """The label of each value, and then None, which a MISSING code reads."""
+        is_plain = set(map(type, self.values)) <= {str, int}
+        return [*map(str if is_plain else label_of, self.values), None]
 
 
 def _code_pandas(column: Any) -> Coded:
@@ -53,9 +61,24 @@ def _code_polars(column: Any) -> Coded:
     return Coded(values.to_list(), codes)
 
 
+def _code_close_integers(values: Array) -> Coded | None:
+    """Ids that lie close together need no hashing, and come out in order."""
+    if not np.can_cast(values.dtype, np.intp):  # A gap makes them floats.
+        return None
+    least, most = int(values.min()), int(values.max())
+    if most - least > 2 * len(values):
+        return None
+    offsets, is_used = np.subtract(values, least, dtype=np.intp), np.zeros(most - least + 1, bool)
+    is_used[offsets] = True
+    codes = offsets if is_used.all() else (is_used.cumsum() - 1).take(offsets)
+    return Coded((np.flatnonzero(is_used) + least).tolist(), codes)
+
+
 def code_column(column: Any) -> Coded:
     """Code a narwhals series with its own library, which needs no Python for each row."""
     library, native = column.implementation, column.to_native()
+    if column.dtype.is_integer() and (coded := _code_close_integers(column.to_numpy())):
+        return coded
     if library.is_polars():
         return _code_polars(native)
     return _code_arrow(native) if library.is_pyarrow() else _code_pandas(native)
@@ -72,11 +95,15 @@ def label_of(value: Any) -> Level:
 
 def in_order(levels: Iterable[Level]) -> list[Level]:
     """Sorted as numbers if they all are, and otherwise as text. The missing level comes last."""
-    given = set(levels)
-    labels = sorted(level for level in given if level is not None)
-    with contextlib.suppress(ValueError):
-        labels = sorted(labels, key=float)
-    return [*labels, *[None] * (None in given)]
+    given = list(levels)
+    labels = [level for level in given if level is not None]
+    try:
+        is_sorted = (np.diff(np.array(labels, float)) > 0).all()
+    except ValueError:
+        labels.sort()
+    else:
+        labels = labels if is_sorted else sorted(sorted(labels), key=float)
+    return [*labels, *[None] * (len(labels) < len(given))]
 
 
 class Tally(NamedTuple):
@@ -89,10 +116,11 @@ class Tally(NamedTuple):
     def of(cls, coded: Coded, weights: Array) -> Self:
         slots = np.add(coded.codes, 1, dtype=np.intp)
         totals = np.bincount(slots, weights if len(weights) else None, len(coded.values) + 1)
-        found: dict[Level, float] = {}
-        labels = [*map(label_of, coded.values), None]
-        for label, total in zip(labels, np.roll(totals, -1).tolist(), strict=True):
-            found[label] = found.get(label, 0.0) + total
+        shares = np.roll(totals, -1).astype(float).tolist()
+        if len(found := dict(zip(coded.labels, shares, strict=True))) < len(shares):
+            found = dict.fromkeys(found, 0.0)  # Some values, such as 4 and "4", share a label.
+            for label, share in zip(coded.labels, shares, strict=True):
+                found[label] += share
         return cls(found, coded.is_declared)
 
     def merged(self, later: Self) -> Self:
@@ -104,4 +132,6 @@ class Tally(NamedTuple):
     def levels(self) -> list[Level]:
         """Those that have any weight, in order."""
         seen = [level for level, weight in self.weights.items() if weight]
-        return sorted(seen, key=lambda level: level is None) if self.is_declared else in_order(seen)
+        if not self.is_declared:
+            return in_order(seen)
+        return sorted(seen, key=lambda level: level is None) if self.weights.get(None) else seen

@@ -14,7 +14,7 @@ from fastreg.data.arrays import as_dense, as_frame, require_finite
 from fastreg.data.categories import Coded, Level, Tally, in_order, label_of
 from fastreg.data.designs import NO_TERM, Numbers, Table
 from fastreg.data.frames import Cells, few_cells, plain_numbers
-from fastreg.data.labels import as_labelled, require_names, unused_name
+from fastreg.data.labels import as_labelled, require_names, unused_name, unused_names
 from fastreg.feedback import warn
 from fastreg.jit.decorators import Array
 from fastreg.public import Record, record
@@ -39,11 +39,6 @@ class _Layout(NamedTuple):
     places: Array
     spans: Array
     terms: dict[Any, dict[Level, int]]  # For each categorical column, the code of each level.
-
-
-def _with_whole_numbers(terms: dict[Level, int]) -> dict[Level, int]:
-    """Format 1 gave 4.0 the label "4.0", which must match 4."""
-    return {k[:-2]: term for k, term in terms.items() if k and k.endswith(".0")} | terms
 
 
 @record
@@ -86,7 +81,7 @@ class Encoding(Record):
         cls, cells: Cells, tallies: dict[Any, Tally], references: Iterable[Any], unseen: str
     ) -> Encoding:
         levels = {name: tallies[name].levels() for name in cells.names if name in tallies}
-        weights = {k: np.array([tallies[k].weights[v] for v in levels[k]]) for k in levels}
+        weights = {k: np.array(list(map(tallies[k].weights.get, levels[k]))) for k in levels}
         return cls(cells.names, levels, tuple(references), weights, cells.times, unseen)
 
     def _tally(self, name: Any) -> Tally:
@@ -117,7 +112,7 @@ class Encoding(Record):
                 dropped = name in self.references
                 widths.append(len(self.levels[name][dropped:]))
                 codes = itertools.chain([NO_TERM] * dropped, itertools.count(start))
-                terms[name] = _with_whole_numbers(dict(zip(self.levels[name], codes, strict=False)))
+                terms[name] = dict(zip(self.levels[name], codes, strict=False))
                 spans.append((start, start + widths[-1]))
             else:
                 widths.append(1)
@@ -143,9 +138,11 @@ class Encoding(Record):
         taken: set[str] = set()
         own = {name: [unused_name(str(name), taken)] for name in self._layout.numeric}
         for name, levels in self.levels.items():
-            labels = ("missing" if v is None else v for v in levels[name in self.references :])
-            own[name] = [unused_name(f"{name}_{label}", taken) for label in labels]
-        return tuple(term for name in self.columns for term in own[name])
+            start, labels = f"{name}_", levels[name in self.references :]
+            own[name] = unused_names(
+                [start + ("missing" if v is None else v) for v in labels], taken
+            )
+        return tuple(itertools.chain.from_iterable(own[name] for name in self.columns))
 
     def _table(self, numbers: Iterable[Array], codes: Array) -> Table:
         widths, _, places, spans, _ = self._layout
@@ -154,8 +151,10 @@ class Encoding(Record):
 
     def _term_codes(self, name: Any, coded: Coded, target: Array) -> list[Level]:
         """Fill in each row's term, or _UNSEEN. Return the labels that are unseen, in any row."""
-        terms, labels = self._layout.terms[name], [*map(label_of, coded.values), None]
-        found = np.array([terms.get(label, _UNSEEN) for label in labels], np.int32)
+        terms, labels = self._layout.terms[name], coded.labels
+        found = np.array(list(map(terms.get, labels, itertools.repeat(_UNSEEN))), np.int32)
+        for place in np.flatnonzero(found[:-1] == _UNSEEN).tolist():
+            found[place] = terms.get(f"{labels[place]}.0", _UNSEEN)  # Format 1's label for 4.0.
         found.take(coded.codes, out=target, mode="wrap")
         if found.min() > _UNSEEN or target.min() > _UNSEEN:
             return []

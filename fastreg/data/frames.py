@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -91,6 +92,6 @@ class Cells(NamedTuple):
     def take(self, rows: Array) -> Self:
         return self._replace(
             numbers={name: values[rows] for name, values in self.numbers.items()},
-            categories={k: c._replace(codes=c.codes[rows]) for k, c in self.categories.items()},
+            categories={k: replace(c, codes=c.codes[rows]) for k, c in self.categories.items()},
             n_rows=len(rows),
         )

@@ -61,6 +61,14 @@ def unused_name(name: str, taken: set[str]) -> str:
     return free
 
 
+def unused_names(names: list[str], taken: set[str]) -> list[str]:
+    """`unused_name` for each, with no Python for each if none clashes."""
+    if len(fresh := set(names)) < len(names) or not fresh.isdisjoint(taken):
+        return [unused_name(name, taken) for name in names]
+    taken |= fresh
+    return names
+
+
 def as_labelled(values: Any, names: Names) -> dict[Any, Any] | None:
     """A dict or a pandas object as a dict. None if the values are to be read by position."""
     if not hasattr(values, "keys"):

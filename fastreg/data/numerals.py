@@ -25,6 +25,8 @@ def _parses(text: str) -> bool:
 def refuse_numbers_as_text(name: Any, labels: Iterable[str | None]) -> None:
     """Refuse a column of strings, with these distinct values, if it is plainly numbers."""
     levels = [label for label in labels if label is not None]
+    if sum(level[:1].isalpha() for level in levels) > len(levels) / 2 + 50:
+        return  # A few of these words may mark a gap, but not so many.
     values = [level for level in levels if not _GAP.fullmatch(level.strip())]
     numerals = [value for value in values if _NUMERAL.fullmatch(value.strip())]
     if len(numerals) > _LEAST_SHARE * len(values):

@@ -15,7 +15,8 @@ from fastreg.jit.decorators import Array
 from fastreg.models.local.kernels.surface import add_knots, evaluate
 from fastreg.models.local.smoother import Fitted, Smoother, Wanted
 
-Exact = Callable[[Array, Wanted], Fitted]
+Exact = Callable[..., Fitted]
+"""Takes points, what is wanted, and the points' `radii`."""
 
 # The farthest that a row may be from a knot, in each kernel's radii.
 _SPACINGS = {"tricube": 0.22, "epanechnikov": 0.22, "gaussian": 0.55, "exponential": 0.55}
@@ -59,21 +60,25 @@ class _Knots:
             new = some[new[: add_knots(points[some], points[chosen], radii, spacing, new)]]
             chosen, radii = np.append(chosen, new), np.append(radii, plain.radii(rows[new], span))
             if spacing == self.spacing:
-                farness = _evaluate(points[left], points[chosen], radii, np.empty((len(radii), 0)))
+                farness = _evaluate(
+                    points.take(left, 0), points[chosen], radii, np.empty((len(radii), 0))
+                )
                 left = left[farness[:, 0] > spacing**2 * (1 + 1e-9)]
             spacing = max(spacing / 2, self.spacing)
         count = 0 if len(left) else len(chosen)
         self.rows, self.radii = rows[chosen[:count]], radii[:count]
 
     def scaled(self, rows: Array) -> Array:
-        return np.multiply(rows - self._origin, self._gains, order="C")
+        return np.column_stack(
+            [(x - at) * gain for x, at, gain in zip(rows.T, self._origin, self._gains, strict=True)]
+        )
 
 
 class _Surface:
     """A spline for each number that a fit gives."""
 
     def __init__(self, knots: _Knots, exactly: Exact, wanted: Wanted, light_weight: float) -> None:
-        fitted = exactly(knots.rows, wanted._replace(leverages=True))
+        fitted = exactly(knots.rows, wanted._replace(leverages=True), radii=knots.radii)
         self._knots, self._shapes = knots, [field.shape[1:] for field in fitted]
         fitted = fitted if wanted.variances else fitted._replace(variances=fitted.leverages)
         with np.errstate(all="ignore"):  # Logarithms keep these two above zero.
@@ -132,20 +137,19 @@ _SURFACES: weakref.WeakKeyDictionary[Smoother, dict[Wanted, _Surface]] = weakref
 
 def interpolated(
     smoother: Smoother, span: float | None, exactly: Exact, points: Array, wanted: Wanted
-) -> Fitted:
-    """Fits at the points, from a surface that is kept as long as the smoother, and its window."""
+) -> tuple[Fitted, Array]:
+    """Fits at the points, and which of them need an exact fit in their place.
+
+    The surface is kept as long as the smoother is, which must keep to one window.
+    """
     if (knots := _KNOTS.get(smoother.plain)) is None:
         knots = _KNOTS[smoother.plain] = _Knots(smoother.plain, span)
-    if not len(knots.rows):
-        return exactly(points, wanted)
     surfaces = _SURFACES.setdefault(smoother, {})
-    if wanted not in surfaces:
+    if len(knots.rows) and wanted not in surfaces:
         surfaces[wanted] = _Surface(knots, exactly, wanted, smoother.light_weight)
     with threads.beside_blas():
-        found = surfaces[wanted].at(points)
-    if found is None:
-        return exactly(points, wanted)
-    fitted, far = found
-    if len(far):
-        fitted.overwrite(far, exactly(points[far], wanted))
-    return fitted
+        if wanted in surfaces and (found := surfaces[wanted].at(points)):
+            return found
+    n, k = len(points), smoother.targets.shape[1]
+    slopes = np.empty((n, k, points.shape[1] * wanted.slopes))
+    return Fitted(np.empty((n, k)), slopes, np.empty(n), np.empty(n)), np.arange(n)

@@ -46,9 +46,15 @@ def _widened_radii(smoother: Smoother, points: Array, low: Array, limit: float) 
 
 
 def _fit_arranged(
-    smoother: Smoother, window: Window, points: Array, wanted: Wanted, advance: Advance
+    smoother: Smoother,
+    window: Window,
+    points: Array,
+    wanted: Wanted,
+    advance: Advance = bool,
+    radii: Array | None = None,
 ) -> Fitted:
-    radii, is_span = smoother.radii(points, window.span), window.span is not None
+    is_span = window.span is not None
+    radii = smoother.radii(points, window.span) if radii is None else radii.copy()
     wanted = wanted._replace(leverages=True) if window.adapts else wanted
     fitted = smoother.fit_arranged(points, radii, wanted, is_span=is_span, advance=advance)
     if window.adapts:
@@ -75,8 +81,12 @@ def fit_at(
 ) -> Fitted:
     """Fit at points in any order. Where every row in reach was discounted, they all count again."""
     if window.interpolates:
-        exactly = functools.partial(fit_at, smoother, window._replace(interpolates=False))
-        fitted = interpolated(smoother, window.span, exactly, points, wanted)
+        exact = window._replace(interpolates=False)
+        fitted, far = interpolated(
+            smoother, window.span, functools.partial(_fit_arranged, smoother, exact), points, wanted
+        )
+        if len(far):
+            fitted.overwrite(far, fit_at(smoother, exact, points[far], wanted))
         advance(len(points))
         return fitted
     if len(points) * len(smoother.weights) <= _MOST_UNARRANGED_PAIRS:

@@ -11,7 +11,7 @@ from fastreg.core.records import PerTarget, as_lines
 from fastreg.core.reports import column_labels
 from fastreg.core.terms import MAX_DEGREE, Monomials, monomials
 from fastreg.data.designs import Design
-from fastreg.data.labels import unused_name
+from fastreg.data.labels import unused_names
 from fastreg.data.options import integer
 from fastreg.data.reading import Query
 from fastreg.docstrings import documented
@@ -84,8 +84,8 @@ class PolynomialFit(LeastSquaresFit):
     @property
     def term_names(self) -> list[str]:
         """A label for each coefficient, such as "x0^2 x1"."""
-        columns, taken = column_labels(self.feature_names, self.n_features), set[str]()
-        return [unused_name(name, taken) for name in self._monomials().names(columns)]
+        columns = column_labels(self.feature_names, self.n_features)
+        return unused_names(self._monomials().names(columns), set())
 
     def _with_raw(self, coef: Array, intercept: PerTarget) -> Self:
         """The same terms, with other coefficients for the raw ones."""

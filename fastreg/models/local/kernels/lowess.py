@@ -146,13 +146,14 @@ def _slide_task(table: Array, size: int, anchors: Array, values: Array) -> int:
 def choose_anchors(x: Array, delta: float, anchors: Array) -> int:
     """List the sorted rows to fit at, as Cleveland does, and return their number.
 
-    The next is the last within `delta` of the one before, or else the first beyond it.
+    The next is the last within `delta` of the one before, or else the first beyond it. As in
+    statsmodels, no step goes straight to the last row.
     """
     count, i = 1, 1
     anchors[0] = 0
     while i < len(x):
         last = x[anchors[count - 1]]
-        while i + 1 < len(x) and x[i + 1] - last <= delta:
+        while i + 2 < len(x) and x[i + 1] <= last + delta:
             i += 1
         anchors[count] = i
         count, i = count + (x[i] > last), i + 1
