@@ -38,7 +38,8 @@ def refuse_terms_as_columns(model: object, encoding: Encoding) -> None:
     ):
         raise ValueError(
             f"column {next(iter(encoding.levels))!r} has a coefficient for each level: to select "
-            f'whole columns, pass importance_getter="column_importances_"; to select levels, {_ENCODE}'
+            'whole columns, pass importance_getter="column_importances_"; to select levels, '
+            + _ENCODE
         )
 
 

@@ -13,7 +13,7 @@ MOST_INFLATION = 20.0
 X, Y, ROBUSTNESS, LEVERAGE = range(4)  # The rows of the table that `slide_windows` takes.
 
 Sums = tuple[float, float, float, float, float]
-"""Over a window, the weighted sums of 1, u, u², y and u·y, where u is x less the query's, scaled."""
+"""Over a window, the weighted sums of 1, u, u², y and u·y, where u is x about the query, scaled."""
 
 # On each side of the query the tricube is a polynomial of degree 9. So a window's sums follow from
 # its sums of powers of t, which is x about a nearby centre, and those change by a row at a time.
