@@ -16,6 +16,7 @@ from fastreg.jit import threads
 from fastreg.jit.decorators import Array
 
 _THREADED_ROWS = 100_000  # From here, several key columns are coded side by side.
+_SAMPLE = 2048  # Rows.
 
 
 class Keys(NamedTuple):
@@ -85,6 +86,23 @@ def _of_levels(values: Array, codes: Array) -> Keys:
     return _sorted(values, codes, is_used[:-1])
 
 
+def _addresses(objects: Array) -> Array:
+    return np.frombuffer(objects.tobytes(), np.uintp).astype(np.uint64, copy=False)
+
+
+def _shares_objects(values: Array) -> bool:
+    """Whether rows point to the same few objects, as text that was read from a file does."""
+    sample = _addresses(values[:_SAMPLE]) if values.dtype.kind == "O" else ()
+    return len(sample) == _SAMPLE and len(np.unique(sample)) < 0.75 * _SAMPLE
+
+
+def _code_objects(values: Array) -> Keys:
+    objects = values.tolist()
+    places = {key: code for code, key in enumerate(dict.fromkeys(objects))}
+    codes = np.fromiter(map(places.__getitem__, objects), np.int64, len(objects))
+    return _sorted(np.fromiter(places, object, len(places)), codes)
+
+
 def _code_array(values: Array) -> Keys:
     kind = values.dtype.kind
     if kind in "US":
@@ -94,11 +112,12 @@ def _code_array(values: Array) -> Keys:
         bits = values if values.itemsize == 8 else values.astype(np.int64)
     elif kind == "f" and values.itemsize <= 8:
         bits = np.add(values, 0.0, dtype=np.float64)  # The sum makes -0.0 the same as 0.0.
+    elif _shares_objects(values):  # Comparing addresses is ten times as fast as comparing text.
+        firsts, codes = code_rows(_addresses(values)[:, None])
+        keys = _code_objects(values[firsts])
+        return keys._replace(codes=keys.codes.take(codes))
     elif kind in "OT":
-        objects = values.tolist()
-        places = {key: code for code, key in enumerate(dict.fromkeys(objects))}
-        codes = np.fromiter(map(places.__getitem__, objects), np.int64, len(objects))
-        return _sorted(np.fromiter(places, object, len(places)), codes)
+        return _code_objects(values)
     else:
         return _sorted(*np.unique(values, return_inverse=True))
     firsts, codes = code_rows(bits[:, None].view(np.uint64))
@@ -121,6 +140,9 @@ def _code_series(series: Any) -> Keys:
         return _code_array(series.to_numpy().astype(bool))
     if series.implementation.is_pandas_like() and native.dtype.name == "category":
         return _of_levels(np.asarray(native.array.categories), native.array.codes)
+    is_pandas = series.implementation.is_pandas()
+    if is_pandas and native.dtype == object and _shares_objects(objects := native.to_numpy()):
+        return _code_array(objects)
     if series.implementation.is_polars() and series.null_count() == len(series):
         return Keys((np.empty(0, object),), np.full(len(series), MISSING))
     coded = code_column(series)

@@ -92,3 +92,13 @@ def test_a_missing_key_is_refused_or_dropped(column):
 def test_keys_of_another_length_are_refused(groups):
     with pytest.raises(ValueError, match="X has 3 rows but groups has shape"):
         read_keys(groups, 3)
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_equal_objects_are_one_key_whatever_their_addresses(shared, rng):
+    codes = rng.integers(0, 6, 5000)
+    words = np.array([f"w{code // 2}" for code in (range(6) if shared else codes)], object)
+    words = words[codes] if shared else words
+    words[-1] = None
+    for given in words, words.repeat(2)[::2], pd.Series(words, dtype=object):
+        assert read_keys(given, 5000, drops=True).codes.tolist() == [*codes[:-1] // 2, -1]

@@ -16,7 +16,7 @@ from fastreg.core.kernels.moments import COUNT, MATRIX, OFFSET, ORIGIN, TOTALS, 
 from fastreg.core.kernels.normal import ONE_PASS, STORAGE_NOISE
 from fastreg.core.kernels.storage import pick, share
 from fastreg.jit.decorators import Array, allocating, helper, inline, kernel, prange, signed
-from fastreg.jit.simd import LANES, Vector, fma, if_less, load, splat, sqrt, store
+from fastreg.jit.simd import LANES, Vector, copy_transposed, fma, if_less, load, splat, sqrt, store
 from fastreg.models.rolling.kernels.chunks import (
     FADE,
     FIRST,
@@ -26,7 +26,6 @@ from fastreg.models.rolling.kernels.chunks import (
     Results,
     Series,
     Windows,
-    start_of,
     suffix_rows,
 )
 
@@ -43,7 +42,7 @@ class _Layout(NamedTuple):
     """Where things are in the flat array, counted in vectors."""
 
     width: int  # Columns of X, and the target.
-    size: int  # Of one set of moments.
+    size: int  # Of one set of moments, padded to a multiple of 4.
     gaps: int  # Scratch, for each column.
     pivots: int  # The inverse of each.
     lower: int  # The factor, and then its inverse.
@@ -54,8 +53,15 @@ class _Layout(NamedTuple):
     suffixes: int
 
 
+class _Space(NamedTuple):
+    flat: Array
+    vectors: Array  # The same memory, with a vector in each row.
+    by_lane: Array  # The suffixes' memory, with one lane's moments in each row.
+    lanes: Array  # Indexed by `_ITEM` and the rest, and then by lane.
+
+
 def moments_size(width: int) -> int:
-    return _MEANS + 2 * width + width * (width + 1) // 2
+    return (_MEANS + 2 * width + width * (width + 1) // 2 + 3) & -4
 
 
 _moments_size = inline(moments_size)
@@ -221,7 +227,8 @@ def _describe(
         hidden = if_less(0.0, mean * mean, math.nan, spread)
         spread = if_less(0.0, inverse, fma(entry * inverse, entry, spread), hidden)
         rank, rss = rank + if_less(0.0, inverse, 1.0, 0.0), rss - coef * windows.alpha * coef
-    count, tss = _get(flat, moments + COUNT), _get(flat, moments + at.size - 1)
+    count = _get(flat, moments + COUNT)
+    tss = _get(flat, moments + _MEANS + 2 * at.width + _row_of(p) + p)
     freedom, rss = count - rank - 1.0 * windows.centred, if_less(rss, 0.0, 0.0, rss)
     sigma = sqrt(if_less(0.0, freedom, rss / freedom, math.nan)) + blank
     for j in range(p):
@@ -316,7 +323,7 @@ def _start_suffixes(
         lanes[_BASE, lane] = lanes[_EARLIEST, lane] = base
         flat[_BEGIN * LANES + lane] = max(windows.chunks[c, ORIGIN_ROW] - base, 0)
         flat[_END * LANES + lane], top = stop - base, max(top, stop - base)
-    place = at.suffixes + min(top, windows.n_suffixes) * at.size
+    place = at.whole if len(series.starts) else at.suffixes + min(top, windows.n_suffixes) * at.size
     for entry in range(at.size):
         _set(flat, place + entry, splat(0.0))
         _set(flat, at.prefix + entry, splat(0.0))
@@ -345,39 +352,55 @@ def _start_windows(series: Series, windows: Windows, flat: Array, lanes: Array) 
     return top
 
 
+@helper
+def _keep_by_lane(space: _Space, at: _Layout, slot: int) -> None:
+    """By time, lanes need different suffixes at one step, so each lane's is kept together."""
+    for lane in range(0, LANES, 4):
+        kept = space.by_lane[slot * LANES :]
+        for entry in range(0, at.size, 4):
+            row = at.whole + entry
+            copy_transposed(space.vectors, (row, row + 1, row + 2, row + 3), lane, kept, entry)
+
+
 @inline
-def _suffix_at(series: Series, flat: Array, at: _Layout, lanes: Array, step: int) -> int:
-    """Where the suffixes of a step's windows are. By time they differ, and must be gathered."""
-    if not len(series.starts):
-        return at.suffixes + step * at.size
-    for lane in range(LANES):
-        row = lanes[_BASE, lane] + min(step, int(flat[_END * LANES + lane]) - 1)
-        place = at.suffixes + (start_of(series, row, 0) - lanes[_EARLIEST, lane]) * at.size
-        for entry in range(at.size):
-            value = flat[np.uint64((place + entry) * LANES + lane)]
-            flat[np.uint64((at.lower + entry) * LANES + lane)] = value
+def _kept_row(series: Series, space: _Space, lane: int, step: int) -> int:
+    row = space.lanes[_BASE, lane] + min(step, int(space.flat[_END * LANES + lane]) - 1)
+    return int(series.starts[np.uint64(row)] - space.lanes[_EARLIEST, lane]) * LANES + lane
+
+
+@helper
+def _gather_suffix(series: Series, space: _Space, at: _Layout, step: int) -> int:
+    """Return where the suffixes of a step's windows by time now are."""
+    for lane in range(0, LANES, 4):
+        a, b = _kept_row(series, space, lane, step), _kept_row(series, space, lane + 1, step)
+        c, d = _kept_row(series, space, lane + 2, step), _kept_row(series, space, lane + 3, step)
+        for entry in range(0, at.size, 4):
+            copy_transposed(space.by_lane, (a, b, c, d), entry, space.vectors[at.lower :], lane)
     return at.lower
 
 
 @inline
 def _fit_batch(
-    series: Series, windows: Windows, results: Results, flat: Array, lanes: Array, width: int
+    series: Series, windows: Windows, results: Results, space: _Space, width: int
 ) -> Vector:
     """Return how many windows are LEFT in each lane."""
     at, centred, last = _layout(width), windows.centred, windows.n_suffixes
+    flat, lanes, by_time = space.flat, space.lanes, len(series.starts) > 0
     top = _start_suffixes(series, windows, flat, at, lanes)
     faded, one = _get(flat, _FADED), splat(1.0)
+    if by_time and top < last:
+        _keep_by_lane(space, at, top)
     for step in range(top - 1, -1, -1):
         if step == top - 1 or step % STEPS == STEPS - 1:
             _load_tile(series, flat, at, lanes, step - step % STEPS)
         weight, fade = _weighting(flat, at, step)
-        places = (
-            at.suffixes + min(step + 1, last) * at.size,
-            at.suffixes + min(step, last) * at.size,
-        )
-        _add_row(flat, at, places, at.rows + step % STEPS, (weight, one, faded), centred)
+        source = at.whole if by_time else at.suffixes + min(step + 1, last) * at.size
+        target = at.whole if by_time else at.suffixes + min(step, last) * at.size
+        _add_row(flat, at, (source, target), at.rows + step % STEPS, (weight, one, faded), centred)
         faded = faded * fade
-    slides, describes = len(series.starts) + series.length > 0, results.statistics.shape[2] > 0
+        if by_time and step < last:
+            _keep_by_lane(space, at, step)
+    slides, describes = by_time or series.length > 0, results.statistics.shape[2] > 0
     # A window that expands has one suffix, its core, to which the rows can be added.
     prefix, whole = (at.prefix, at.whole) if slides else (at.suffixes, at.suffixes)
     top, faded, left = _start_windows(series, windows, flat, lanes), one, splat(0.0)
@@ -390,7 +413,9 @@ def _fit_batch(
             )
             if slides:
                 faded = faded * fade
-                _join(flat, at, _suffix_at(series, flat, at, lanes, step), faded, centred)
+                suffix = at.suffixes + step * at.size
+                suffix = _gather_suffix(series, space, at, step) if by_time else suffix
+                _join(flat, at, suffix, faded, centred)
             left += _solve(flat, at, windows, whole, step, describes)
         _store_tile(results, flat, at, lanes, start)
     return left
@@ -398,16 +423,17 @@ def _fit_batch(
 
 @helper
 def _fit_batches(
-    series: Series, windows: Windows, results: Results, flat: Array, lanes: Array, run: range
+    series: Series, windows: Windows, results: Results, space: _Space, run: range
 ) -> None:
+    flat, lanes = space.flat, space.lanes
     for batch in run:
         for lane in range(LANES):  # The last item also takes any spare lanes.
             lanes[_ITEM, lane] = min(batch * LANES + lane, len(results.left) - 1)
             lanes[_TARGET, lane] = lanes[_ITEM, lane] % results.fits.shape[1]
         if series.p == 1:  # A constant width unrolls every loop.
-            left = _fit_batch(series, windows, results, flat, lanes, 2)
+            left = _fit_batch(series, windows, results, space, 2)
         else:
-            left = _fit_batch(series, windows, results, flat, lanes, series.p + 1)
+            left = _fit_batch(series, windows, results, space, series.p + 1)
         _set(flat, _FADED, left)
         for lane in range(LANES):
             results.left[lanes[_ITEM, lane]] = flat[_FADED * LANES + lane]
@@ -416,13 +442,16 @@ def _fit_batches(
 @allocating
 def _fit_run(series: Series, windows: Windows, results: Results, run: range) -> None:
     at = _layout(series.p + 1)
-    memory = np.empty((at.suffixes + (windows.n_suffixes + 1) * at.size) * LANES + 8)
-    flat = memory[(-np.int64(memory.ctypes.data) & 63) >> 3 :]
+    size = (at.suffixes + (windows.n_suffixes + 1) * at.size) * LANES
+    memory = np.empty(size + 8)
+    flat = memory[(-np.int64(memory.ctypes.data) & 63) >> 3 :][:size]
+    by_lane = flat[at.suffixes * LANES :].reshape(-1, at.size)
+    space = _Space(flat, flat.reshape(-1, LANES), by_lane, np.empty((4, LANES), np.int64))
     for place in range(at.suffixes):
         _set(flat, place, splat(1.0))  # This stays as the weights, if there are none.
     for step in range(STEPS if len(series.fades) == 1 else 0):
         _set(flat, at.rows + (at.width + 1) * _TILE + step, splat(series.fades[0]))
-    _fit_batches(series, windows, results, flat, np.empty((4, LANES), np.int64), run)
+    _fit_batches(series, windows, results, space, run)
 
 
 @kernel
