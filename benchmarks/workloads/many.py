@@ -104,10 +104,11 @@ def betas(layout, forgets, size):
     return Case(ours, verify, peers if forgets else peers | {"polars": partial(peer, polars_beta)})
 
 
-def by_time(size):
-    """Rows arrive at random, one a minute on average. The peer is our own window by rows."""
+def by_time(is_even, size):
+    """Rows arrive each minute, or as often at random. The peer is our own window by rows."""
     X, y = datasets.gaussian(max(size(200_000), 1000), 5)
     gaps = np.random.default_rng(0).exponential(60e9, len(y)).astype("m8[ns]")
+    gaps[:] = np.timedelta64(1, "m") if is_even else gaps
     times, span = np.datetime64("2024-01-01") + gaps.cumsum(), datetime.timedelta(minutes=WINDOW)
 
     def verify(fits):
@@ -124,4 +125,5 @@ for keys in ["month", "day"], ["origin", "carrier"], ["origin", "carrier", "mont
 for layout, label in ("wide", "wide"), ("stock", "long by stock"), ("day", "long by day"):
     add(f"500 rolling betas, {label}", partial(betas, layout, False), polars=2, polars_ols=20)
     add(f"500 betas with a half-life, {label}", partial(betas, layout, True), polars_ols=20)
-add("fit_rolling 200k×5 by time", by_time, rows=1 / 1.2)
+add("fit_rolling 200k×5 by even times", partial(by_time, True), rows=1 / 1.2)
+add("fit_rolling 200k×5 by random times", partial(by_time, False), rows=1 / 1.2)

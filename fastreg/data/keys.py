@@ -143,6 +143,11 @@ def _code_series(series: Any) -> Keys:
     is_pandas = series.implementation.is_pandas()
     if is_pandas and native.dtype == object and _shares_objects(objects := native.to_numpy()):
         return _code_array(objects)
+    if series.implementation.is_polars() and kind == narwhals.String:
+        # Hashing, and then checking for collisions, is twice as fast as polars' own coding.
+        firsts, codes = code_rows(native.hash().to_numpy()[:, None])
+        if (distinct := native.gather(firsts)).gather(codes).equals(native):
+            return _sorted(from_objects(distinct.to_list()), codes)
     if series.implementation.is_polars() and series.null_count() == len(series):
         return Keys((np.empty(0, object),), np.full(len(series), MISSING))
     coded = code_column(series)

@@ -89,7 +89,7 @@ def _unmasked(values: Any) -> Any:
     return np.ma.filled(values * 1.0, np.nan) if isinstance(values, np.ma.MaskedArray) else values
 
 
-def _gaps_in(X: Design | Cells) -> Array:
+def gaps_in(X: Design | Cells) -> Array:
     """Which rows have a NaN."""
     if isinstance(X, Cells | Compressed):
         gaps = np.zeros(X.n_rows, bool)
@@ -120,7 +120,7 @@ class Rows(NamedTuple):
     def without_gaps(self, layout: str | None, allow_none: bool) -> Rows:
         """X has been read by rows, and now takes its `layout`."""
         X, y, weights, names, _ = self
-        gaps = _gaps_in(X) | _gaps_in(y)
+        gaps = gaps_in(X) | gaps_in(y)
         if len(weights):
             gaps |= np.isnan(weights)
         if not gaps.any() and not (layout == "csc" and type(X) is Compressed):
@@ -137,9 +137,14 @@ class Rows(NamedTuple):
             raise ValueError("every row has a missing value or no weight, so none is left to fit")
         return Rows(_take(X, kept, layout), y[kept], weights, names, kept if gaps.any() else None)
 
-    def tallies(self) -> dict[Any, Tally]:
+    def tallies(self, has_gaps: bool = False) -> dict[Any, Tally]:
+        """If the rows still have gaps, one that no target can use counts for no level."""
         assert isinstance(self.X, Cells)
-        return {name: Tally.of(coded, self.weights) for name, coded in self.X.categories.items()}
+        weights = self.weights
+        if has_gaps:
+            is_used = ~(gaps_in(self.X) | np.isnan(self.y).all(axis=1))
+            weights = is_used * (np.nan_to_num(weights) if len(weights) else 1.0)
+        return {name: Tally.of(coded, weights) for name, coded in self.X.categories.items()}
 
     def encoded(self, encoding: Encoding | None, sparse: str | None) -> Data:
         if encoding is None or not isinstance(self.X, Cells):
@@ -221,7 +226,7 @@ def read(
     reading.check()
     rows, encoding = read_rows(X, y, sample_weight, reading, keeps_gaps=keeps_gaps), None
     if isinstance(rows.X, Cells):
-        encoding = reading.encoding(rows.X, rows.tallies())
+        encoding = reading.encoding(rows.X, rows.tallies(keeps_gaps and missing == "drop"))
     elif rows.names is None and type(rows.X) is np.ndarray:
         encoding = _bare_times(X)
     data = rows.encoded(encoding, sparse)
@@ -328,7 +333,7 @@ class Fitted(Record):
         encoding, drops = self.encoding, self.missing == "drop"
         if encoding is None or not (hasattr(type(X), "columns") or _is_one_column(X, encoding)):
             rows = as_query(_unmasked(X) if drops else X, width, self.feature_names, sparse, name)
-            if not drops or not (gaps := _gaps_in(rows)).any():
+            if not drops or not (gaps := gaps_in(rows)).any():
                 return Query(rows)
             some = np.zeros((1, width)) if gaps.all() else _take(rows, np.flatnonzero(~gaps))
             return Query(some, (), ~gaps)
@@ -337,7 +342,7 @@ class Fitted(Record):
         table, unseen, is_complete = encoding._read_few(X), list[Unseen](), None
         if table is None:
             cells = encoding._cells(X, name)
-            if drops and (gaps := _gaps_in(cells)).any():
+            if drops and (gaps := gaps_in(cells)).any():
                 if gaps.all():
                     return Query(np.zeros((1, width)), (), ~gaps)
                 cells, is_complete = cells.take(np.flatnonzero(~gaps)), ~gaps

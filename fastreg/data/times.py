@@ -26,7 +26,7 @@ def time_kind(array: Array) -> str | None:
     return DURATION if isinstance(first, datetime.timedelta | np.timedelta64) else None
 
 
-def _in_utc(value: Any) -> Any:
+def in_utc(value: Any) -> Any:
     if is_gap(value):
         return None
     if not isinstance(value, datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64):
@@ -40,7 +40,7 @@ def as_days(array: Array) -> Array:
     """An array that has a `time_kind`, as float64. A missing time is NaN."""
     is_date = time_kind(array) == DATE
     if array.dtype.kind == "O":
-        values = list(map(_in_utc, array.flat))
+        values = list(map(in_utc, array.flat))
         array = np.array(values, "M8[us]" if is_date else "m8[us]").reshape(array.shape)
     return (array - _EPOCH if is_date else array) / _DAY
 

@@ -12,8 +12,7 @@ from fastreg.core.many import STATUS_NAMES, refuse_infinity, rows_by_group
 from fastreg.data import options
 from fastreg.data.keys import read_keys
 from fastreg.data.labels import require_same_rows
-from fastreg.data.reading import Reading, read
-from fastreg.data.reading import _gaps_in as gaps_in
+from fastreg.data.reading import Reading, gaps_in, read
 from fastreg.docstrings import documented
 from fastreg.feedback import warn_unconverged
 from fastreg.jit.decorators import Array

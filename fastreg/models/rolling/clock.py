@@ -10,7 +10,7 @@ import numpy as np
 from fastreg.data import options
 from fastreg.data.arrays import as_frame, as_numbers, is_lazy
 from fastreg.data.keys import as_series
-from fastreg.data.times import DATE, _in_utc, time_kind
+from fastreg.data.times import DATE, in_utc, time_kind
 from fastreg.jit.decorators import Array
 
 _NANOSECONDS = {"W": 604_800 * 10**9, "D": 86_400 * 10**9, "h": 3600 * 10**9, "m": 60 * 10**9}
@@ -39,7 +39,7 @@ def _from_series(series: Any) -> Times:
 
 def _exact(value: Any) -> Any:
     """pandas' times have nanoseconds, which NumPy would drop on reading them as Python's."""
-    return value.to_numpy() if hasattr(value, "to_numpy") and value == value else _in_utc(value)
+    return value.to_numpy() if hasattr(value, "to_numpy") and value == value else in_utc(value)
 
 
 def read_times(times: Any, n: int) -> Times:

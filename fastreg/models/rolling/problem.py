@@ -75,7 +75,12 @@ class Problem(NamedTuple):
             raise ValueError("the inputs of this RollingFits do not agree with each other")
         columns = np.require(columns, requirements="W")
         return problem._replace(
-            columns=columns, weights=weights, times=times, rows=rows, bounds=bounds
+            alpha=options.number("alpha", problem.alpha),
+            columns=columns,
+            weights=weights,
+            times=times,
+            rows=rows,
+            bounds=bounds,
         )
 
     @property
@@ -109,29 +114,46 @@ class Problem(NamedTuple):
             )
         return rows
 
-    def _fades(self, times: Array) -> Array:
-        if self.half_life is None:
-            return _EMPTY
-        if not len(times):
-            return np.array([0.5 ** (1 / self.half_life)])
-        steps = np.zeros(len(times))
+    def _even_step(self) -> int | None:
+        """The time from each row to the next in its group, if that is one whole number."""
+        times = ticks(self.times)
+        if times.dtype.kind != "i" or len(times) < 2:
+            return None
+        step = times.item(1) - times.item(0)
+        for some in times[:64], times:  # Uneven times mostly show at once.
+            others = np.flatnonzero(np.diff(some) != step) + 1
+            if (self.bounds[self.bounds.searchsorted(others)] != others).any():
+                return None
+        return step if step > 0 else None
+
+    def _fades(self, half_life: float) -> Array:
+        times, steps = ticks(self.times), np.zeros(len(self.times))
         # As unsigned, a difference cannot overflow.
         times = times.view(np.uint64) if times.dtype.kind == "i" else times
         np.subtract(times[1:], times[:-1], out=steps[1:], dtype=times.dtype)
         steps[self.bounds[self.bounds < len(times)]] = 0.0
         with np.errstate(over="ignore", under="ignore"):
-            return np.exp2(np.divide(steps, -self.half_life, out=steps), out=steps)
+            return np.exp2(np.divide(steps, -half_life, out=steps), out=steps)
+
+    def _starts(self, span: float) -> Array:
+        """Empty if no row ever leaves."""
+        times, ends = ticks(self.times), self.bounds[1:][self.bounds[1:] > self.bounds[:-1]]
+        if span > times[ends - 1].max().item() - times[np.append(0, ends[:-1])].min().item():
+            return _NO_ROWS
+        starts, work = np.empty(len(times), np.int64), 50 * len(times)
+        limit, tasks = as_limit(span, times.dtype.kind == "i"), threads.task_count(work, 8)
+        chunks.find_starts.sized(work)(times, self.bounds, limit, starts, tasks)
+        return starts
 
     def series(self) -> Series:
-        times, bounds, starts, length = ticks(self.times), self.bounds, _NO_ROWS, 0
-        span = min(self.window or np.inf, HORIZON * (self.half_life or np.inf))
-        if not len(times):
-            length = int(as_limit(span, True)) if span < (bounds[1:] - bounds[:-1]).max() else 0
+        """Evenly spaced times are read as rows, which is quicker."""
+        half_life, step = self.half_life, self._even_step() if len(self.times) else 1
+        span = min(self.window or np.inf, HORIZON * (half_life or np.inf))
+        if step is None:
+            starts, length = self._starts(span), 0
+            fades = self._fades(half_life) if half_life else _EMPTY
         else:
-            ends = bounds[1:][bounds[1:] > bounds[:-1]]
-            oldest = times[np.append(0, ends[:-1])].min().item()
-            if span <= times[ends - 1].max().item() - oldest:
-                starts, work = np.empty(len(times), np.int64), 30 * len(times)
-                limit, tasks = as_limit(span, times.dtype.kind == "i"), threads.task_count(work, 8)
-                chunks.find_starts.sized(work)(times, bounds, limit, starts, tasks)
-        return Series(int(self.p), self.columns, self.weights, self._fades(times), starts, length)
+            slides = span < step * int((self.bounds[1:] - self.bounds[:-1]).max())
+            starts, length = _NO_ROWS, int(-(-span // step)) if slides else 0
+            fades = np.array([0.5 ** (step / half_life)]) if half_life else _EMPTY
+        return Series(int(self.p), self.columns, self.weights, fades, starts, length)

@@ -23,7 +23,7 @@ from fastreg.jit.simd import LANES
 from fastreg.models.least_squares.objective import Objective
 from fastreg.models.least_squares.routes import solve_moments
 from fastreg.models.least_squares.stacked import solve_stacked
-from fastreg.models.rolling.kernels import chunks, lanes, single
+from fastreg.models.rolling.kernels import chunks, lanes, lockstep, single
 from fastreg.models.rolling.kernels.chunks import CORE, FIRST, LEFT, STOP, Results, Series, Windows
 from fastreg.models.rolling.problem import Problem
 
@@ -49,7 +49,7 @@ def _cut(problem: Problem, series: Series) -> Windows:
     """A short window is its own chunk. Longer ones keep their chunks' suffixes within the cache."""
     (n, k), p = problem.shape, problem.p
     if first_route(p) is Route.LANES:
-        longest = n_suffixes = min(max(_SUFFIX_VALUES // lanes.moments_size(p + 1), 64), 1024)
+        longest = n_suffixes = min(max(_SUFFIX_VALUES // lockstep.moments_size(p + 1), 64), 1024)
     else:
         longest = n_suffixes = max(math.isqrt(n), 16)
     if not len(series.starts):
@@ -61,9 +61,11 @@ def _cut(problem: Problem, series: Series) -> Windows:
     )
     table = np.empty((count, 4), np.int64)
     chunks.cut_chunks(series, problem.bounds, n_suffixes, longest, table)
-    options.require_room(longest * math.prod(packed_shape(p + 1)), f"windows of {p:,} columns")
+    options.require_room(
+        min(longest, n) * math.prod(packed_shape(p + 1)), f"windows of {p:,} columns"
+    )
     alpha, centred, least, filled = problem.alpha, problem.centred, problem.least, problem.filled
-    return Windows(table, _NO_FACTORS, min(n_suffixes, n), alpha, centred, False, least, filled)
+    return Windows(table, _NO_FACTORS, min(n_suffixes, n + 1), alpha, centred, False, least, filled)
 
 
 def _with_cores(series: Series, windows: Windows, results: Results) -> Windows:
@@ -115,6 +117,7 @@ def _fit_singular(series: Series, windows: Windows, results: Results, items: Arr
     spill = single.Spill(factors, rows, counts.cumsum() - counts)
     _fit_in_kernel(series, windows, results, Route.QR, items, spill)
     if not all(is_in_range(packed, p + 1, True) for packed in factors):
+        # Values that are not finite have been refused, so this blames their size.
         Data(np.empty((0, p)), np.empty((0, 1)), UNWEIGHTED, None).refuse_values()
     stack, places = solve_stacked(factors, p), (rows, items.repeat(counts) % results.fits.shape[1])
     fits, ranks = stack.fits, stack.rank

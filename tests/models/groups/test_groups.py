@@ -268,3 +268,13 @@ def test_a_frame_with_text_gives_a_frame_with_keys(backend, rng):
         [row[name] for name in ("coef", "standard_error", "t_value", "r_squared", "n_rows")],
         [expected.params["x"], expected.bse["x"], expected.tvalues["x"], expected.rsquared, 20],
     )
+
+
+def test_a_level_found_only_in_dropped_rows_has_no_term(rng):
+    X = pd.DataFrame({"x": rng.random(30), "kind": ["a", "a", *"bc" * 14]})
+    y, weights, keys = rng.random(30), np.ones(30), [0] * 30
+    y[0] = weights[1] = np.nan
+    fits = fastreg.fit_groups(X, y, keys, sample_weight=weights, missing="drop")
+    assert_close(fits.t_values, fastreg.fit_groups(X[2:], y[2:], keys[2:]).t_values)
+    with pytest.warns(UserWarning, match="'a'"):
+        assert np.isfinite(fits.predict(X, keys)).all()

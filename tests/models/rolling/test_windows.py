@@ -169,18 +169,20 @@ def test_a_window_by_time_is_that_of_polars():
         assert_allclose(fits.coef[:, 0], expected["slope"].to_numpy())
 
 
-def test_nanoseconds_count():
+@pytest.mark.parametrize("pause", [0, 10**15])  # Even times are read as rows.
+def test_nanoseconds_count(pause):
     X, y, _ = problem(50, 1)
     times, expected = (
         np.datetime64("2024-01-01", "ns") + np.arange(50),
         fastreg.fit_rolling(X, y, 7, half_life=3),
     )
+    times[-1] += pause
     spans = [(pd.Timedelta(7), pd.Timedelta(3))] * 2 + [(7, 3)]
     for given, (window, half_life) in zip(
         (times, list(pd.Series(times)), times.view("i8")), spans, strict=True
     ):
         fits = fastreg.fit_rolling(X, y, window, times=given, half_life=half_life)
-        assert_close(fits.coef[6:], expected.coef[6:])
+        assert_close(fits.coef[6:-1], expected.coef[6:-1])
 
 
 def test_a_series_shorter_than_its_window_is_no_error():

@@ -21,6 +21,7 @@ FIRST, STOP, ORIGIN_ROW, CORE = range(4)
 """A chunk's rows, the first row of its group, and the first chunk of its core."""
 FADE = 2  # In the TOTALS row of a core: how far a weight fades from before it to its end.
 LEFT = math.inf  # The intercept of a window that needs a more careful route.
+_AHEAD = 6  # Rows that are tested at once for having left a window.
 
 
 class Series(NamedTuple):
@@ -116,16 +117,21 @@ def _find_starts(times: Array, origin: int, rows: range, window: float, starts: 
     j, beyond = origin, rows.start
     while j < beyond:
         middle = (j + beyond) >> 1
-        j, beyond = (
-            (middle + 1, beyond) if _has_left(times, middle, rows.start, window) else (j, middle)
-        )
+        if _has_left(times, middle, rows.start, window):
+            j = middle + 1
+        else:
+            beyond = middle
     for i in rows:
-        step = 4
-        while step == 4:  # Four at a time, because uneven times would defeat branch prediction.
+        while j + _AHEAD < i and _has_left(times, j + _AHEAD, i, window):
+            j += _AHEAD
+        if j + _AHEAD < i:  # Counting needs no branch, which uneven times would mispredict.
             step = 0
-            for ahead in range(4):
-                step += _has_left(times, min(j + ahead, i), i, window)
-            j = min(j + step, i)
+            for ahead in range(_AHEAD):
+                step += _has_left(times, j + ahead, i, window)
+            j += step
+        else:
+            while j < i and _has_left(times, j, i, window):
+                j += 1
         starts[i] = j
 
 
