@@ -64,9 +64,11 @@ def group_codes(column_groups: Any, p: int, intake: Intake | None) -> Array:
         return -1 if is_gap(label) else numbers.setdefault(label, len(numbers))
 
     try:
-        if given is None:
+        if isinstance(column_groups, np.ndarray) and column_groups.dtype.kind in "iu":
+            coded: Any = np.unique(column_groups, return_inverse=True)[1]
+        elif given is None:
             listed = getattr(column_groups, "tolist", lambda: column_groups)()
-            coded: Any = [code(label) for label in listed]
+            coded = [code(label) for label in listed]
         else:
             coded = {column: code(label) for column, label in given.items()}
     except (TypeError, ValueError):
@@ -75,7 +77,7 @@ def group_codes(column_groups: Any, p: int, intake: Intake | None) -> Array:
         ) from None
     coded = encoding._spread(coded) if encoding else coded
     codes = np.array(by_label("column_groups", coded, names, p, -1), np.int64)
-    if len(codes) != p:
+    if codes.shape != (p,):
         width = len(encoding.columns) if encoding else p
         raise ValueError(f"column_groups has {len(codes)} labels, but X has {width} columns")
     return codes

@@ -18,6 +18,7 @@ from fastreg.models.elastic_net.working_set import WorkingSet, grown
 
 _BATCH = 8  # Alphas checked in one pass.
 _LEAST_GROWTH = 96
+_NEAR = 0.99  # Of its penalty, the pull at which a column is admitted along a path.
 
 
 class Solved(NamedTuple):
@@ -92,6 +93,7 @@ class Descent:
         self._solver.admit(first, table.take(first, 1))
         is_moved = is_screened and table[t.COEF].any()
         self._gradient = self._latest_gradient() if is_moved else working_set.cross
+        self._trend: tuple[float, Array] | None = None  # Its L1 strength, and its slope in that.
 
     def scales(self) -> Array:
         return self._set.scales()
@@ -119,6 +121,16 @@ class Descent:
         scores, members, groups = self._scores(gradients), self._set.members, self._penalty.groups
         scores[..., groups.labels[members] if groups else members] = 0.0
         return scores
+
+    def _expected_scores(self, l1: float) -> Array:
+        """Of the columns outside, at a lower L1 strength.
+
+        Groups' norms crowd just under the penalty and fall with it, so they follow their trend.
+        """
+        if self._trend is None:
+            return self._outside_scores(self._gradient)
+        last, slopes = self._trend
+        return self._outside_scores(self._gradient + (l1 - last) * slopes) / _NEAR
 
     def _reach(self, entering: Array) -> Array:
         """The step, times its column's norm, for each unit by which a score passes the penalty."""
@@ -167,6 +179,8 @@ class Descent:
         """
         gradients = self._set.gradients(log[:, t.LOGGED :].copy())
         self._gradient, l1 = gradients[-1].copy(), np.maximum(l1, 1e-150)
+        if self._penalty.groups and len(l1) > 1 and l1[-2] > l1[-1]:
+            self._trend = l1.item(-1), (gradients[-1] - gradients[-2]) / (l1[-1] - l1[-2])
         scores = self._outside_scores(gradients)
         scores /= l1[:, None]
         if not len(entering := np.flatnonzero(scores.max(axis=0) > 1)):
@@ -185,7 +199,7 @@ class Descent:
         most = max(_LEAST_GROWTH, size // 4, support * 2 // 3)
         if is_alone and self._set.growth == 1:
             most = max(64, 6 * support**3 // max(size, 1) ** 2)
-        self._grow(scores[passed:].max(axis=0), 0.95 if is_alone else 0.99, most)
+        self._grow(scores[passed:].max(axis=0), 0.95 if is_alone else _NEAR, most)
         return passed
 
     def _follow(self, alphas: Array) -> Solved:
@@ -200,7 +214,7 @@ class Descent:
             if len(working_set.members) < p and not is_ready:
                 support = int(np.count_nonzero(self._solver.coef))
                 most = max(_LEAST_GROWTH // (stop - done), 32, support // 2)
-                self._grow(self._outside_scores(self._gradient), l1[stop - 1], most)
+                self._grow(self._expected_scores(l1[stop - 1]), l1[stop - 1], most)
             has_outside, passed = len(working_set.members) < p, stop - done
             # Some of the gap is left for the columns outside.
             log = self._solver.solve(alphas[done:stop], 0.9 if has_outside else 1.0)
@@ -209,7 +223,7 @@ class Descent:
             logs = grown(logs, (count, log.shape[1]))
             logs[done:stop, : log.shape[1]] = log
             sweeps[done:stop] += log[:, t.SWEEPS].astype(np.int64)
-            done, is_ready = done + passed, done + passed < stop
+            done, is_ready = done + passed, done + passed < stop and not self._trend
         members, gaps = working_set.members, duality_gap(*logs[:, t.SCALE : t.LOGGED].T)
         coefs = logs[:, t.LOGGED : t.LOGGED + len(members)]
         means = (working_set.means + working_set.shifts)[members]

@@ -127,10 +127,8 @@ def working_sets(
     if route is Route.SPARSE:
         return (SparseColumns(target, centred) for target in targets)
     if route in (Route.SCREENED, Route.SWEPT):
-        return (
-            DenseColumns(target, centred, route is Route.SWEPT, bool(penalty.groups))
-            for target in targets
-        )
+        stride = math.ceil(p / len(penalty.groups.sizes)) if penalty.groups else 1
+        return (DenseColumns(target, centred, route is Route.SWEPT, stride) for target in targets)
     if route is Route.SCOUTED and len(focus := _scout(source, penalty, alpha or 0.0)) < p / 3:
         moments = cross_products_of(source, centred, focus=focus)
         return iter([GramRows(moments, source, centred, focus)])

@@ -23,6 +23,7 @@ from fastreg.models.elastic_net.working_set import WorkingSet, grown
 
 # The least amplification to assume over columns: where digits are dear, and where sweeps are short.
 _COLUMN_AMPLIFICATION, _CHEAP_AMPLIFICATION = 20.0, 1e4
+_GROUP_AMPLIFICATION = 50.0  # More columns are in use than there are rows.
 _MOST_CHEAP_ENTRIES = 2e4
 _MOST_REFINEMENTS = 8
 
@@ -99,7 +100,9 @@ class Solver:
             return problem._replace(amplification=floor, momentum=momentum)
         self.trusted_sweeps |= not self._is_cheap
         floor = _CHEAP_AMPLIFICATION if self._is_cheap else _COLUMN_AMPLIFICATION
-        before_gram = max(1, min(200, rules.max_sweeps // 2))
+        if self._blocks:
+            floor = max(floor, _GROUP_AMPLIFICATION)
+        before_gram = max(1, min(500 if self._blocks else 200, rules.max_sweeps // 2))
         return problem._replace(
             amplification=max(floor, self._seen_amplification, self.least_amplification),
             momentum=momentum,

@@ -30,6 +30,7 @@ from fastreg.jit.decorators import Array
 from fastreg.models.elastic_net.kernels.storage import DenseSet, LevelSet, SparseSet, combine_sparse
 
 _MOST_OPTIONAL_GRAM = 4000
+_LAST_RESORT = 1e200  # The cost of a Gram matrix that is formed only if sweeps stall.
 _PROJECTIONS, _CLOSE = 6, 0.02
 WHOLE_GRAM = 1200  # Up to this many columns, screening the Gram matrix costs more than it saves.
 
@@ -261,12 +262,13 @@ class DenseColumns(_Residuals):
 
     rows_per_pass = 9
 
-    def __init__(
-        self, data: Data, centred: bool, is_whole: bool = False, has_groups: bool = False
-    ) -> None:
-        """With `is_whole`, sweep all the columns, and form their Gram matrix only if that drags."""
+    def __init__(self, data: Data, centred: bool, is_whole: bool = False, stride: int = 1) -> None:
+        """With `is_whole`, sweep all the columns, and form their Gram matrix only if that drags.
+
+        `stride` is the usual size of a group of columns.
+        """
         super().__init__(data, describe(data, centred), centred)
-        self.is_whole, self._has_groups = is_whole, has_groups
+        self.is_whole, self._stride = is_whole, stride
         self._copies = np.zeros((0, (len(data.y) + 7) // 8 * 8 | 8))
 
     def at_hand(self) -> Array:
@@ -293,8 +295,10 @@ class DenseColumns(_Residuals):
         if self.is_whole:
             # About sixty sweeps, or for tall data, which needs few, little over the matrix's cost.
             return (90.0 if n < 4 * p else max(30.0, size / 16)) * n * size
-        # Most of a grouped set is in use, so past n columns their products are the more to read.
-        if size <= max(0 if self._has_groups else min(4 * n, p // 2), n, 512):
+        if self._stride > 1 and size > max(n, 512):
+            # Groups fill a set far past n columns, and each Newton step needs a whole factor.
+            return _LAST_RESORT if size <= _MOST_OPTIONAL_GRAM else np.inf
+        if size <= max(min(4 * n, p // 2), n, 512):
             return 0.0
         return _gram_cost(size, n * size / 8)
 
@@ -303,7 +307,7 @@ class DenseColumns(_Residuals):
         return correlate(columns.T, vectors.T).T
 
     def columns(self) -> DenseSet:
-        return DenseSet(self._copies, self._y.copy())
+        return DenseSet(self._copies, self._y.copy(), self._stride)
 
     def _extend_gram(self, first: int, last: int) -> None:
         n = len(self._y)

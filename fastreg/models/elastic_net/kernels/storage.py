@@ -14,6 +14,7 @@ class DenseSet(NamedTuple):
 
     columns: Array
     residual: Array
+    stride: int  # The usual number of columns that move together.
 
 
 class SparseSet(NamedTuple):
@@ -105,7 +106,7 @@ def move(S: GramSet, table: Array, j: int, step: float, size: int) -> int:
 
 @move.of(DenseSet)
 def _dense_move(S: DenseSet, table: Array, j: int, step: float, size: int) -> int:
-    n, following = len(S.residual), address_of(S.columns, (j + 1, 0))
+    n, following = len(S.residual), address_of(S.columns, (j + S.stride, 0))
     for i in range(0, whole(n), LANES):
         prefetch(following + 8 * i)  # Column j is in cache by now, so the bus would be idle.
         store(S.residual, i, fma(-step, load(S.columns, (j, i)), load(S.residual, i)))
