@@ -1,6 +1,7 @@
 """Speed-up on threads, and growth with size.
 
 python -m benchmarks.scaling threads
+python -m benchmarks.scaling projection
 python -m benchmarks.scaling growth
 """
 
@@ -14,7 +15,8 @@ import numpy as np
 import fastreg
 
 from .datasets import curved, gaussian, sparse
-from .timing import median, our_seconds, peak_bytes
+from .projection import project
+from .timing import SMALL, median, our_seconds, peak_bytes
 from .workloads import TABLE
 
 SCALED = (
@@ -48,6 +50,39 @@ def threads():
             fits = median(lambda pool=pool: list(pool.map(fastreg.ols, [X] * 64, [y] * 64)))
             times.append(fits.seconds)
     print(_speed_ups("ols 20k×30, from Python threads", times))
+
+
+def _projected_calls(cut):
+    """For each, the goal on 16 cores and a function that makes the call, on 1/`cut` of the rows."""
+
+    def lwlr():
+        X, y = curved(400_000 // cut, 4)
+        return partial(fastreg.lwlr, X, y, X[:6000], 0.5)
+
+    def groups(count, size, p):
+        X, y = gaussian(count // cut * size, p)
+        return partial(fastreg.fit_groups, X, y, np.arange(len(y)) // size)
+
+    def fit(function, n, p, **options):
+        return lambda: partial(function, *gaussian(n // cut, p, 0.6, 50), **options)
+
+    return {
+        "lwlr 400k×4, 6k queries": (10, lwlr),
+        "lasso_path 500×20k": (5, fit(fastreg.lasso_path, 500, 20_000, eps=1e-2)),
+        "lasso_path 1k×100k": (5, fit(fastreg.lasso_path, 1000, 100_000 // cut, eps=1e-2)),
+        "fit_groups 20k×50×5": (10, partial(groups, 20_000, 50, 5)),
+        "fit_groups 5k×200×20": (10, partial(groups, 5000, 200, 20)),
+        "ols 30k×1k": (10, fit(fastreg.ols, 30_000, 1000)),
+        "LassoCV 100k×200": (10, fit(fastreg.LassoCV().fit, 100_000, 200)),
+        "LassoCV 500×5k": (10, fit(fastreg.LassoCV().fit, 500, 5000)),
+    }
+
+
+def projection(cores=16):
+    print(f"| call | ms on 1 thread | projected speed-up on {cores} cores | goal |\n|{'---|' * 4}")
+    for name, (goal, make) in _projected_calls(20 if SMALL else 1).items():
+        alone, seconds, _ = project(make(), cores)
+        print(f"| {name} | {alone * 1e3:,.0f} | {alone / seconds:.1f} | {goal} |", flush=True)
 
 
 def _growing_calls():
@@ -100,4 +135,4 @@ def growth():
 
 
 if __name__ == "__main__":
-    {"threads": threads, "growth": growth}[sys.argv[1]]()
+    {"threads": threads, "projection": projection, "growth": growth}[sys.argv[1]]()

@@ -379,25 +379,28 @@ def _accumulate_large(data: Data, plan: MomentsPlan, width: int, row_work: float
     """Packed moments, by calls short enough to interrupt, each cut into tasks."""
     (n, p), (rows, focus, _, factored, _), packed = data.shape, plan, None
     count = len(rows) or n
-    # The partial sums take at most 4 MB, or 4% of the data.
+    # The partial sums take at most 4 MB, or 4% of the data. Where that is one matrix, they are two.
     most_parts = max(2**19, count * p // 25) // (width + 8) ** 2
+    most_parts += most_parts == 1 and count >= 25 * width and not factored
     for span in threads.spans(count, row_work, 256):
         length = span.stop - span.start
         work = length * row_work
         parts = threads.task_count(work, min(most_parts, length // max(256, 3 * width)))
+        # Every strip loads whole rows, so there are only enough to fill the cores.
+        strips = 1 if factored or len(focus) else -(-threads.cores_for(work) // parts)
         if factored and parts == 1:
             parts = threads.task_count(work, min(2, length // (4 * width)))
-        strips = 1 if factored or len(focus) else threads.task_count(work / parts, width // 150)
         X, y, weights = data.rows
         if length < n and not len(rows):
             X, y, weights = row_range(X, span), y[span], weights[span]
         partials = np.zeros((parts, *kernels.packed_shape(width)))
-        own = plan._replace(rows=rows[span], strips=max(1, min(strips, 16 // parts)))
+        own = plan._replace(rows=rows[span], strips=max(1, min(strips, width // 72)))
         kernels.accumulate_rows.sized(work)(X, y, weights, own, partials)
         if packed is None:
             packed, partials = partials[0].copy() if parts > 1 else partials[0], partials[1:]
         if len(partials):
             kernels.merge_all(packed, partials, width, factored)
+        del partials  # Before the next are made.
     assert packed is not None
     return packed
 

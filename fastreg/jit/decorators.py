@@ -26,7 +26,7 @@ import numba
 from numba.extending import lower_builtin
 from numpy.typing import NDArray
 
-from fastreg.jit import threads
+from fastreg.jit import layer, threads
 from fastreg.jit.cache import KernelCache
 from fastreg.jit.linking import compile_helper
 from fastreg.jit.numba_private import (
@@ -132,10 +132,12 @@ class kernel(Generic[P, R]):
         self.parallel: Callable[P, R] = _entry_point(
             function, "parallel", parallel={**_ONLY_PRANGE, "prange": True}
         )
+        self._large = functools.partial(threads.run_large, self.serial, self.parallel)
+        layer.own_twins.append(self.parallel)
 
     def sized(self, work: float) -> Callable[P, R]:
         """The twin to use for this many multiply-adds, here and now."""
-        return self.parallel if threads.should_thread(work) else self.serial
+        return self._large if threads.should_thread(work) else self.serial
 
 
 def serial(function: Function) -> Function:

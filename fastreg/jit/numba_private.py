@@ -5,6 +5,8 @@ kernels would just compile on every run. So a missing name stops the import. tes
 each is trusted to do.
 """
 
+from typing import Any
+
 import numba
 
 TESTED_VERSIONS = ">=0.62,<0.69"  # As in pyproject.toml.
@@ -20,7 +22,7 @@ def _unsupported(lack: object) -> ImportError:
 try:
     from numba.core import cgutils
     from numba.core.caching import NullCache
-    from numba.core.codegen import JITCodeLibrary, get_host_cpu_features
+    from numba.core.codegen import JITCodeLibrary, JitEngine, get_host_cpu_features
     from numba.core.compiler import CompileResult, Flags, compile_extra
     from numba.core.compiler_lock import global_compiler_lock
     from numba.core.registry import CPUDispatcher, cpu_target
@@ -28,6 +30,7 @@ try:
     from numba.core.serialize import dumps
     from numba.core.typing.templates import AbstractTemplate, infer_global, signature
     from numba.misc.appdirs import user_cache_dir
+    from numba.np.ufunc import parallel
 except ImportError as error:
     raise _unsupported(error) from error
 
@@ -39,11 +42,16 @@ _ATTRIBUTES = {
     " get_defined_functions",
     type(rtsys): "initialize library",
     numba.types.float64: "_code",
+    global_compiler_lock: "_lock",
+    parallel: "NUM_THREADS _is_initialized",
 }
 # Those that only instances have, beside a method of Numba's that must still use them.
-_USES = {
+_USES: dict[tuple[Any, str], str] = {
     (CPUDispatcher, "compile"): "_cache load_overload save_overload",
     (JITCodeLibrary, "finalize"): "_final_module _get_module_for_linking",
+    (JITCodeLibrary, "get_pointer_to_function"): "_engine",
+    (JitEngine, "_load_defined_symbols"): "_defined_symbols",
+    (parallel, "_load_threading_functions"): "_get_num_threads _set_num_threads",
 }
 
 
@@ -79,3 +87,27 @@ __all__ = [
     "signature",
     "user_cache_dir",
 ]
+
+
+def numba_thread_count() -> int:
+    """`numba.get_num_threads`, without starting Numba's pool or taking its lock across forks."""
+    return int(parallel._get_num_threads() if parallel._is_initialized else parallel.NUM_THREADS)
+
+
+def set_numba_thread_count(count: int) -> None:
+    """`numba.set_num_threads`, likewise, once the pool has started."""
+    parallel._set_num_threads(count)
+
+
+def loaded_symbols() -> set[str]:
+    """The names of all the functions that Numba has compiled or loaded. The set only grows."""
+    symbols: set[str] = cpu_target.target_context.codegen()._engine._defined_symbols
+    return symbols
+
+
+def symbols_of(compiled: Any) -> set[str]:
+    """Those of the `loaded_symbols` that came with one compiled signature."""
+    return {function.name for function in compiled.library._get_module_for_linking().functions}
+
+
+bare_compiler_lock = global_compiler_lock._lock  # It can be tried without waiting.

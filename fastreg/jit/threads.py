@@ -1,18 +1,18 @@
 """When a call may use threads without harming the host, and how it stays interruptible."""
 
 import contextlib
-import multiprocessing
+import functools
 import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-import numba
-
-from fastreg.jit.numba_private import global_compiler_lock
+from fastreg.jit import host, layer
+from fastreg.jit.host import usable_cores as usable_cores
+from fastreg.jit.layer import start_pool as start_pool
+from fastreg.jit.numba_private import global_compiler_lock, numba_thread_count
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -20,28 +20,52 @@ Result = TypeVar("Result")
 # Work is counted in vectorised multiply-adds, of which a core does about 1e10 a second.
 PARALLEL_WORK = 3e6
 CALL_WORK = 4e9  # Ctrl-C waits for the running kernel, so no call does much more than this.
-
-
-def _born_of_fork() -> bool:
-    """Whether Linux flags this process as forked without exec, perhaps before our import."""
-    with contextlib.suppress(OSError):
-        flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
-        return bool(flags & 0x40)
-    return False
+_CROWD_SECONDS = 0.1  # Callers that overlapped are taken to be busy for this long afterwards.
 
 
 class _Process:
-    serial_only = os.environ.get("FASTREG_SERIAL", "0") not in ("", "0")
-    forked = _born_of_fork()  # GNU OpenMP kills a forked child that enters a parallel region.
-    layer = ""
+    serial = {"": None, "0": False}.get(os.environ.get("FASTREG_SERIAL", ""), True)
+    forked = host.born_of_fork()  # GNU OpenMP kills a forked child that enters a parallel region.
 
 
 class _Worker(threading.local):
     cancelled: threading.Event | None = None
     parallel_work = PARALLEL_WORK
+    cores = 0  # What `map_threads` has set aside for this thread's job.
 
 
-_worker = _Worker()
+class _Budget:
+    """The process's cores, shared among the threads that are in large calls."""
+
+    def __init__(self) -> None:
+        self._held: dict[object, int] = {}
+        self._lock = threading.RLock()  # A signal handler may fit too.
+        self._crowd, self._crowded_until = 1, 0.0
+
+    @functools.cached_property
+    def limit(self) -> int:
+        return host.thread_limit()
+
+    def fair_share(self) -> int:
+        """The cores that one more caller could have."""
+        crowd = self._crowd if time.monotonic() < self._crowded_until else 1
+        return max(1, min(self.limit - sum(self._held.copy().values()), self.limit // crowd))
+
+    def take(self, claim: object, wanted: int) -> int:
+        """Hold up to so many cores, and return how many."""
+        with self._lock:
+            callers, now = len(self._held) + 1, time.monotonic()
+            # Busy callers are often between kernels, and soon want their cores back.
+            if callers >= self._crowd or now > self._crowded_until:
+                self._crowd, self._crowded_until = callers, now + _CROWD_SECONDS
+            cores = self._held[claim] = min(wanted, self.fair_share())
+        return cores
+
+    def give_back(self, claim: object) -> None:
+        self._held.pop(claim, None)
+
+
+_worker, _budget = _Worker(), _Budget()
 
 
 def _enter_child() -> None:
@@ -61,12 +85,13 @@ if hasattr(os, "register_at_fork"):
 def set_serial(serial: bool = True) -> None:
     """Keep fastreg's kernels on the calling thread, and never start Numba's thread pool.
 
-    Setting ``FASTREG_SERIAL=1`` before the import does the same.
+    Setting ``FASTREG_SERIAL`` to 1 or 0 before the import does the same as True or False here.
 
     Parameters
     ----------
     serial : bool, default True
-        False lets large calls use threads again.
+        False lets large calls use threads, even in a spawned worker process, which is otherwise
+        serial.
 
     Examples
     --------
@@ -74,27 +99,40 @@ def set_serial(serial: bool = True) -> None:
     >>> fastreg.set_serial()
     >>> fastreg.set_serial(False)
     """
-    _Process.serial_only = bool(serial)
+    _Process.serial = bool(serial)
+
+
+def thread_count() -> int:
+    """How many threads a large call from this thread may use, if no other call is running."""
+    if _Process.serial or _Process.forked or (_Process.serial is None and host.is_spawned()):
+        return 1
+    return _worker.cores or min(_budget.limit, numba_thread_count())
+
+
+def cores_for(work: float) -> int:
+    """How many threads a kernel call is likely to get now. No result may depend on it."""
+    if work < _worker.parallel_work or (count := thread_count()) == 1 or layer.is_closed():
+        return 1
+    return _worker.cores or min(count, _budget.fair_share())
 
 
 def may_use_threads() -> bool:
-    """Whether the caller may enter a parallel kernel. The first yes starts Numba's pool."""
-    if _Process.serial_only or _Process.forked or numba.config.NUMBA_NUM_THREADS == 1:
-        return False
-    if threading.current_thread() is not threading.main_thread():
-        return False
-    if not _Process.layer:
-        # Starting the pool fixes multiprocessing's start method, which is the host's to choose.
-        start_method = multiprocessing.get_start_method(allow_none=True)
-        numba.get_num_threads()
-        multiprocessing.set_start_method(start_method, force=True)
-        _Process.layer = numba.threading_layer()
-    # Workqueue aborts the process when two threads enter it, and the host may be using it too.
-    return _Process.layer != "workqueue" or threading.active_count() == 1
+    """Whether the caller may ask for more threads. The first yes starts Numba's pool."""
+    return thread_count() > 1 and bool(start_pool())
+
+
+def run_large(serial: Callable[..., Result], parallel: Any, *arguments: Any) -> Result:
+    """Call one of a kernel's twins, on as many cores as are free."""
+    claim = object()
+    try:
+        cores = _worker.cores or _budget.take(claim, thread_count())
+        return layer.run(serial, parallel, arguments, cores)
+    finally:
+        _budget.give_back(claim)
 
 
 def should_thread(work: float) -> bool:
-    """Whether a kernel call of this size should take its parallel twin."""
+    """Whether a kernel call of this size should ask for more threads."""
     stop_if_cancelled()
     return work >= _worker.parallel_work and may_use_threads()
 
@@ -121,21 +159,29 @@ def stop_if_cancelled() -> None:
 
 
 def map_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """Map in order over Python threads, for jobs that each make many kernel calls."""
-    if len(items) < 2 or not may_use_threads():
-        yield from map(function, items)
-        return
-    cancelled = threading.Event()
+    """Map in order over Python threads, for jobs that each make many kernel calls.
+
+    With fewer jobs than cores, each job's kernels get an equal share of the cores.
+    """
+    claim, cancelled = object(), threading.Event()
 
     def run(item: Item) -> Result:
-        _worker.cancelled = cancelled
+        _worker.cancelled, _worker.cores = cancelled, cores // workers
         return function(item)
 
-    with ThreadPoolExecutor(numba.get_num_threads()) as pool:
-        try:
-            yield from pool.map(run, items)
-        finally:
-            cancelled.set()
+    try:
+        if len(items) > 1 and thread_count() > 1 and not _worker.cores:
+            cores = _budget.take(claim, thread_count())
+            if (workers := min(cores, len(items))) > 1:
+                with ThreadPoolExecutor(workers) as pool:
+                    try:
+                        yield from pool.map(run, items)
+                    finally:
+                        cancelled.set()
+                return
+    finally:
+        _budget.give_back(claim)
+    yield from map(function, items)
 
 
 def spans(count: int, work_each: float, at_least: int = 1) -> list[slice]:
@@ -147,13 +193,18 @@ def spans(count: int, work_each: float, at_least: int = 1) -> list[slice]:
 
 
 def paced(count: int, worst_work_each: float, unit: int) -> Iterator[slice]:
-    """Like `spans`, for items of unknown cost: runs, in multiples of `unit`, follow the clock."""
-    start, units = 0, max(2, int(CALL_WORK / 4 / worst_work_each / unit))
+    """Like `spans`, for items of unknown cost: runs, in multiples of `unit`, follow the clock.
+
+    Each run has a whole number of units for every free core.
+    """
+    start, units = 0, int(CALL_WORK / 4 / worst_work_each / unit)
     while start < count:
+        cores = cores_for((count - start) * worst_work_each)
+        units = max(cores, units - units % cores)
         began, stop = time.perf_counter(), min(start + units * unit, count)
         yield slice(start, stop)
         start = stop
-        units = max(2, int(units * min(4.0, 0.1 / (time.perf_counter() - began + 1e-6))))
+        units = int(units * min(4.0, 0.1 / (time.perf_counter() - began + 1e-6)))
 
 
 def task_count(work: float, most: int) -> int:

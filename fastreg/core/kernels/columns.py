@@ -25,7 +25,7 @@ from fastreg.jit.decorators import (
 )
 from fastreg.jit.simd import LANES, add_scaled, address_of, fma, load, prefetch, splat, store, total
 
-STRIP = 1024  # Columns a task.
+STRIP = 1024  # The most columns in a task.
 
 
 @helper
@@ -107,9 +107,12 @@ def correlate_dense(X: Borrowed, origin: Array, vectors: Array, parts: Array) ->
     two vectors, and a third row gets vectors[0]·X².
     """
     strips = (X.shape[1] + STRIP - 1) // STRIP
+    if strips > 1:  # Round the tasks up to a multiple of 16, which most machines share evenly.
+        strips = min(strips + -strips % max(16 // len(parts), 1), X.shape[1] // 256)
+    width = (X.shape[1] + 8 * strips - 1) // (8 * strips) * 8
     for task in prange(len(parts) * strips):
         part, strip = divmod(signed(task), strips)
-        first, last = strip * STRIP, (strip + 1) * STRIP
+        first, last = strip * width, (strip + 1) * width
         span = share(len(X), part, len(parts))
         _correlate(X[:, first:last], origin[first:last], vectors, span, parts[part, :, first:last])
 

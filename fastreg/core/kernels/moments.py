@@ -47,7 +47,7 @@ class MomentsPlan(NamedTuple):
     """What to cross_products_of, and how.
 
     A `focus` repeats those columns between X and y, and limits the cross-products to the diagonal
-    and the rows from there on. Tasks that share rows take alternate panels of the matrix: `strips`.
+    and the rows from there on. Tasks that share rows take turns at panels of the matrix: `strips`.
     """
 
     rows: Array
@@ -143,7 +143,11 @@ def _add_cross(
     for j in range(first if strip == 0 else 0):
         cross[j, j] += dot(block[j], block[j], length)
     fetched = 0
-    for top in range(first + strip * PANEL, width, strips * PANEL):
+    for top in range(first, width, PANEL):
+        # Lower panels are longer, so they are dealt from the last one up, back and forth.
+        turn = (width - 1 - top) // PANEL % (2 * strips)
+        if min(turn, 2 * strips - 1 - turn) != strip:
+            continue
         bottom = min(top + PANEL, width)
         panel = (top, bottom, bottom, length)
         add_products(block, block, cross, panel, True, _rest_of(ahead, fetched))

@@ -187,7 +187,7 @@ class Smoother:
         each = 2000 if points.shape[1] == 1 else 200 * len(self.weights)
         for run in threads.paced(len(points), each, 8):
             work = each * (run.stop - run.start)
-            tasks = threads.task_count(work, run.stop - run.start)
+            tasks = threads.cores_for(work)
             span_radii.sized(work)(
                 self._tree, self._running, points[run], wanted, radii[run], tasks
             )
@@ -222,7 +222,7 @@ class Smoother:
         for run in threads.paced(count, 8 * each, TILE):
             size = run.stop - run.start
             some = queries if size == count else Queries(*(field[run] for field in queries))
-            tasks = min(threads.task_count(size * each, 64), -(-size // TILE))
+            tasks = min(threads.cores_for(size * each), -(-size // TILE))
             fit_tiles.sized(size * each)(self._tree, model, self._proxies, some, tasks)
             advance(size)
         return Fitted(
