@@ -1,9 +1,11 @@
 """The group lasso on every storage, and the elastic net on tables with many levels."""
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from sklearn.base import clone
 from sklearn.model_selection import validation_curve
 from sklearn.preprocessing import PolynomialFeatures
 
@@ -167,6 +169,19 @@ def test_groups_by_label_in_cross_validation_and_polynomials():
     terms = PolynomialFeatures(include_bias=False).fit_transform(X)
     expected = fastreg.lasso(terms, y, 0.3, column_groups=[0, 0, 1, 0, 0, 2, 0, 2, 3])
     assert_close(flat(fit), flat(expected), 1e-5)
+
+
+def test_groups_with_dask_several_targets_and_learning_curves():
+    X, y, _ = problem(200, 6)
+    labels, Y = [0, 0, 1, 1, 2, 2], np.column_stack([y, X[:, 4] - y])
+    each = [fastreg.lasso(X, column, 0.4, column_groups=labels).coef for column in Y.T]
+    lazy = fastreg.lasso(da.from_array(X, (70, 6)), da.from_array(Y, 70), 0.4, column_groups=labels)
+    assert_close(lazy.coef, np.array(each), 1e-6)
+    frame, y = nested_frame(300, 9, 1)
+    model, split = fastreg.Lasso(0.3, column_groups="categories"), [(range(250), range(250, 300))]
+    errors = clone(model).fit(frame[:250], y[:250]).predict(frame[250:]) - y[250:]
+    curve = fastreg.learning_curve(model, frame, y, cv=split, train_sizes=[250])
+    assert curve.validation_rmse.item() == pytest.approx(np.sqrt(np.mean(errors**2)), rel=1e-6)
 
 
 def test_an_excluded_column_leaves_its_group():

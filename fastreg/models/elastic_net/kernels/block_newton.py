@@ -227,12 +227,12 @@ def _search(S: Grouped, table: Array, problem: Problem) -> bool:
         length += table[STORED_NORM, j] * abs(table[STEP, j])
     # Going out along a null direction and back would leave its rounding in the gradient.
     share = longest = min(1.0, 4.0 * magnitude / length) if length else 1.0
-    for _ in range(8):
+    for _ in range(12):
         for j in range(problem.size):
             table[PROPOSAL, j] = fma(share, table[STEP, j], table[COEF, j])
         if try_proposal(S, table, problem, ROUNDING * magnitude**2):
             return share >= reach or share == longest < 1.0
-        share = reach if reach < share else share / 4.0
+        share = reach if reach < share else share / 2.0
     return False
 
 

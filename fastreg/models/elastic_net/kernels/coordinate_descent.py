@@ -172,7 +172,10 @@ def _accelerate_groups(
     sweeps, cost, is_slow = progress
     spent = _extrapolate(S, table, problem, progress, scratch)
     if sweeps:
-        spent += _newton_for(S.held, S, table, problem, cost * (6 if is_slow else 1))
+        # The longer that sweeps drag on, the more of the time goes to Newton steps.
+        spent += _newton_for(
+            S.held, S, table, problem, cost * ((6 if is_slow else 1) + sweeps // 8)
+        )
     return spent
 
 
