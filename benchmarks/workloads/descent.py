@@ -1,5 +1,6 @@
 """Gradient descent: for the same epochs as the peer, to the same loss, and at the defaults."""
 
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
@@ -31,6 +32,18 @@ def per_sample(X, y, eta0, penalty, margin):
 def dense(n, p, eta0, penalty, size):
     X, y = datasets.gaussian(size(n), size(p))
     return per_sample(X, y, eta0, penalty, margin=1 / np.sqrt(len(y)))
+
+
+def arranged(n, p, eta0, arrangement, size):
+    """Column-major X, as an array or as a frame, and with its rows sorted by y or not."""
+    import pandas as pd
+
+    X, y = datasets.gaussian(size(n), size(p))
+    order = y.argsort() if arrangement == "sorted frame" else slice(None)
+    X = np.asfortranarray(X[order])
+    X = X if arrangement == "column-major" else pd.DataFrame(X)
+    case = per_sample(X, y[order], eta0, "l2", margin=1 / np.sqrt(len(y)))
+    return replace(case, peers={"sklearn": case.peers["sklearn"]})
 
 
 def sparse(eta0, size):
@@ -125,6 +138,9 @@ for eta0, label in ((0.01, "numeric eta0"), ("auto", "auto")):
         add(
             f"sgd {name}, elastic net, {label}", partial(dense, n, p, eta0, "elasticnet"), sklearn=5
         )
+    for name, n, p in ("1M×20", 1_000_000, 20), ("200k×200", 200_000, 200):
+        for kind, target in ("column-major", 5), ("frame", 5), ("sorted frame", 2):
+            add(f"sgd {name}, {kind}, {label}", partial(arranged, n, p, eta0, kind), sklearn=target)
     add(f"sgd CSR 200k×100k, {label}", partial(sparse, eta0), sklearn=3)
     rate = "auto" if eta0 == "auto" else None
     add(f"sgd 1M×20, batches of 32, {label}", partial(batches, 32, rate), numpy=15)

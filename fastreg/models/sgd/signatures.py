@@ -1,7 +1,7 @@
 """The signatures of gradient descent's kernels."""
 
-from fastreg.data.signatures import FLOAT32, RESPONSES, STORED
-from fastreg.jit.signatures import F1, F2, F3, U1, U2, fields, takes
+from fastreg.data.signatures import RESPONSES, STORED
+from fastreg.jit.signatures import F1, F2, F3, U1, fields, takes
 from fastreg.models.sgd.kernels.entry_points import (
     end_epochs,
     mean_losses,
@@ -11,7 +11,7 @@ from fastreg.models.sgd.kernels.entry_points import (
 )
 from fastreg.models.sgd.kernels.lbfgs import run_lbfgs, start_lbfgs
 from fastreg.models.sgd.kernels.minibatch import run_large_batches
-from fastreg.models.sgd.kernels.sampling import Sampler, Segment, Target, draw_order, gather_rows
+from fastreg.models.sgd.kernels.sampling import Sampler, Segment, Target, draw_order
 from fastreg.models.sgd.kernels.state import (
     AutomaticBatches,
     AutomaticRows,
@@ -21,15 +21,13 @@ from fastreg.models.sgd.kernels.state import (
 )
 from fastreg.models.sgd.kernels.stopping import worst_loss_ratio
 
-SAMPLER = fields(Sampler, subset=U1, orders=U2)
+SAMPLER = fields(Sampler, subset=U1, order=U1)
 SEGMENT = fields(Segment, custom_rates=F1, losses=F2)
 TARGET = fields(Target, y=F2, weights=F1, order=U1)
 STATE, STATES = fields(State, vectors=F2, scalars=F1), fields(State, vectors=F3, scalars=F2)
 ROWS, BATCHES = [TextbookRows, AutomaticRows], [TextbookBatches, AutomaticBatches]
 
 takes(draw_order, sampler=SAMPLER)
-takes(gather_rows, X=F2, order=U1, target=F2)
-takes(gather_rows, X=FLOAT32, order=U1, target=FLOAT32)
 takes(
     run_epochs,
     X=STORED,

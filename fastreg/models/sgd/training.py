@@ -6,7 +6,7 @@ from fastreg.data.arrays import Data
 from fastreg.data.options import seed_from
 from fastreg.feedback import Advance
 from fastreg.jit.decorators import Array
-from fastreg.models.sgd.epochs import Epochs, contiguous_if_small, update_for
+from fastreg.models.sgd.epochs import Epochs, update_for
 from fastreg.models.sgd.inputs import Seed, Subset, training_rows
 from fastreg.models.sgd.kernels import state as at
 from fastreg.models.sgd.kernels.entry_points import step_one_row
@@ -50,7 +50,7 @@ def train(
 ) -> list[SGDFit]:
     """Run epochs until every model has stopped, or to the limit."""
     rules, scalars, count = models.rules, models.scalars, len(models.scalars)
-    epochs = Epochs(models, rows, seed, rules.max_iter == 1)
+    epochs = Epochs(models, rows, seed)
     if epochs.sampler.sampling != IN_ORDER or models.settings.is_deterministic:
         scalars[:, at.USUAL_NORM] = 1.5 * (models.data.shape[1] + 1)  # Each batch is a fair sample.
     logged, held_out, path = [], [], [models.fits()] if keep_path else []
@@ -97,8 +97,8 @@ def _train_on_one_row(data: Data, settings: Settings, stored: StoredState) -> SG
     _, n_vectors, p = stored["vectors"].shape
     vectors, scalars = np.zeros(padded_shape(1, n_vectors, p)), stored["states"].copy()
     vectors[:, :, :p], fits = stored["vectors"], np.empty((1, p + 1))
-    X, rules, states = contiguous_if_small(data.X), settings.rules, at.State(vectors, scalars)
-    loss, ratio = step_one_row(X, data.responses, update_for(rules), rules, states, fits)
+    rules, states = settings.rules, at.State(vectors, scalars)
+    loss, ratio = step_one_row(data.X, data.responses, update_for(rules), rules, states, fits)
     if ratio > 100:
         return None
     state: StoredState = {**stored, "vectors": vectors[:, :, :p], "states": scalars}
@@ -123,7 +123,7 @@ def train_on_chunk(
     # Adding the rows seen so far gives each chunk a shuffle of its own.
     seed = ((seed_from(seed) if len(data.y) > 1 else 0) + int(models.scalars[0, at.ROWS])) % 2**63
     rows, models.scalars[:, at.USUAL_NORM] = training_rows(data), 0.0
-    losses = Epochs(models, rows, seed, True).run(0, 1)
+    losses = Epochs(models, rows, seed).run(0, 1)
     fits = models.fits()
     _refuse_divergence(models, rows, fits, losses[0], settings.rules.automatic)
     return models.records(fits, losses)[0]

@@ -311,25 +311,25 @@ def test_a_stream_continues_from_a_polished_fit():
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 @pytest.mark.parametrize("batch_size", [1, 6, "full"])
 @pytest.mark.parametrize("eta0", ["auto", 0.001])
-def test_columns_gathered_in_windows_give_the_same_bits(dtype, batch_size, eta0, monkeypatch):
-    X, y, weights = problem(5000, 7)
+def test_every_dense_layout_gives_the_same_bits(dtype, batch_size, eta0, monkeypatch):
+    X, y, weights = problem(8000, 7)
     X, settings = X.astype(dtype), {"sample_weight": weights, "eta0": eta0, "random_state": 0}
     settings |= {"batch_size": batch_size} | (
         {} if eta0 == "auto" else {"tol": None, "max_iter": 3}
     )
+    monkeypatch.setattr(epochs, "_CACHED", 2000)
     expected = flat(fastreg.sgd(X, y, **settings))
-    monkeypatch.setattr(epochs, "_GATHERED", 2000)
     assert np.array_equal(flat(fastreg.sgd(np.asfortranarray(X), y, **settings)), expected)
 
 
 @pytest.mark.parametrize(
     ("rows", "arrange", "batch_size", "route"),
     [
-        (30_000, np.ascontiguousarray, 1, epochs.Route.IN_PLACE),
-        (30_000, np.ascontiguousarray, 32, epochs.Route.IN_PLACE),
-        (30_000, scipy.sparse.csr_array, 1, epochs.Route.IN_PLACE),
-        (300, np.asfortranarray, 1, epochs.Route.IN_PLACE),
-        (30_000, np.asfortranarray, 1, epochs.Route.GATHERED),
+        (30_000, np.ascontiguousarray, 1, epochs.Route.SMALL_STEPS),
+        (30_000, np.ascontiguousarray, 32, epochs.Route.SMALL_STEPS),
+        (30_000, scipy.sparse.csr_array, 1, epochs.Route.SMALL_STEPS),
+        (300, np.asfortranarray, 1, epochs.Route.SMALL_STEPS),
+        (30_000, np.asfortranarray, 1, epochs.Route.SMALL_STEPS),
         (30_000, np.asfortranarray, "full", epochs.Route.LARGE_BATCHES),
         (30_000, scipy.sparse.csr_array, 4000, epochs.Route.LARGE_BATCHES),
     ],
@@ -351,8 +351,7 @@ def test_each_route_runs_where_it_suits(rows, arrange, batch_size, route, monkey
 @pytest.mark.parametrize("order", "CF")
 def test_extra_memory_is_an_index_a_row(order):
     X, y = datasets.gaussian(400_000, 10, order=order)
-    window = 2**21 * (order == "F")
-    assert peak_bytes(lambda: fastreg.sgd(X, y, random_state=0)) < 8 * len(y) + window + 10**5
+    assert peak_bytes(lambda: fastreg.sgd(X, y, random_state=0)) < 8 * len(y) + 10**5
 
 
 def test_a_row_that_is_never_drawn_is_still_checked():

@@ -1,7 +1,6 @@
 """The kernels that Python calls to train, judge and read all of a call's models at once.
 
-A model's steps are sequential, so threads take separate models and the next epoch's shuffle.
-Nothing is ever updated by two threads.
+A model's steps are sequential, so threads take separate models. Nothing is updated by two.
 """
 
 import numpy as np
@@ -25,7 +24,7 @@ from fastreg.models.sgd.kernels.auto_scaling import flush_lazy_updates, read_fit
 from fastreg.models.sgd.kernels.minibatch import run_batches
 from fastreg.models.sgd.kernels.objective import loss_and_slope
 from fastreg.models.sgd.kernels.per_sample import run_rows
-from fastreg.models.sgd.kernels.sampling import IN_ORDER, Sampler, Samples, Segment
+from fastreg.models.sgd.kernels.sampling import Sampler, Samples, Segment
 from fastreg.models.sgd.kernels.state import Rules, State, Update
 from fastreg.models.sgd.kernels.stopping import end_epoch, loss_ratio
 
@@ -55,25 +54,20 @@ def run_epochs(
 ) -> int:
     """Advance every running model, and return the number of epochs run.
 
-    A segment with room for losses runs and ends that many epochs. Model i fits target i modulo
-    their number.
+    A segment with room for losses draws, runs and ends that many epochs. Model i fits target i
+    modulo their number.
     """
-    (y, weights), (vectors, scalars) = responses, states
-    orders, losses = sampler.orders, segment.losses
-    n_epochs = max(len(losses), 1)
+    (y, weights), (vectors, scalars), losses = responses, states, segment.losses
+    n_epochs, order = max(len(losses), 1), sampler.order
     for done in range(n_epochs):
         epoch = segment.epoch + done
-        for task in prange(len(scalars) + 1):
+        if len(losses):
+            sampling.draw_rows(sampler, epoch, 0, segment.stop)
+        for task in prange(len(scalars)):
             i = signed(task)
-            if i == len(scalars):
-                if len(orders) > 1 and epoch + 1 < rules.max_iter:
-                    following = orders[(epoch + 1) & 1]
-                    sampling.draw_rows(sampler, following, epoch + 1, segment.start, segment.stop)
-            elif scalars[i, at.STATUS] == at.RUNNING:
-                in_order = sampler.sampling == IN_ORDER
-                order = sampler.subset if in_order else orders[epoch % len(orders)]
+            if scalars[i, at.STATUS] == at.RUNNING:
                 target, state = y[:, i % y.shape[1]], State(vectors[i], scalars[i])
-                samples = Samples(X, target, weights, order, segment.gathered_from, epoch == 0)
+                samples = Samples(X, target, weights, order, epoch == 0)
                 _run(update, samples, segment, rules, state)
                 if len(losses):
                     losses[done, i] = end_epoch(rules, state, np.nan)
@@ -139,8 +133,8 @@ def step_one_row(
     Return the row's loss before the step, and its `loss_ratio` after.
     """
     (y, weights), state = responses, State(states.vectors[0], states.scalars[0])
-    samples = Samples(X, y[:, 0], weights, np.empty(0, np.uint32), -1, True)
-    run_rows(update, samples, Segment(0, 0, 1, fits[0, :0], -1, fits[:0]), rules, state)
+    samples = Samples(X, y[:, 0], weights, np.empty(0, np.uint32), True)
+    run_rows(update, samples, Segment(0, 0, 1, fits[0, :0], fits[:0]), rules, state)
     loss = end_epoch(rules, state, np.nan)
     _read_fits(rules, states.vectors, states.scalars, True, fits)
     error = row_dot(X, 0, fits[0]) + fits[0, -1] - y[0, 0] + 0.0 * loss  # A NaN loss carries over.

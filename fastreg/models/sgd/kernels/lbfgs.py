@@ -220,7 +220,7 @@ def run_lbfgs(
     for _ in range(max_passes):
         for task in prange(len(shares)):
             first, last = share(count, signed(task), len(shares))
-            samples = Samples(X, y[:, 0], weights, subset, -1, False)
+            samples = Samples(X, y[:, 0], weights, subset, False)
             point = minibatch.point_at(space[_TRIAL], space[_TRIAL, width], state)
             scaling = Scaling(state.vectors[at.CENTRE], state.vectors[at.GAIN])
             minibatch.sum_share(samples, range(first, last), rules, point, scaling, shares[task])

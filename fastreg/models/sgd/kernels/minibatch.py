@@ -100,7 +100,7 @@ def _estimate_curvature(
     """Estimate the Hessian's largest eigenvalue on some rows, by a few power iterations."""
     X, sums, (vectors, scalars) = samples.X, block.sums, state
     vector, centre, gain = vectors[at.EIGENVECTOR], vectors[at.CENTRE], vectors[at.GAIN]
-    no_y = Samples(X, samples.y[:0], samples.weights, samples.order, samples.gathered_from, False)
+    no_y = Samples(X, samples.y[:0], samples.weights, samples.order, False)
     curvature, width = 0.0, len(vector)
     for j in range(width):  # A fixed nudge keeps the start from being orthogonal to the answer.
         vector[j] += math.sqrt(gain[j] / width) * ((j * 0.618034 + 0.3) % 1.0 - 0.4) / 8
@@ -210,7 +210,7 @@ def run_large_batches(
 ) -> None:
     """Advance one model. Each row of `shares`, zero at first, is for a task."""
     y, weights, order = target
-    whole = Samples(X, y[:, 0], weights, order, -1, segment.epoch == 0)
+    whole = Samples(X, y[:, 0], weights, order, segment.epoch == 0)
     scaling, block = scaling_of(update, state.vectors), sampling.new_block(X, shares[0])
     for taken, start in enumerate(range(segment.start, segment.stop, rules.batch_size)):
         size = min(rules.batch_size, segment.stop - start)
@@ -218,7 +218,7 @@ def run_large_batches(
         for task in prange(len(shares)):
             first, last = share(size, signed(task), len(shares))
             # A parallel loop cannot be handed nested tuples, so it makes its own.
-            samples = Samples(X, y[:, 0], weights, order, -1, False)
+            samples = Samples(X, y[:, 0], weights, order, False)
             part, point = range(start + first, start + last), _current_point(state)
             sum_share(samples, part, rules, point, scaling_of(update, state.vectors), shares[task])
         merge_shares(shares)

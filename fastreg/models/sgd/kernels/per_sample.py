@@ -150,24 +150,25 @@ def _step_segment(
                 _load_copies(X, vectors, coef, scaling)
             count = max(1, min(count, int(scalars[at.NEXT_FLUSH] - scalars[at.ROWS])))
         sampling.load_block(samples, start, count, 1, block)
+        rows, block = sampling.contiguous_rows(X, block, count)
         if samples.is_first_epoch:
             auto_scaling.observe_targets(block, count, rules, scalars)
         custom_rates = segment.custom_rates[start - segment.start :]
         schedules.next_rates(rules, scalars, width_of(X), custom_rates, block.rates, count)
         # With a constant for `plain`, LLVM makes a version that has half the instructions.
         if plain:
-            _step_block(X, block, rules, state, coef, scaling, _Steps(count, True))
+            _step_block(rows, block, rules, state, coef, scaling, _Steps(count, True))
         else:
-            _step_block(X, block, rules, state, coef, scaling, _Steps(count, False))
+            _step_block(rows, block, rules, state, coef, scaling, _Steps(count, False))
         _add_losses(rules, scalars, block, count)
         if scaling is not None and samples.is_first_epoch:
-            auto_scaling.observe_columns(X, block, count, state)
+            auto_scaling.observe_columns(rows, block, count, state)
         start += count
 
 
 @allocating_by_storage
 def run_rows(_: Update, samples: Samples, segment: Segment, rules: Rules, state: State) -> None:
-    """Advance a model over a segment of an epoch. Dense rows must be contiguous."""
+    """Advance a model over a segment of an epoch."""
     block = sampling.new_block(samples.X, np.empty(0))
     _step_segment(samples, segment, rules, state, state.vectors[at.COEF], None, block)
 

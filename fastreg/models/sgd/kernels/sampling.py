@@ -4,25 +4,15 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from fastreg.core.kernels.storage import share, width_of
+from fastreg.core.kernels.storage import width_of
 from fastreg.data.designs import Compressed, Design, Table
-from fastreg.jit.decorators import (
-    BORROWED,
-    Array,
-    allocating,
-    by_storage,
-    helper,
-    inline,
-    kernel,
-    prange,
-    serial,
-    signed,
-)
+from fastreg.jit.decorators import BORROWED, Array, allocating, by_storage, helper, inline, serial
 from fastreg.jit.simd import LANES, address_of, prefetch
 from fastreg.models.sgd.kernels.sparse_rows import Sparse
 
 IN_ORDER, SHUFFLED, WITH_REPLACEMENT = range(3)
 BLOCK_ROWS = 32
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Sampler(NamedTuple):
@@ -31,7 +21,9 @@ class Sampler(NamedTuple):
     sampling: int
     seed: int
     subset: Array  # The training rows; empty for all.
-    orders: Array  # Room for an order, or for two if the next is drawn during an epoch.
+    order: Array  # The epoch's rows. If they are taken in order, this is the subset.
+    run_length: int  # A shuffle moves the first rows in runs of this many, and the rest singly.
+    n_runs: int
 
 
 class Segment(NamedTuple):
@@ -41,7 +33,6 @@ class Segment(NamedTuple):
     start: int
     stop: int
     custom_rates: Array  # What the user's schedule gives for each step; empty if there is none.
-    gathered_from: int  # Where X begins, if it holds just this segment's rows in order; or else -1.
     losses: Array  # For whole epochs, room for their losses as epochs × models; or else empty.
 
 
@@ -63,7 +54,6 @@ class Samples(NamedTuple):
     y: Array
     weights: Array
     order: Array  # Empty for 0, 1, 2…
-    gathered_from: int
     is_first_epoch: bool  # If so, the rows are new to the model's statistics.
 
 
@@ -88,27 +78,45 @@ def row_at(order: Array, position: int) -> int:
     return np.int64(order[np.uint64(position)]) if len(order) else position  # type: ignore[return-value]
 
 
+@inline
+def _random_below(limit: int, key: np.uint64, i: int) -> int:
+    """The i-th number of a stream, by the hash SplitMix64."""
+    z = key + np.uint64(i + 1) * _GOLDEN
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return int(np.int64(z >> np.uint64(12)) * 2.0**-52 * limit)
+
+
+@inline
+def _shuffle_in(order: Array, key: np.uint64, i: int, value: int) -> None:
+    """A step of the inside-out Fisher-Yates shuffle, which moves a random value to position i."""
+    j = np.uint64(_random_below(i + 1, key, i))
+    order[np.uint64(i)] = order[j]
+    order[j] = value
+
+
 @helper
-def draw_rows(sampler: Sampler, order: Array, epoch: int, start: int, stop: int) -> None:
-    """Fill part of an epoch's order, from a hash (SplitMix64) of seed, epoch and position."""
-    golden = np.uint64(0x9E3779B97F4A7C15)
-    key = np.uint64(sampler.seed) * np.uint64(0xD1342543DE82EF95) + np.uint64(epoch << 32) * golden
-    for i in range(start, stop):
-        z = key + np.uint64(i + 1) * golden
-        z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        uniform = np.int64(z >> np.uint64(12)) * 2.0**-52
+def draw_rows(sampler: Sampler, epoch: int, start: int, stop: int) -> None:
+    """Fill part of an epoch's order. After the runs, it ends with a uniform sample of the rows."""
+    order, subset, length = sampler.order, sampler.subset, sampler.run_length
+    key = np.uint64(sampler.seed) * np.uint64(0xD1342543DE82EF95) + np.uint64(epoch << 32) * _GOLDEN
+    n_runs = sampler.n_runs * (start == 0)
+    for run in range(n_runs):
+        _shuffle_in(order, key, run, run)
+    for run in range(n_runs - 1, -1, -1):
+        first, places = np.int64(order[run]) * length, order[run * length :]
+        for k in range(length):
+            places[k] = row_at(subset, first + k)  # type: ignore[arg-type]
+    for i in range(max(start, sampler.n_runs * length), stop * (sampler.sampling != IN_ORDER)):
         if sampler.sampling == WITH_REPLACEMENT:
-            order[np.uint64(i)] = row_at(sampler.subset, int(uniform * len(order)))
-        else:  # The inside-out form of the Fisher-Yates shuffle.
-            j = np.uint64(int(uniform * (i + 1)))
-            order[np.uint64(i)] = order[j]
-            order[j] = row_at(sampler.subset, i)
+            order[np.uint64(i)] = row_at(subset, _random_below(len(order), key, i))
+        else:
+            _shuffle_in(order, key, i, row_at(subset, i))
 
 
 @serial
 def draw_order(sampler: Sampler, epoch: int, start: int, stop: int) -> None:
-    draw_rows(sampler, sampler.orders[0], epoch, start, stop)
+    draw_rows(sampler, epoch, start, stop)
 
 
 @by_storage
@@ -156,18 +164,10 @@ def _prefetch_sparse_start(X: Compressed, i: int) -> None:
     prefetch(address_of(X.starts, i))
 
 
-def has_strided_rows(X: Array) -> bool:
-    """Whether the values of a dense row lie apart in memory, as in a column-major array."""
-    return X.shape[1] > 1 and X.strides[1] != X.itemsize
-
-
-_has_strided_rows = inline(has_strided_rows)
-
-
 @by_storage
 def _buffer_like(X: Array) -> tuple[Array, int]:
     """An array of the type of X's values, and the width that a block's buffer needs."""
-    return X, X.shape[1] * _has_strided_rows(X)
+    return X, X.shape[1] * (X.shape[1] > 1 and X.strides[1] != X.itemsize)
 
 
 @_buffer_like.of(Compressed)
@@ -188,7 +188,8 @@ def new_block(X: Design, sums: Array) -> Block:
     values, width = _buffer_like(X)
     buffer = np.empty((BLOCK_ROWS, width), values.dtype)
     # Long rows need less notice, since each brings many cache lines.
-    lookahead = max(4, min(32, 1024 // width_of(X))) if is_dense(X) else 4
+    lookahead = max(4, min(32, 1024 // width_of(X))) if is_dense(X) else 12
+    lookahead = BLOCK_ROWS if width else lookahead
     return Block(
         rows, upcoming, targets, weights, rates, errors, norms, overlaps, sums, buffer, lookahead
     )
@@ -217,25 +218,32 @@ def load_block(samples: Samples, start: int, count: int, stride: int, block: Blo
         prefetch(address_of(y, later))
         if len(weights):
             prefetch(address_of(weights, later))
-    for k in range(count if samples.gathered_from >= 0 else 0):
-        block.rows[k] = start + k * stride - samples.gathered_from
-        block.upcoming[k] = block.rows[k] + lookahead
     _pad(block.rows, count)
 
 
 @helper
-def _copy_row(X: Array, i: int, target: Array) -> None:
+def _copy_rows(X: Array, rows: Array, upcoming: Array, count: int, buffer: Array) -> None:
+    """Go down one column at a time, since that is where the rows of a run share cache lines."""
+    wanted = before = 0
+    for k in range(count):  # Every eighth upcoming row, and the ends of each run, reach all lines.
+        if k & 7 == 0 or k == count - 1 or upcoming[k + 1] != before + 2:
+            upcoming[wanted], wanted = upcoming[k], wanted + 1
+        before = upcoming[k]
     for j in range(X.shape[1]):
-        target[j] = X[np.uint64(i), j]
+        for k in range(wanted):
+            prefetch(address_of(X, (upcoming[k], j)))
+        for k in range(count):
+            buffer[k, j] = X[np.uint64(rows[k]), j]
 
 
 @by_storage
 def contiguous_rows(X: Array, block: Block, count: int) -> tuple[Array, Block]:
     """X and the block or, if X's rows are strided, a copy of them and the block that indexes it."""
-    for k in range(count if block.buffer.shape[1] else 0):
-        _copy_row(X, block.rows[k], block.buffer[k])
-        block.rows[k] = block.upcoming[k] = k
-    _pad(block.rows, count)
+    if block.buffer.shape[1]:
+        _copy_rows(X, block.rows, block.upcoming, count, block.buffer)
+        for k in range(count):
+            block.rows[k] = block.upcoming[k] = k
+        _pad(block.rows, count)
     return block.buffer if block.buffer.shape[1] else X, block
 
 
@@ -243,12 +251,3 @@ def contiguous_rows(X: Array, block: Block, count: int) -> tuple[Array, Block]:
 @contiguous_rows.of(Table)
 def _sparse_rows(X: Sparse, block: Block, count: int) -> tuple[Sparse, Block]:
     return X, block
-
-
-@kernel
-def gather_rows(X: Design, order: Array, start: int, target: Array, n_tasks: int) -> None:
-    """Fill `target` with the dense rows from a position in an order."""
-    for task in prange(n_tasks):
-        first, last = share(len(target), signed(task), n_tasks)
-        for k in range(first, last):
-            _copy_row(X, row_at(order, start + k), target[k])
