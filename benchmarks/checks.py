@@ -69,6 +69,15 @@ def exact_ridge(problem, coef, intercept, alpha, tolerance=1e-8):
     problem.check_intercept(coef, intercept, tolerance)
 
 
+def ridge_within(problem, coef, intercept, alpha, tol):
+    """On sparse X, no coefficient's scaled error is over `tol`, unless it is rounding."""
+    Z, t = problem.Z, problem.t
+    exact = lsqr(Z, t, np.sqrt(alpha), atol=0, btol=0, conlim=0, iter_lim=100_000)[0]
+    allowed = tol * np.linalg.norm(t - Z @ exact), 1e-8 * np.abs(exact * problem.norms).max()
+    assert np.abs((coef - exact) * problem.norms).max() <= max(allowed)
+    problem.check_intercept(coef, intercept, 1e-8)
+
+
 def meets_gap(X, y, alphas, coefs, l1_ratio=1.0):
     """Whether a lasso with no intercept is as good as is asked of the peers."""
     coefs = np.reshape(coefs, (X.shape[1], -1))

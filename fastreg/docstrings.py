@@ -39,6 +39,9 @@ standardize : bool, default False
     Without an intercept, a column's scale is its root mean square.
 positive : bool, default False
     Whether to keep every coefficient at or above zero.
+tol/sparse : float, default 1e-4
+    On large sparse X, the most that any coefficient's error times its column's standard deviation
+    may be, as a share of the residual's. With 0, the fit is exact to rounding, as on other X.
 missing : {"raise", "drop"}, default "raise"
     With "drop", a row with a missing number in X, y or the weights is left out, and a new row with
     one is predicted as NaN. A missing category is a level of its own either way.

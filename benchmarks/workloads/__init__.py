@@ -12,6 +12,7 @@ from . import (  # noqa: F401
     local,
     many,
     penalties,
+    sparse,
     streams,
     sweep,
     tables,

@@ -36,7 +36,10 @@ def _tolerance(model):
 def _check_ridge(model, X, y, weights):
     alpha = getattr(model, "alpha_", getattr(model, "alpha", 0.0))
     for target in _targets(model, X, y, weights):
-        checks.exact_ridge(*target, alpha, _tolerance(model))
+        if issparse(X) and hasattr(model, "tol"):
+            checks.ridge_within(*target, alpha, model.tol)
+        else:
+            checks.exact_ridge(*target, alpha, _tolerance(model))
 
 
 def _check_ridge_cv(model, X, y, weights):

@@ -23,12 +23,13 @@ from fastreg.models.least_squares.routes import solve, solve_moments
 
 
 def as_objective(
-    fit_intercept: bool, standardize: bool = False, positive: bool = False
+    fit_intercept: bool, standardize: bool = False, positive: bool = False, tol: float | None = None
 ) -> Objective:
     """Check the user's options. The objective has no penalty yet."""
     centred = options.flag("fit_intercept", fit_intercept)
     standardize = options.flag("standardize", standardize)
-    return Objective(centred, 0.0, None, standardize, options.flag("positive", positive))
+    tol = 0.0 if tol is None else options.number("tol", tol)
+    return Objective(centred, 0.0, None, standardize, options.flag("positive", positive), tol)
 
 
 def solve_source(source: Source, objective: Objective) -> Solution:
@@ -60,6 +61,7 @@ def ols(
     sample_weight: ArrayLike | None = None,
     positive: bool = False,
     absorb: Any = None,
+    tol: float = 1e-4,
     missing: str = "raise",
     unseen: str = "average",
 ) -> LeastSquaresFit:
@@ -76,6 +78,7 @@ def ols(
         Columns of X to treat as fixed effects: names for a frame, or positions for an array. Each
         distinct value gets an effect, which ``predict`` uses and ``coef`` leaves out. The fit's
         ``effects`` method lists them. X must be in memory.
+    {tol/sparse}
     {missing, unseen}
 
     Returns
@@ -96,7 +99,7 @@ def ols(
     >>> fit.predict([[5]]).round(2)
     array([10.85])
     """
-    objective = as_objective(fit_intercept, False, positive)
+    objective = as_objective(fit_intercept, False, positive, tol)
     reading = Reading(missing, unseen, objective.centred, False)
     if absorb is not None and (absorbed := as_absorbed(absorb)):
         reading = reading._replace(categorical=absorbed)

@@ -110,8 +110,8 @@ class LinearRegression(Streaming, SummaryMixin):
     This is ``fastreg.ols`` as a scikit-learn estimator. It takes sparse X, several targets and Dask
     collections. A frame's text columns become indicators, without their first levels. If the data
     leave a choice, the coefficients are those of least norm. ``partial_fit`` adds rows, and
-    ``summary`` gives standard errors and tests. scikit-learn's ``copy_X``, ``tol`` and ``n_jobs``
-    have no effect.
+    ``summary`` gives standard errors and tests. scikit-learn's ``copy_X`` and ``n_jobs`` have no
+    effect.
 
     Parameters
     ----------
@@ -119,7 +119,7 @@ class LinearRegression(Streaming, SummaryMixin):
     copy_X : bool, default True
         No effect: X is never changed.
     tol : float, default 1e-6
-        No effect: the fit is always as accurate as the data allow.
+        As for ``fastreg.ols``: it matters only on large sparse X.
     n_jobs : int, optional
         No effect: large fits use Numba's threads.
     {positive, absorb}
@@ -206,7 +206,7 @@ class LinearRegression(Streaming, SummaryMixin):
         return False
 
     def _objective(self) -> Objective:
-        return as_objective(self.fit_intercept, False, self.positive)
+        return as_objective(self.fit_intercept, False, self.positive, self.tol)
 
     def _keep_solution(self, solution: Solution, intake: Intake, y: ArrayLike) -> Self:
         fit = ols_record(solution, intake, self._objective())

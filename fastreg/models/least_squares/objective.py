@@ -27,6 +27,7 @@ class Objective(NamedTuple):
     metric: Array | None = None
     standardize: bool = False
     positive: bool = False
+    tol: float = 0.0  # The scaled error at which an iteration may stop, if it can prove as much.
 
     def scaled(self, squares: Array, weight: float) -> Self:
         """With `standardize` folded into the metric."""

@@ -47,6 +47,7 @@ from fastreg.models.least_squares.positive import iterate_positive, solve_positi
 from fastreg.models.least_squares.refinement import refine, with_intercepts
 from fastreg.models.least_squares.sparse import iteration as sparse
 from fastreg.models.least_squares.sparse.dependence import share_out
+from fastreg.models.least_squares.sparse.indicators import as_table
 from fastreg.models.least_squares.wide import solve_dual
 
 _FEW_ELEMENTS = 20_000  # Up to here, refinement is too cheap to skip.
@@ -123,6 +124,13 @@ def solve(data: Data, objective: Objective, start: Array | None = None) -> Solut
     if type(data.X) is Table and data.shape[1] > sparse.FEW_COLUMNS:
         return solve_as_sparse(data, objective)
     if route is Route.ITERATED:
+        table = None if objective.alpha else as_table(data)
+        if (
+            table
+            and suits_levels(table, objective)
+            and (solution := _solve_levels(table, objective))
+        ):
+            return solution
         return _solve_iterated(data, objective, start) or _solve_directly(data, objective)
     return _solve_directly(data, objective)
 

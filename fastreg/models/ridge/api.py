@@ -46,9 +46,11 @@ def solve_ridge(
 ) -> Solution:
     """Solve at an unchecked alpha, or at one for each target, by position or by their names."""
     if isinstance(alpha, float | int):
-        centred, _, metric, standardize, positive = objective  # `_replace` would slow a small fit.
-        checked = options.number("alpha", alpha)
-        return solve_source(source, Objective(centred, checked, metric, standardize, positive))
+        centred, _, metric, standardize, positive, tol = objective  # `_replace` is slower.
+        checked = Objective(
+            centred, options.number("alpha", alpha), metric, standardize, positive, tol
+        )
+        return solve_source(source, checked)
     k = size_of(source)[1]
     alphas = options.several("alpha", by_label("alpha", alpha, targets, k, of="y"))
     if len(alphas) not in (1, k):
@@ -88,13 +90,14 @@ def ridge(
     sample_weight: ArrayLike | None = None,
     standardize: bool = False,
     positive: bool = False,
+    tol: float = 1e-4,
     missing: str = "raise",
     unseen: str = "average",
 ) -> Fit:
     """Fit ridge regression, which is least squares with a penalty on large coefficients.
 
     It minimises Σ weight·(y − X·coef − intercept)² + α·‖coef‖², where α is ``alpha``. The answer is
-    exact, so there is no tolerance to set.
+    exact, except on large sparse X, where it is within ``tol``.
 
     Parameters
     ----------
@@ -103,6 +106,7 @@ def ridge(
         The strength of the penalty, which is 0 or more. Each target may have its own, by position
         or by the column names of y. ``RidgeCV`` chooses it from the data.
     {fit_intercept, sample_weight, standardize, positive}
+    {tol/sparse}
     {missing, unseen}
 
     Returns
@@ -117,7 +121,7 @@ def ridge(
     >>> fit.coef.round(3), round(fit.intercept, 3)
     (array([1.]), 2.5)
     """
-    objective = as_objective(fit_intercept, standardize, positive)
+    objective = as_objective(fit_intercept, standardize, positive, tol)
     reading = Reading(missing, unseen, objective.centred, is_penalised(alpha))
     source, intake = as_source(X, y, sample_weight, reading)
     return intake.stamp(ridge_record(solve_ridge(source, objective, alpha, target_labels(y))))

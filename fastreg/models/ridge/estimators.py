@@ -40,10 +40,10 @@ class Ridge(Streaming):
     Parameters
     ----------
     {alpha}
-    {fit_intercept, positive, standardize}
-    copy_X, max_iter, tol, solver, random_state : object
-        scikit-learn's, accepted so that its programs run. They have no effect, since the answer is
-        exact and X is never changed.
+    {fit_intercept, positive, standardize, tol}
+    copy_X, max_iter, solver, random_state : object
+        scikit-learn's, accepted so that its programs run. They have no effect: the method is chosen
+        from the data, and X is never changed.
     {missing, unseen}
 
     Attributes
@@ -82,7 +82,7 @@ class Ridge(Streaming):
 
     def _objective(self) -> Objective:
         options.choice("solver", self.solver, RIDGE_SOLVERS)
-        objective = as_objective(self.fit_intercept, self.standardize, self.positive)
+        objective = as_objective(self.fit_intercept, self.standardize, self.positive, self.tol)
         return objective._replace(alpha=options.several("alpha", alpha_values(self.alpha)).min())
 
     def _has_one_objective(self) -> bool:
@@ -90,7 +90,7 @@ class Ridge(Streaming):
 
     def _solve(self, source: Source, y: Any) -> Solution:
         options.choice("solver", self.solver, RIDGE_SOLVERS)
-        objective = as_objective(self.fit_intercept, self.standardize, self.positive)
+        objective = as_objective(self.fit_intercept, self.standardize, self.positive, self.tol)
         return solve_ridge(source, objective, self.alpha, target_labels(y))
 
     def _keep_solution(self, solution: Solution, intake: Intake, y: Any) -> Self:

@@ -205,5 +205,5 @@ def test_folds_of_large_sparse_data_are_iterated(large_sparse):
     (X, y), alphas, rows = large_sparse, [3.0, 30.0], np.arange(30_000)
     X, split = X.tocsr(), (rows[:20_000], rows[20_000:])
     model = fastreg.RidgeCV(alphas, cv=[split]).fit(X, y)
-    fits = [fastreg.Ridge(alpha).fit(X[:20_000], y[:20_000]) for alpha in alphas]
+    fits = [fastreg.Ridge(alpha, tol=0).fit(X[:20_000], y[:20_000]) for alpha in alphas]
     assert_close(model.cv_scores_[:, 0], [fit.score(X[20_000:], y[20_000:]) for fit in fits])

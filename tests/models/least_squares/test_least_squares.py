@@ -114,7 +114,7 @@ def test_large_sparse(alpha, rng):
     X, y = datasets.sparse(4000, 800, 0.01)
     X = scipy.sparse.hstack([X, X[:, :2], 1e9 + rng.standard_normal((4000, 1))])
     weights = rng.uniform(0, 2, 4000)
-    fit = fastreg.ridge(X, y, alpha, sample_weight=weights)
+    fit = fastreg.ridge(X, y, alpha, sample_weight=weights, tol=0)
     assert_close(
         fit.coef,
         baselines.least_squares(X.toarray() - np.eye(803)[-1] * 1e9, y, alpha, weights)[:-1],
@@ -209,7 +209,8 @@ def test_a_near_copy_is_not_taken_for_a_dependency(gap, rng):
 def test_wide_sparse_ridge_on_either_route(alpha, spread, rng):
     X, y = datasets.sparse(220, 5000, 0.01)
     X = X.multiply(spread ** rng.uniform(0, 1, (220, 1))).tocsr()
-    assert_close(flat(fastreg.ridge(X, y, alpha)), baselines.least_squares(X.toarray(), y, alpha))
+    fit = fastreg.ridge(X, y, alpha, tol=0)
+    assert_close(flat(fit), baselines.least_squares(X.toarray(), y, alpha))
 
 
 @pytest.mark.parametrize("gap", [1e-4, 1e-6, 1e-8])
