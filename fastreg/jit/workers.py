@@ -16,7 +16,7 @@ import numba
 
 from fastreg.jit import cache
 from fastreg.jit.decorators import compile_kernel
-from fastreg.jit.processors import Target
+from fastreg.jit.processors import LEVELS, Target
 from fastreg.jit.signatures import Signature, declared
 
 _WORTH_A_PROCESS = 4  # Signatures. Each process imports the compiler, and types helpers afresh.
@@ -80,3 +80,12 @@ def compile_in_workers(wanted: Sequence[Signature], target: Target) -> None:
             list(pool.map(_run_worker, [queue] * count, [environment] * count))
         finally:
             labels.clear()  # After a fault or Ctrl-C, the other workers take no more.
+
+
+def precompile(names: Sequence[str] = ()) -> None:
+    """Store the named kernels, or all, for every instruction level. The wheel is built by this."""
+    every = declared()
+    if unknown := set(names) - {each.name for each in every}:
+        raise ValueError(f"no kernel is named {' or '.join(sorted(unknown))}")
+    for level in LEVELS:
+        compile_in_workers([each for each in every if not names or each.name in names], level)
