@@ -134,11 +134,14 @@ def _pickled(compiled: Any) -> bytes:
 
     That is most of the size, so an outline takes its place, with only the functions' names.
     """
-    (name, form, (machine_code, _)), *rest = compiled._replace(type_annotation="")._reduce()
+    library, *rest, environments = compiled._replace(type_annotation="")._reduce()
+    name, form, (machine_code, _) = library
+    # An environment holds a function's Python constants. An empty one would only import its module.
+    environments = tuple(each for each in environments if each.consts)
     functions = compiled.library.get_defined_functions()
     outline = "".join(f'define void @"{each.name}"() {{ unreachable }}\n' for each in functions)
     bitcode = llvmlite.binding.parse_assembly(outline).as_bitcode()
-    return bytes(dumps(((name, form, (machine_code, bitcode)), *rest)))
+    return bytes(dumps(((name, form, (machine_code, bitcode)), *rest, environments)))
 
 
 class KernelCache(NullCache):
