@@ -1,5 +1,6 @@
 """Compiling ahead of use, from the kernels' declared signatures."""
 
+import contextlib
 from collections.abc import Sequence
 
 from fastreg.data import options
@@ -80,9 +81,8 @@ def warmup(
     if portable:
         for level in LEVELS:
             workers.compile_in_workers(wanted, level)
-    elif workers.can_start():
-        missing = [each for each in wanted if each.dispatcher._cache.read(each.kinds) is None]
-        if workers.worker_count(missing) > 1:
+    elif missing := [each for each in wanted if each.dispatcher._cache.read(each.kinds) is None]:
+        with contextlib.suppress(RuntimeError, OSError):  # What workers leave is compiled below.
             workers.compile_in_workers(missing, TARGET)
     if not (threaded and threads.may_use_threads()):  # Loading a parallel kernel starts the pool.
         wanted = [each for each in wanted if not each.is_parallel]

@@ -12,25 +12,13 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numba
-
-from fastreg.jit import cache
+from fastreg.jit import cache, threads
 from fastreg.jit.decorators import compile_kernel
 from fastreg.jit.processors import LEVELS, Target
 from fastreg.jit.signatures import Signature, declared
 
 _WORTH_A_PROCESS = 4  # Signatures. Each process imports the compiler, and types helpers afresh.
 _DONE = "fastreg: compiled\n"
-
-
-def can_start() -> bool:
-    """In a frozen application or an embedded Python, the executable is some other program."""
-    is_python = Path(sys.executable or "").name.lower().startswith("python")
-    return is_python and cache.writable_root() is not None
-
-
-def worker_count(wanted: Sequence[Signature]) -> int:
-    return max(1, min(numba.config.NUMBA_NUM_THREADS, len(wanted) // _WORTH_A_PROCESS))
 
 
 def serve() -> None:
@@ -61,7 +49,9 @@ def _run_worker(labels: Iterator[str], environment: dict[str, str]) -> None:
 
 def compile_in_workers(wanted: Sequence[Signature], target: Target) -> None:
     """Store these signatures in the cache, compiled for a target."""
-    if not can_start():
+    # In a frozen application or an embedded Python, the executable is some other program.
+    is_python = Path(sys.executable or "").name.lower().startswith("python")
+    if not is_python or (root := cache.writable_root()) is None:
         raise RuntimeError(
             "compiling for other processors needs a Python interpreter to start, and a cache to "
             "write to: set NUMBA_CACHE_DIR"
@@ -70,11 +60,11 @@ def compile_in_workers(wanted: Sequence[Signature], target: Target) -> None:
     environment = {
         **os.environ,
         **target.environment,
-        "NUMBA_CACHE_DIR": str(cache.writable_root()),
+        "NUMBA_CACHE_DIR": str(root),
         "PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[2]), *sys.path]),
     }
-    labels, count = [each.label for each in wanted], worker_count(wanted)
-    queue = iter(labels)
+    count = max(1, min(threads.usable_cores(), len(wanted) // _WORTH_A_PROCESS))
+    queue = iter(labels := [each.label for each in wanted])
     with ThreadPoolExecutor(count) as pool:
         try:
             list(pool.map(_run_worker, [queue] * count, [environment] * count))
