@@ -9,7 +9,7 @@ from typing import Any
 
 import numba
 
-TESTED_VERSIONS = ">=0.62,<0.69"  # As in pyproject.toml.
+TESTED_VERSIONS = ">=0.68,<0.69"  # As in pyproject.toml.
 
 
 def _unsupported(lack: object) -> ImportError:
