@@ -8,7 +8,7 @@ from fastreg.core.kernels.many import sort_codes
 from fastreg.core.reports import as_native_frame, column_labels, with_intercept
 from fastreg.data.arrays import Data, require_finite
 from fastreg.data.designs import EVERY
-from fastreg.data.keys import from_objects
+from fastreg.data.keys import Keys, from_objects, read_keys, sorted_runs
 from fastreg.data.labels import Names, unused_name
 from fastreg.jit.decorators import Array
 
@@ -25,6 +25,22 @@ def rows_by_group(codes: Array, n_groups: int) -> tuple[Array, Array]:
     rows, bounds = np.empty(len(codes), np.int64), np.zeros(n_groups + 1, np.int64)
     sort_codes(codes, bounds, rows)
     return rows[: bounds[-1]], bounds
+
+
+def read_groups(groups: Any, n: int, drops: bool) -> tuple[Keys, Array, Array]:
+    """The keys, which may have no codes, and then `rows_by_group`."""
+    if (runs := sorted_runs(groups, n)) is not None:
+        return runs[0], EVERY, runs[1]
+    keys = read_keys(groups, n, None, drops)
+    return keys, *rows_by_group(keys.codes, keys.n_groups)
+
+
+def without_gaps(gaps: Array, rows: Array, bounds: Array) -> tuple[Array, Array]:
+    """The rows by group and their bounds, but for those with gaps."""
+    if not gaps.any():
+        return rows, bounds
+    kept = np.flatnonzero(~(gaps[rows] if len(rows) else gaps))
+    return rows[kept] if len(rows) else kept, kept.searchsorted(bounds)
 
 
 def refuse_infinity(data: Data) -> None:

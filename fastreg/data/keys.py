@@ -127,17 +127,25 @@ def _code_array(values: Array) -> Keys:
     return keys
 
 
-def _code_series(series: Any) -> Keys:
-    """Code a narwhals series. NumPy takes those that it can hold exactly."""
+def _exact_array(series: Any) -> Array | None:
+    """A narwhals series as an array, if NumPy can hold it exactly and not as objects."""
     import narwhals
 
-    kind, native = series.dtype, series.to_native()
+    kind = series.dtype
     is_time = kind.is_temporal() and not getattr(kind, "time_zone", None)
     is_exact = kind.is_integer() and kind not in (narwhals.Int128, narwhals.UInt128)
     if is_time or kind.is_float() or (is_exact and not series.null_count()):
-        return _code_array(series.to_numpy())
-    if kind == narwhals.Boolean and not series.null_count():
-        return _code_array(series.to_numpy().astype(bool))
+        return series.to_numpy()  # type: ignore[no-any-return]
+    is_flag = kind == narwhals.Boolean and not series.null_count()
+    return series.to_numpy().astype(bool) if is_flag else None
+
+
+def _code_series(series: Any) -> Keys:
+    import narwhals
+
+    if (values := _exact_array(series)) is not None:
+        return _code_array(values)
+    kind, native = series.dtype, series.to_native()
     if series.implementation.is_pandas_like() and native.dtype.name == "category":
         return _of_levels(np.asarray(native.array.categories), native.array.codes)
     is_pandas = series.implementation.is_pandas()
@@ -269,6 +277,28 @@ def joined(parts: Sequence[Keys]) -> Keys:
 def read_keys(groups: Any, n: int, expected: Names = None, drops: bool = False) -> Keys:
     """The groups that all the key columns make. See `key_columns`."""
     return joined(key_columns(groups, n, expected, drops))
+
+
+def sorted_runs(groups: Any, n: int) -> tuple[Keys, Array] | None:
+    """For one sorted column of integers or times: keys with no codes, and each group's bounds."""
+    name, values = None, groups
+    if type(groups) is not np.ndarray:
+        if is_lazy(groups) or hasattr(groups, "nlevels") or (series := as_series(groups)) is None:
+            return None
+        name, values = None if series.name == "" else series.name, _exact_array(series)
+    if (
+        values is None
+        or values.shape != (n,)
+        or not (values.dtype == np.int64 or values.dtype.kind in "mM")
+    ):
+        return None
+    if n > _SAMPLE and np.count_nonzero(values[1:_SAMPLE] < values[: _SAMPLE - 1]):
+        return None
+    bounds = np.concatenate(([0], (values[1:] != values[:-1]).nonzero()[0] + 1, [n]))
+    distinct = values[bounds[:-1]]
+    if np.count_nonzero(distinct[1:] > distinct[:-1]) < len(distinct) - 1 or is_gap(distinct[0]):
+        return None
+    return Keys((distinct,), bounds[:0], None if name is None else (name,)), bounds
 
 
 def as_keys(groups: Any, n: int, expected: Names = None) -> tuple[Array, Array]:

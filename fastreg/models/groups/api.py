@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastreg.core.kernels.many import R_SQUARED, UNCONVERGED
-from fastreg.core.many import STATUS_NAMES, refuse_infinity, rows_by_group
+from fastreg.core.many import STATUS_NAMES, read_groups, refuse_infinity, without_gaps
 from fastreg.data import options
-from fastreg.data.keys import read_keys
 from fastreg.data.labels import require_same_rows
 from fastreg.data.reading import Reading, gaps_in, read
 from fastreg.docstrings import documented
@@ -20,14 +19,6 @@ from fastreg.models.elastic_net.penalty import as_penalty
 from fastreg.models.groups.kernels import Groups
 from fastreg.models.groups.records import GroupFits
 from fastreg.models.groups.routes import solve_groups
-
-
-def _without(gaps: Array, rows: Array, bounds: Array) -> tuple[Array, Array]:
-    """The rows by group and their bounds, but for those with gaps."""
-    if not gaps.any():
-        return rows, bounds
-    kept = np.flatnonzero(~(gaps[rows] if len(rows) else gaps))
-    return rows[kept] if len(rows) else kept, kept.searchsorted(bounds)
 
 
 def _groups_first(values: Array) -> Array:
@@ -101,10 +92,9 @@ def fit_groups(
     data, intake = read(X, y, sample_weight, reading, keeps_gaps=True)
     (n, p), k, drops = data.shape, data.y.shape[1], missing == "drop"
     solver = as_penalty(p, l1_ratio, centred, tol, max_iter)
-    keys = read_keys(groups, n, None, drops)
-    count = keys.n_groups
+    keys, rows, bounds = read_groups(groups, n, drops)
+    count, every = keys.n_groups, (rows, bounds)
     options.require_room(max(count * k, p) * p, f"{count:,} groups of {p:,} columns")
-    every = rows, bounds = rows_by_group(keys.codes, count)
     if drops:
         refuse_infinity(data)
         gaps = gaps_in(data.X) | (np.isnan(data.weights) if len(data.weights) else False)
@@ -114,7 +104,7 @@ def fit_groups(
     status, sizes = np.empty((k, count), np.int8), np.empty((k, count), np.int64)
     for t in range(k if count else 0):
         if drops:
-            rows, bounds = _without(gaps | np.isnan(data.y[:, t]), *every)
+            rows, bounds = without_gaps(gaps | np.isnan(data.y[:, t]), *every)
         sizes[t] = bounds[1:] - bounds[:-1]
         job = Groups(rows, bounds, centred, fits[t], statistics[t], status[t])
         one = data.target(t) if k > 1 else data

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastreg.core.many import rows_by_group
+from fastreg.core.many import read_groups, without_gaps
 from fastreg.data import options
-from fastreg.data.categories import MISSING
 from fastreg.data.designs import EVERY
-from fastreg.data.keys import Keys, read_keys
+from fastreg.data.keys import Keys
 from fastreg.data.labels import require_same_rows
 from fastreg.data.reading import Reading, read
 from fastreg.docstrings import documented
@@ -26,17 +25,20 @@ from fastreg.models.rolling.statistics import share_among_ties
 Span = float | datetime.timedelta | np.timedelta64
 
 
-def _arranged(n: int, keys: Keys | None, times: Array | None, drops: bool) -> tuple[Array, Array]:
-    """The rows that have a key and a time, in order of group, and the bounds of the groups."""
-    codes, count = (None, 1) if keys is None else (keys.codes, keys.n_groups)
+def _arranged(
+    n: int, groups: Any, times: Array | None, drops: bool
+) -> tuple[Keys | None, Array, Array]:
+    """Any keys, the rows that have a key and a time in order of group, and the groups' bounds."""
+    keys, rows, bounds = None, EVERY, np.array([0, n])
+    if groups is not None:
+        keys, rows, bounds = read_groups(groups, n, drops)
     if times is not None and times.dtype.kind != "i" and (gaps := np.isnan(times)).any():
         if not drops:
             raise ValueError(f"times has a missing value at row {gaps.argmax()}")
-        codes = np.where(gaps, MISSING, 0 if codes is None else codes)
-    rows, bounds = (EVERY, np.array([0, n])) if codes is None else rows_by_group(codes, count)
+        rows, bounds = without_gaps(gaps, rows, bounds) if bounds[-1] else (rows, bounds)
     if not bounds[-1]:
         raise ValueError("every row has a missing key or time, so none is left to fit")
-    return rows, bounds
+    return keys, rows, bounds
 
 
 def _as_window(window: Any, times: Array | None) -> int | float | None:
@@ -121,8 +123,7 @@ def fit_rolling(
         least, filled = options.integer("min_rows", min_rows, 1, length or 2**62), 1
     else:
         least, filled = min(p + centred, length or p + 1), length or 1
-    keys = None if groups is None else read_keys(groups, n, None, drops)
-    rows, bounds = _arranged(n, keys, stamps, drops)
+    keys, rows, bounds = _arranged(n, groups, stamps, drops)
     problem = Problem(
         p=p,
         columns=copy_columns(data, rows, drops),

@@ -278,3 +278,15 @@ def test_a_level_found_only_in_dropped_rows_has_no_term(rng):
     assert_close(fits.t_values, fastreg.fit_groups(X[2:], y[2:], keys[2:]).t_values)
     with pytest.warns(UserWarning, match="'a'"):
         assert np.isfinite(fits.predict(X, keys)).all()
+
+
+def test_sorted_keys_give_the_same_groups():
+    (X, y, _), days = problem(60, 2), (np.arange(60) // 20).astype("M8[s]")
+    expected = fastreg.fit_groups(X[::-1], y[::-1], days[::-1])
+    fits = fastreg.fit_groups(X, y, pd.Series(days, name="day"))
+    assert (fits.key_names, fits.keys.tolist()) == (("day",), expected.keys.tolist())
+    assert_close(fits.coef, expected.coef)
+    days[0] = "NaT"
+    for rows in slice(1), slice(None):
+        with pytest.raises(ValueError, match="missing key at row 0"):
+            fastreg.fit_groups(X[rows], y[rows], days[rows])

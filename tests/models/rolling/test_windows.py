@@ -261,3 +261,18 @@ def test_the_frame_has_keys_times_and_terms(backend):
 def test_bad_input_is_named(given, message):
     with pytest.raises((ValueError, TypeError), match=message):
         fastreg.fit_rolling(**{"X": [1, 2, 4, 3], "y": [1, 2, 3, 4]} | given)
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(30) // 15, np.arange(30) % 2])
+def test_a_row_with_no_time_is_in_no_window(groups):
+    (X, y, _), times = problem(30, 1), np.arange(30).astype("M8[D]")
+    times[[0, 20]] = "NaT"
+    kept, fits = (
+        ~np.isnan(times),
+        fastreg.fit_rolling(X, y, 9, groups=groups, times=times, missing="drop"),
+    )
+    groups = None if groups is None else groups[kept]
+    expected = fastreg.fit_rolling(X[kept], y[kept], 9, groups=groups, times=times[kept])
+    for name in NAMES:
+        assert_array_equal(getattr(fits, name)[kept], getattr(expected, name))
+    assert np.isnan([fits.intercept[20], fits.forecast[20], fits.r_squared[20]]).all()
