@@ -223,7 +223,7 @@ def huber(
         The solver stops once each coefficient's error, times its column's standard deviation, is
         under ``tol`` of the scale.
     max_iter : int, default 100
-        The most Newton steps. A fit that stops there issues a ``ConvergenceWarning``.
+        The most Newton steps, up to 30. Then a slower interior-point method finishes the fit.
     {missing, unseen}
 
     Returns

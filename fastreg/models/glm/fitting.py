@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fastreg.core.columns import r_squared
+from fastreg.core.kernels.doubled import HIGH
 from fastreg.data.arrays import is_lazy
 from fastreg.data.labels import require_same_rows
 from fastreg.data.options import require_room
@@ -15,10 +16,13 @@ from fastreg.jit.decorators import Array
 from fastreg.models.elastic_net.penalty import Penalty, as_penalty
 from fastreg.models.glm.families import Family, as_family
 from fastreg.models.glm.inputs import as_sample, row_count, with_offset_gaps
+from fastreg.models.glm.kernels import TWEEDIE
 from fastreg.models.glm.newton import Newton, Solved
 from fastreg.models.glm.quadratic import Charges
 from fastreg.models.glm.samples import Point, Rows, Sample, far_origins, recentred
 from fastreg.models.glm.screening import Screened, suits_screening
+from fastreg.models.least_squares.objective import Objective
+from fastreg.models.least_squares.routes import solve
 
 if TYPE_CHECKING:
     from fastreg.models.glm.records import GLMFit
@@ -66,8 +70,23 @@ def scouted(rows: Rows, charges: Charges, alpha: float, null: Array) -> list[Arr
             rough = charges._replace(penalty=charges.penalty._replace(tol=1e-5, max_iter=12))
             with contextlib.suppress(ValueError):  # Only all the rows can say what is wrong.
                 (solved,) = Newton(few, rough, few.evaluate([null])[0]).path(np.array([alpha]))
-                return [solved.line] * solved.converged
+                return [solved.line] if solved.converged else []
     return []
+
+
+def _past_offsets(rows: Rows, penalty: Penalty) -> list[Array]:
+    """Least squares on the log of y, if the offsets are so large that the columns must undo them.
+
+    From too far above, a step under the log link comes down by only 1.
+    """
+    if not (isinstance(rows, Sample) and rows.loss.kind == TWEEDIE and rows.p <= len(rows.y)):
+        return []
+    offsets, y = rows.offsets, rows.y
+    if not (len(offsets) and y.any() and np.abs(offsets - offsets[0] * penalty.centred).max() > 30):
+        return []
+    logs = np.log(y + y.mean() / 10) - offsets
+    line = solve(rows.data._replace(y=logs[:, None]), Objective(penalty.centred)).pairs[0, HIGH]
+    return [np.append(line[:-1].clip(*penalty.bounds or (None, np.inf)), line[-1])]
 
 
 def _best(rows: Rows, charges: Charges, alpha: float, lines: list[Array]) -> Point:
@@ -94,7 +113,7 @@ class Fitter:
         lines = [self._line(coef, level) for coef in [np.zeros(rows.p), start] if coef is not None]
         if alpha is not None and start is None:
             lines += scouted(rows, charges, alpha, lines[0])
-        point = _best(rows, charges, alpha or 0.0, lines)
+        point = _best(rows, charges, alpha or 0.0, lines + _past_offsets(rows, penalty))
         self._solver: Newton | Screened = Newton(rows, charges, point)
         if alpha != 0 and isinstance(rows, Sample) and suits_screening(rows, charges):
             self._solver = Screened(rows, charges, point)

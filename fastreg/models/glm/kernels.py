@@ -194,7 +194,8 @@ def _gradient_task(
     for i in range(block.shape[1]):
         block[width - 1, i] = 1.0
     done = span[0]
-    while X.strides[1] == X.itemsize and done + RUN <= span[1]:  # Such rows need no copy.
+    # Adjacent columns need no copy, but a block's register tiles serve many lines better.
+    while k < 3 and X.strides[1] == X.itemsize and done + RUN <= span[1]:
         for t in range(k):
             _predict_along(X, done, lines[t], etas[t])
             _link(loss, targets, (done, RUN), (etas[t], etas[t], etas[k]), sums[t])

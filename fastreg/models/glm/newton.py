@@ -14,10 +14,10 @@ import numpy as np
 from fastreg.core.reports import column_labels
 from fastreg.jit.decorators import Array
 from fastreg.models.glm.kernels import HUBER
-from fastreg.models.glm.quadratic import Charges, Quadratic, Reweighted, Step, quadratic
+from fastreg.models.glm.quadratic import Charges, Quadratic, Step, quadratic
 from fastreg.models.glm.samples import Moves, Point, Rows, Sample
 
-_WINDOW = 4  # Alphas in one fused pass.
+_WINDOW, _ENTERING = 6, 3  # Alphas in one fused pass, and how many of them may be new.
 _ROUNDING = 1e-13
 _SLOW, _FASTEST = 0.25, 0.02  # Rates, each the length of a step over that of the one before.
 
@@ -39,13 +39,9 @@ class _Search:
     trial: Array
     length: float = math.inf  # Of the step to the trial. Infinite if that is a guess.
     share: float = 1.0  # How much of that step is tried.
+    is_rounding: bool = False  # Whether that step is so slight that rounding could be its cause.
     steps: int = 0
     solved: Solved | None = None
-
-
-def _is_noise(length: float, point: Point) -> bool:
-    """Whether a step that makes no progress is short enough for rounding to be the cause."""
-    return length < 1e-6 * max(point.spread, point.unit / 10)
 
 
 def _extrapolated(known: list[tuple[float, Point]], alpha: float) -> Point:
@@ -89,8 +85,8 @@ class Newton:
         active: list[_Search] = []
         while active or len(searches) < len(alphas):
             room = (_WINDOW if is_fused else 1) - len(active)
-            for alpha in alphas[len(searches) :][: min(room, 2)].tolist():
-                if active and not (alpha > 0.7 * active[0].alpha and active[0].length < math.inf):
+            for alpha in alphas[len(searches) :][: min(room, _ENTERING)].tolist():
+                if active and not (alpha > 0.55 * active[0].alpha and active[0].length < math.inf):
                     break
                 searches.append(search := self._begin(alpha))
                 active += [] if search.solved else [search]
@@ -122,7 +118,7 @@ class Newton:
             self._model, search.length = None, math.inf
             self._step_from(search, best)
         elif search.share * search.length < _ROUNDING * best.unit:
-            self._finish(search, best.line, _is_noise(search.length, best))
+            self._finish(search, best.line, search.is_rounding)
         else:
             search.share /= 3
             search.trial = best.line + (search.trial - best.line) / 3
@@ -140,12 +136,8 @@ class Newton:
                 self._model = None
                 step = self._model_for(point).step(point, alpha)
                 rate = step.length / previous
-        # Huber's Hessian leaves out the scale, which can give a run of short steps down a valley.
-        is_creeping = self.rows.loss.kind == HUBER and search.share == 1 and 0.7 < rate < 1.2
-        share = 1 / max(1 - rate, min(step.length / point.unit, 1.0)) if is_creeping else 1.0
-        search.point, search.length, search.share = point, step.length, share
-        search.trial = step.line + (share - 1) * (step.line - point.line)
-        search.steps += 1
+        search.point, search.trial, search.length, search.share = point, step.line, step.length, 1.0
+        search.is_rounding, search.steps = self._is_slight(point, step, alpha), search.steps + 1
         if not self.known or alpha <= self.known[-1][0]:
             self._point = point
         known = dict(self.known) | {alpha: point}
@@ -153,12 +145,20 @@ class Newton:
 
         left = step.length * (max(rate, _FASTEST) / (1 - rate) if rate < 0.9 else 10)
         is_close = left <= allowed / 2 and step.is_solved
-        is_noise = rate > 0.9 and _is_noise(step.length, point)
+        is_noise = rate > 0.9 and search.is_rounding and self.rows.loss.kind != HUBER
         is_last = is_close or is_noise or search.steps >= penalty.max_iter
         if rate > _SLOW and (is_last or (search.steps >= 20 and search.steps % 10 == 0)):
             self._refuse_separation(point, step, alpha)
         if is_last:
             self._finish(search, step.line, is_close or is_noise)
+
+    def _is_slight(self, point: Point, step: Step, alpha: float) -> bool:
+        """On nearly collinear columns, even a long step may barely move the fit."""
+        before, after = (self.charges.value(line[:-1]) for line in (point.line, step.line))
+        gain = (point.gradient * (step.line - point.line)).sum()
+        gain -= alpha * self.rows.weight * (after - before)
+        is_short = step.length < 1e-6 * max(point.spread, point.unit / 10)
+        return bool(is_short or abs(gain) < point.curvature * (1e-6 * point.spread) ** 2)
 
     def _finish(self, search: _Search, line: Array, converged: bool) -> None:
         search.solved = Solved(search.alpha, line, search.point, search.steps, converged)
@@ -178,11 +178,11 @@ class Newton:
         change[:-1] *= is_free
         moves = rows.reduce(lambda part: part.moves(point.line, change), Moves.merged)
         if moves.longest > 0.01 and moves.harmful < 1e-8 * moves.total:
-            model = Reweighted(rows, charges, point)
-            model.step(point, alpha)
-            sizes = np.abs(change[:-1]) * model.spreads
+            means, scales = rows.columns(True)
+            is_indicator = np.isclose(scales**2, means * (1 - means), 1e-9, 0.0)
+            sizes = np.abs(change[:-1]) * np.where(is_indicator, 1.0, scales)
             labels, order = column_labels(rows.names, rows.p), np.argsort(-sizes)
-            terms = [repr(labels[j]) for j in order[:4] if sizes[j] >= sizes.max() / 100]
+            terms = [repr(labels[j]) for j in order[:4] if sizes[j] >= sizes.max() / 10]
             raise ValueError(
                 f"y is perfectly separated by {', '.join(terms[:3])}{', ...' * (len(terms) > 3)}: "
                 "some rows can be fitted exactly, as in a level whose y is all 0, so the best "

@@ -20,7 +20,7 @@ from fastreg.models.elastic_net.path import Descent
 from fastreg.models.elastic_net.penalty import Penalty
 from fastreg.models.elastic_net.routes import working_sets
 from fastreg.models.elastic_net.working_set import WHOLE_GRAM, GramRows
-from fastreg.models.glm.samples import Point, Rows, Sample
+from fastreg.models.glm.samples import Point, Rows, Sample, linear
 from fastreg.models.least_squares.objective import Objective
 from fastreg.models.least_squares.routes import solve, solve_moments
 
@@ -193,7 +193,7 @@ class Hessian(Quadratic):
     def _descend(self, point: Point, pulls: Array, strength: float) -> tuple[Array, bool]:
         """Pose the model as least squares, with a target that has these pulls at the point."""
         coef, moments, p = point.line[:-1], self._moments, self.rows.p
-        cross = (pulls + np.einsum("ij,j", self._gram, coef)) * (self.spreads > 0)
+        cross = (pulls + linear(self._gram, np.append(coef, 0.0))) * (self.spreads > 0)
         y_square = (coef * (cross + pulls)).sum() + point.pearson * moments.weight / point.curvature
         if self._descent is None:
             self._descent = Descent(GramRows(moments), self.penalty, coef)

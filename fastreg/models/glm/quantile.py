@@ -47,6 +47,9 @@ class Pinball(NamedTuple):
     centred: bool
     lasso: float = 0.0
     ridge: float = 0.0
+    rounded: float = (
+        0.0  # The width of a parabola in place of the corner, which gives Huber's loss.
+    )
 
 
 class Found(NamedTuple):
@@ -75,7 +78,7 @@ class _Program:
 
     def solver(self, weights: Array) -> Callable[[Array], Array]:
         """For a target, the change in the line that fits it best."""
-        (data, _, centred, lasso, ridge), n, p = self.problem, self.n, self.p
+        (data, _, centred, lasso, ridge, _), n, p = self.problem, self.n, self.p
         diagonal = weights[n:] * self.scales**2 if lasso else np.full(p, ridge)
         data, factor = data._replace(weights=weights[:n]), None
         if suits_gram(data) and p <= n:
@@ -135,7 +138,7 @@ def interior_point(problem: Pinball, gap: float = _EXACT, start: Array | None = 
         _Program(problem),
         np.zeros(problem.data.shape[1] + 1) if start is None else start,
     )
-    weights, q = program.weights, program.q
+    weights, q, is_quadratic = program.weights, program.q, problem.ridge or problem.rounded
     shares = weights / weights[: program.n].sum()
     # Barriers follow the weights, as for repeated rows, but a very light row's would jam the steps.
     barriers = (0.2 * typical(weights[: program.n]) / weights).clip(1.0, 1e30)
@@ -150,12 +153,12 @@ def interior_point(problem: Pinball, gap: float = _EXACT, start: Array | None = 
         if left <= gap * unit or steps == _MOST_STEPS:
             break
         up, down = above / room, below / slack
-        stiffness = up + down
+        stiffness, bent = up + down + problem.rounded, problem.rounded * (q - room)
         solver = program.solver(weights / stiffness)
         lift: Array | float = 0.0
         drop: Array | float = 0.0
         for is_predictor in (True, False):
-            target = residuals - lift + drop
+            target = residuals - bent - lift + drop
             moves = program.fitted(step := solver(target))
             dual = (target - moves) / stiffness
             rise, fall = lift - above + up * dual, drop - below - down * dual
@@ -163,7 +166,7 @@ def interior_point(problem: Pinball, gap: float = _EXACT, start: Array | None = 
                 _reach((above, rise), (below, fall)),
                 _reach((room, -dual), (slack, dual)),
             )
-            if problem.ridge:  # It ties the coefficients to the dual values.
+            if is_quadratic:  # That ties the coefficients to the dual values.
                 ours = theirs = min(ours, theirs)
             ahead = (
                 above + ours * rise,
@@ -177,7 +180,7 @@ def interior_point(problem: Pinball, gap: float = _EXACT, start: Array | None = 
                 lift, drop = (aim + rise * dual) / room, (aim - fall * dual) / slack
         (above, below, room, slack), line = ahead, line + ours * step
         residuals -= ours * moves
-    if gap == _EXACT and not problem.ridge:
+    if gap == _EXACT and not is_quadratic:
         line = program.through(line, above + below < unit * np.minimum(room, slack))
     return Found(line, steps, left <= gap * unit)
 

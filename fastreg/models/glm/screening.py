@@ -3,6 +3,7 @@
 import numpy as np
 
 from fastreg.core.columns import correlate
+from fastreg.core.reports import column_labels
 from fastreg.data.arrays import as_design, as_scipy
 from fastreg.data.designs import Compressed, Table
 from fastreg.jit.decorators import Array
@@ -11,7 +12,7 @@ from fastreg.models.glm.newton import Newton, Solved
 from fastreg.models.glm.quadratic import Charges
 from fastreg.models.glm.samples import Point, Sample
 
-_BATCH = 8  # Alphas checked in one pass.
+_BATCH = 12  # Alphas checked in one pass.
 _LEAST_GROWTH = 48
 
 
@@ -29,14 +30,17 @@ class Screened:
         self._X = rows.by_columns
         self._line, self._gradient = start.line, start.gradient[:-1]
         self._needed = charges.l1 == 0
+        # An error can only name a column that has no penalty.
+        self._labels = np.array(
+            column_labels(rows.names, rows.p) if self._needed.any() else [], object
+        )
 
     def _newton(self, columns: Array) -> Newton:
         if type(self._X) is Compressed:
             X = as_design(as_scipy(self._X, "csc")[:, columns])[0]
         else:
             X = np.asarray(self._X.T[columns], np.float64).T
-        labels = self.rows.names or [f"x{j}" for j in range(self.rows.p)] * bool(self._needed.any())
-        rows = self.rows.with_design(X, tuple(labels[j] for j in columns) if labels else None)
+        rows = self.rows.with_design(X, tuple(self._labels[columns]) if len(self._labels) else None)
         (start,) = rows.evaluate([self._line[np.append(columns, -1)]])
         return Newton(rows, self.charges.take(columns), start)
 

@@ -144,6 +144,9 @@ def test_huge_counts_and_offsets(family):
     fit = fastreg.glm(X, y * 1e15, family, offset=offset + 900)
     assert_close(fit.coef, expected.coef, 1e-7)
     assert fit.intercept + 900 - np.log(1e15) == pytest.approx(expected.intercept, abs=1e-7)
+    design, far = np.column_stack([X, np.ones(300)]), offset + 900 + 300 * X[:, 0]
+    fit = fastreg.glm(design, y, family, offset=far, fit_intercept=False)
+    assert_close(fit.coef + np.array([300, 0, 0, 0, 0, 0, 900]), flat(expected), 1e-7)
     steep = fastreg.glm(X, np.exp(9 * X[:, 0]), family)
     assert_close(flat(steep), [9, 0, 0, 0, 0, 0, 0], 1e-6)
 
@@ -198,6 +201,18 @@ def test_separated_classes_are_refused_unless_something_holds_them():
 def test_bad_input(y, options, message):
     with pytest.raises(ValueError, match=message):
         fastreg.glm([1, 2, 3, 4], y, **{"family": "poisson"} | options)
+
+
+def test_a_column_that_the_sample_cannot_fit(monkeypatch):
+    monkeypatch.setattr(samples, "_LEAST_LARGE", 0)
+    X, y, _, _ = problem("poisson", 8000)
+    X[:, 5], y[[0, 50]] = np.isin(np.arange(8000), [0, 50]), [0, 40]
+    fit = fastreg.glm(X, y, "poisson")
+    assert violation("poisson", X, y, fit.coef, fit.intercept) < 1e-7
+    y[50] = 0
+    with pytest.raises(ValueError, match="separated by 'x5':"):
+        fastreg.glm(X, y, "poisson")
+    assert_close(flat(fastreg.huber(X, 1 + y * (y > 4))), [0, 0, 0, 0, 0, 0, 1])
 
 
 def test_too_few_steps_warn():
