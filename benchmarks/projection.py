@@ -41,22 +41,22 @@ class _Clock:
         self.projected = Counter()  # By kernel.
 
     def now(self):
-        return time.perf_counter() - self.own - self.saved
+        return time.thread_time() - self.own - self.saved
 
     def timed(self, dispatcher):
         def call(*arguments):
-            start = time.perf_counter()
+            start = time.thread_time()
             result = dispatcher(*arguments)
-            self.compiled += (seconds := time.perf_counter() - start)
+            self.compiled += (seconds := time.thread_time() - start)
             self.projected[dispatcher.__name__] += seconds
             return result
 
         return call
 
     def run(self, serial, _, arguments, cores):
-        start = time.perf_counter()
+        start = time.thread_time()
         result = serial(*arguments)
-        end = time.perf_counter()
+        end = time.thread_time()
         lengths, projected = _loop_lengths(serial, arguments), end - start
         if lengths and self.cores > 1:
             shares = [math.ceil(length / self.cores) / length for length in lengths]
@@ -64,7 +64,7 @@ class _Clock:
         self.saved += end - start - projected
         self.compiled += projected
         self.projected[serial.__name__] += projected
-        self.own += time.perf_counter() - end
+        self.own += time.thread_time() - end
         return result
 
     def map_threads(self, function, items):
@@ -89,6 +89,7 @@ def _run_once(call, cores):
             stack.enter_context(mock.patch.object(owner, name, value))
 
         patch(threads, "thread_count", lambda: clock.cores)
+        patch(threads._budget, "limit", cores)
         patch(threads, "map_threads", clock.map_threads)
         patch(layer, "run", clock.run)
         for module in [m for name, m in sys.modules.items() if name.startswith("fastreg.")]:
