@@ -44,15 +44,20 @@ def _table_contrast(data: Data, header: Array, contrast: Array) -> Array:
     return np.append(products, np.einsum("i,i", weighted, scores))
 
 
+def contrast_sums(data: Data, header: Array, contrasts: Array) -> Array:
+    """The two results of `contrast_products` side by side, from the moments' header alone."""
+    if type(data.X) is Table:
+        return np.array([_table_contrast(data, header, row) for row in contrasts])
+    count, p = len(contrasts), data.shape[1]
+    return sum_over_rows(
+        data, Contrasts(header, contrasts), (count, p + 1), (p + 8) * (2 * count + 8)
+    )
+
+
 def contrast_products(data: Data, moments: Moments, contrasts: Array) -> tuple[Array, Array]:
     """For each row c of `contrasts`, and z = [X y]·c centred: Xᵀ·z and z·z, both weighted.
 
     The moments give these too, but lose what is small beside the columns. They must be square.
     """
-    count, p = len(contrasts), moments.p
-    model, row_work = Contrasts(moments.packed, contrasts), (p + 8) * (2 * count + 8)
-    if type(data.X) is Table:
-        sums = np.array([_table_contrast(data, moments.packed, row) for row in contrasts])
-    else:
-        sums = sum_over_rows(data, model, (count, p + 1), row_work)
-    return sums[:, :p].copy(), sums[:, p]
+    sums = contrast_sums(data, moments.packed, contrasts)
+    return sums[:, :-1].copy(), sums[:, -1]

@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastreg.core.records import per_target
+from fastreg.core.records import PerTarget
 from fastreg.core.reports import column_labels
 from fastreg.core.room import has_dense_room
 from fastreg.data.arrays import is_lazy
 from fastreg.data.labels import row_labels
 from fastreg.jit.decorators import Array
 from fastreg.models.least_squares.inference.absorbed import Absorbed
-from fastreg.models.least_squares.inference.covariance import squared_lengths
 from fastreg.models.least_squares.inference.estimates import as_level
 from fastreg.models.least_squares.inference.estimation import (
     Baseline,
@@ -64,6 +63,34 @@ def _require_unconstrained(fit: LeastSquaresFit, caller: str) -> None:
         raise ValueError(f"{caller} needs a fit without a penalty and with positive=False")
 
 
+@np.errstate(divide="ignore", invalid="ignore")
+def _statistics(
+    rows: Rows, lines: Lines, baseline: Baseline, walds: Array | None, df_model: int
+) -> dict[str, PerTarget]:
+    """Of the whole fit. For one target they are worked out on scalars, which is far quicker."""
+    white, own = lines.white, 0 if len(lines.rss) == 1 else slice(None)
+    count, freedom, rss, tss = white.n_rows, white.freedom, lines.rss[own], baseline.tss[own]
+    varies, noise = tss / tss, rss / freedom  # The first is NaN if y is constant.
+    if baseline.constant is None:
+        explained = lines.explained[own]
+    else:
+        explained = np.maximum(tss - rss, 0.0)
+        tss = rss + explained  # Rounding must not take R² below zero.
+    wald = explained / noise if walds is None else walds[own]
+    found = {"f_statistic": wald * varies / (df_model or math.nan), "residual_std": noise**0.5}
+    unexplained, df_total = rss / tss * varies, freedom + df_model
+    if isinstance(rows, Absorbed):
+        found["within_r_squared"], tss = 1 - unexplained, rows.overall_squares()[own]
+        unexplained, df_total = rss / tss * (tss / tss), count - 1
+    deviance = count * np.log(2 * math.pi * math.e / count * rss) - rows.log_weights()
+    found["r_squared"] = 1 - unexplained
+    found["adjusted_r_squared"] = 1 - unexplained * (df_total / freedom)
+    found["log_likelihood"] = -0.5 * deviance
+    found["aic"] = deviance + 2 * (count - freedom)
+    found["bic"] = deviance + math.log(count) * (count - freedom)
+    return found if own else {name: float(value) for name, value in found.items()}
+
+
 def summarise(
     fit: LeastSquaresFit, X: Any, y: Any, sample_weight: Any, errors: Errors, level: float
 ) -> Summary:
@@ -76,38 +103,10 @@ def summarise(
     else:
         rows = _in_memory(fit, X, y, sample_weight, errors)[0]
     lines = _checked_lines(fit, rows, "summary")
-    white, (tss, constant) = lines.white, Baseline.of(rows, lines.white)
-    count, freedom, noise = white.n_rows, white.freedom, lines.rss / white.freedom
-    fields, walds = estimate(fit, rows, lines, noise, level, constant)
-    explained, df_model = squared_lengths(white.coordinates), fields["df_model"]
-    if constant is not None:
-        explained = (tss - lines.rss).clip(0.0)
-        tss = (lines.rss + explained) * (tss > 0)  # Rounding must not take R² below zero.
-    with np.errstate(divide="ignore", invalid="ignore"):
-        varies = np.where(tss > 0, 1.0, np.nan)
-        f_statistic = (
-            (explained / noise if walds is None else walds) * varies / (df_model or np.nan)
-        )
-        unexplained, within, df_total = lines.rss / tss * varies, None, freedom + df_model
-        if isinstance(rows, Absorbed):
-            within, df_total = per_target(1 - unexplained), count - 1
-            unexplained = lines.rss / np.where(
-                (overall := rows.overall_squares()) > 0, overall, np.nan
-            )
-        deviance = count * (np.log(2 * math.pi / count * lines.rss) + 1) - rows.log_weights()
-    unexplained, deviance = per_target(unexplained), per_target(deviance)
-    return Summary(
-        **fields,
-        residual_std=per_target(np.sqrt(noise)),
-        r_squared=1 - unexplained,
-        adjusted_r_squared=1 - unexplained * (df_total / freedom),
-        within_r_squared=within,
-        f_statistic=per_target(f_statistic),
-        log_likelihood=-deviance / 2,
-        aic=deviance + 2 * (count - freedom),
-        bic=deviance + math.log(count) * (count - freedom),
-        encoding=fit.encoding,
-    )
+    baseline, noise = Baseline.of(rows, lines.white), lines.rss / lines.white.freedom
+    fields, walds = estimate(fit, rows, lines, noise, level, baseline.constant)
+    statistics = _statistics(rows, lines, baseline, walds, fields["df_model"])
+    return Summary(**fields, **statistics, encoding=fit.encoding)
 
 
 def measure_influence(fit: LeastSquaresFit, X: Any, y: Any, sample_weight: Any) -> Influence:

@@ -31,19 +31,23 @@ _MOST_DEFICIT = 0.9
 
 def term_functions(means: Array, expansion: Array | None, has_intercept: bool) -> Functions:
     """The coefficients as functions, after any `expansion`, with any intercept first."""
-    p, order = len(means), np.arange(-int(has_intercept), len(means))
+    p = len(means)
     if expansion is None and p > _MOST_DENSE_FUNCTIONS:
         from scipy import sparse
 
         rows = [np.append(-means, 1.0)[None], sparse.eye_array(p, p + 1)]
         return sparse.vstack(list(map(sparse.csr_array, rows[not has_intercept :])), "csr")
-    functions = (np.eye(p + 1) if expansion is None else expansion).take(order, axis=0)
+    if expansion is None:
+        functions = np.zeros((p + 1, p + 1))
+        functions[0, :p], functions.flat[p + 1 :: p + 2], functions[0, p] = -means, 1.0, 1.0
+        return functions[not has_intercept :]
+    functions = expansion.take(np.arange(-int(has_intercept), p), axis=0)
     functions[:, :-1] -= functions[:, -1:] * means
     return functions
 
 
 def squared_lengths(rows: Array) -> Array:
-    return np.einsum("ij,ij->i", rows, rows)
+    return np.vecdot(rows, rows) if len(rows) < 50 else np.einsum("ij,ij->i", rows, rows)
 
 
 class Limits(NamedTuple):
@@ -57,12 +61,9 @@ class Limits(NamedTuple):
 
 
 class Variances(NamedTuple):
-    values: (
-        Array  # NaN for any of these three causes, of which only the first that holds is marked.
-    )
-    is_aliased: Array
-    lacks_residuals: Array
-    not_positive: Array
+    values: Array
+    # Within any limits: which values are NaN, which for lack of residuals, and which not positive.
+    marks: tuple[Array, Array, Array] | None = None
 
 
 class Covariance(NamedTuple):
@@ -77,7 +78,7 @@ class Covariance(NamedTuple):
         limits = None
         if white.null is not None:
             limits = Limits(white.matrix, white.null, white.matrix[:, :0], 0.0)
-        return cls(white.centres[0] + white.centres[1], white.matrix * deviation, limits)
+        return cls(white.means, white.matrix * deviation, limits)
 
     @classmethod
     def robust(cls, white: Whitening, filling: "Filling", lone: Array) -> Self:
@@ -87,7 +88,7 @@ class Covariance(NamedTuple):
             deficit = None if filling.deficit is None else bread @ filling.deficit
             null = bread[:, :0] if white.null is None else white.null
             limits = Limits(bread, null, lone, filling.floor or 0.0, deficit)
-        return cls(white.centres[0] + white.centres[1], bread.dot(filling.root), limits)
+        return cls(white.means, bread.dot(filling.root), limits)
 
     @property
     def deficit(self) -> Array:
@@ -107,7 +108,7 @@ class Covariance(NamedTuple):
     def variances(self, functions: Functions) -> Variances:
         values, limits = squared_lengths(functions @ self.spread), self.limits
         if limits is None:
-            return Variances(values, *np.zeros((3, len(values)), bool))
+            return Variances(values)
         plain = squared_lengths(functions @ limits.whitening)
         is_aliased, is_lone = (
             np.count_nonzero(self.moved(functions, np.sqrt(plain), moves), axis=1) > 0
@@ -117,7 +118,7 @@ class Covariance(NamedTuple):
         is_silent = is_aliased | is_lone | (values + deficits < limits.floor * plain)
         is_unknown = is_silent | (deficits > _MOST_DEFICIT * values)
         values = np.where(is_unknown, np.nan, values - deficits)
-        return Variances(values, is_aliased, is_silent & ~is_aliased, is_unknown & ~is_silent)
+        return Variances(values, (is_unknown, is_silent & ~is_aliased, is_unknown & ~is_silent))
 
     def matrix(self, functions: Functions) -> Array:
         """The functions' covariances, with no regard to the limits."""

@@ -8,12 +8,12 @@ import numpy as np
 
 from fastreg.core.columns import predict, weighted_squares
 from fastreg.core.kernels.normal import EPS, ONE_PASS
-from fastreg.core.moments import CrossProducts
-from fastreg.core.records import Fit, per_target
+from fastreg.core.records import Fit
 from fastreg.core.reports import with_intercept
-from fastreg.core.scores import contrast_products
+from fastreg.core.scores import contrast_sums
 from fastreg.data.arrays import Data
 from fastreg.jit.decorators import Array
+from fastreg.models.least_squares.inference import kernels
 from fastreg.models.least_squares.inference.covariance import (
     Covariance,
     Filling,
@@ -27,6 +27,7 @@ from fastreg.models.least_squares.inference.whitening import Whitening, each_tim
 
 _MOST_RSS_ERROR = 1e-10  # Relative. If the moments would lose more, the rows give the RSS.
 _FEW_ELEMENTS = 200_000  # Up to here, they do so anyway for one target.
+_FIRST = np.zeros(1, int)
 _BATCH = 24  # Targets in one pass.
 _MOST_KEPT = 2**22  # Numbers, in the robust covariances of many targets.
 _MOST_MISFIT = 1e-3  # In standard errors, between a fit and the fit to the data given for it.
@@ -39,21 +40,23 @@ class Lines(NamedTuple):
 
     white: Whitening
     coefs: Array
-    offsets: Array
     rss: Array
-    misfits: Array
+    misfits: Array  # With what the intercept misses.
+    explained: Array  # The squares of the least-squares fit itself.
 
     def line(self, target: int) -> Line:
-        numbers = (values.item(target) for values in (self.offsets, self.rss, self.misfits))
-        return Line(self.white.select(np.array([target])), target, self.coefs[target], *numbers)
+        white = self.white.select(np.array([target])) if len(self.rss) > 1 else self.white
+        numbers = self.rss.item(target), self.misfits.item(target)
+        return Line(white, target, self.coefs[target], *numbers)
 
 
 def _residual_sums(white: Whitening, coefs: Array, targets: Array, data: Data) -> Array:
     """For each of the targets: the centred residuals' products with X, and then their squares."""
-    header, contrasts = white.select(targets).header, np.hstack([-coefs, np.eye(len(coefs))])
-    data = data._replace(y=data.y[:, targets]) if len(targets) < data.y.shape[1] else data
-    moments = CrossProducts(header, white.p, len(targets))
-    return np.column_stack(contrast_products(data, moments, contrasts))
+    (count, p), header = coefs.shape, white.select(targets).header
+    data = data._replace(y=data.y[:, targets]) if count < data.y.shape[1] else data
+    contrasts = np.zeros((count, p + count))
+    contrasts[:, :p], contrasts.flat[p :: p + count + 1] = -coefs, 1.0
+    return contrast_sums(data, header, contrasts)
 
 
 def lines_of(rows: Rows, centred: bool, coefs: Array, intercepts: Array) -> Lines:
@@ -65,20 +68,24 @@ def lines_of(rows: Rows, centred: bool, coefs: Array, intercepts: Array) -> Line
             f"X has {p} columns and y has {k} target(s), but the fit has {coefs.shape[1]} and "
             f"{len(coefs)}"
         )
-    near, far = white.header[:2, p : p + k] - each_times(coefs, white.centres.T).T
-    offsets, tss = intercepts - (near + far), white.squares[p:]
-    if k == 1 and white.n_rows * p <= _FEW_ELEMENTS:
-        rss, misfits, unsure = np.empty(1), np.empty(1), np.zeros(1, int)
+    offsets, explained = np.empty(k), squared_lengths(white.coordinates)
+    kernels.fill_offsets(white.header, coefs, intercepts, offsets)
+
+    def from_rows(targets: Array) -> tuple[Array, Array]:
+        sums = rows.total(functools.partial(_residual_sums, white, coefs[targets], targets))
+        return sums[:, p], squared_lengths(sums[:, :p].dot(white.matrix[:p]))
+
+    if k == 1 and white.n_rows * p <= _FEW_ELEMENTS and isinstance(rows, InMemory):
+        rss, misfits = from_rows(_FIRST)
     else:
-        misfits = squared_lengths(white.coordinates - each_times(coefs, white.inverse))
-        rss = tss - squared_lengths(white.coordinates) + misfits
-        unsure = np.flatnonzero(rss * _MOST_RSS_ERROR < white.rounding * tss)
-    for start in range(0, len(unsure), _BATCH):
-        some = unsure[start : start + _BATCH]
-        sums = rows.total(functools.partial(_residual_sums, white, coefs[some], some))
-        rss[some], misfits[some] = sums[:, p], squared_lengths(sums[:, :p] @ white.matrix[:p])
-    biases = white.weight * np.square(offsets)
-    return Lines(white, coefs, offsets, rss + biases, misfits + biases)
+        misses, tss = each_times(coefs, white.inverse), white.squares[p:]
+        misfits = squared_lengths(np.subtract(misses, white.coordinates, out=misses))
+        rss = tss - explained + misfits
+        unsure = np.flatnonzero(rss < white.rounding / _MOST_RSS_ERROR * tss)
+        for start in range(0, len(unsure), _BATCH):
+            some = unsure[start : start + _BATCH]
+            rss[some], misfits[some] = from_rows(some)
+    return Lines(white, coefs, rss, misfits + white.weight * offsets * offsets, explained)
 
 
 def classical_errors(data: Data, centred: bool, fit: Array) -> Array:
@@ -97,7 +104,7 @@ def require_fitted(lines: Lines, is_iterated: bool, caller: str) -> None:
     if white.freedom < 1:
         count, size = white.n_rows, white.n_rows - white.freedom
         raise ValueError(f"{caller} needs more rows than coefficients: {count} rows fit {size}")
-    if (lines.misfits <= _MOST_MISFIT**2 / white.freedom * rss).all() and rss.max() < math.inf:
+    if np.count_nonzero(lines.misfits < _MOST_MISFIT**2 / white.freedom * rss) == len(rss):
         return
     sizes, p, norms = np.abs(lines.coefs), white.p, np.sqrt(white.squares)
     means = np.abs(white.header[:2, : len(norms)].sum(axis=0))
@@ -165,6 +172,13 @@ def _stored(covariance: Covariance) -> dict[str, Any]:
     return {"spread": covariance.spread, "limits": None if limits is None else limits._asdict()}
 
 
+def _marked(variances: Variances, marks: Array) -> Array:
+    """Fill in the three zeroed marks of `Estimates`, and return the values."""
+    if variances.marks is not None:
+        marks[0], marks[1], marks[2] = variances.marks
+    return variances.values
+
+
 class Estimation(NamedTuple):
     fields: dict[str, Any]  # Of `Estimates`.
     walds: Array | None  # Of each target against its `Baseline`, if the covariance is robust.
@@ -178,39 +192,38 @@ def estimate(
     A GLM can pass its working residuals as y and its working weights, with `lines` of zeros.
     """
     white, k, errors = lines.white, len(lines.coefs), rows.errors
-    functions = term_functions(white.centres.sum(axis=0), fit._expansion(), white.centred)
+    shape = white.p + white.centred, k
+    functions = term_functions(white.means, fit._expansion(), white.centred)
+    # The targets' axis is last in memory, so that each loop runs along it.
+    table, marks = np.empty((3, *shape)), np.zeros((3, *shape), bool)
     more: dict[str, Any] = {}
     if errors.cov_type == "classical":
-        deviations, walds = np.sqrt(noise), None
-        shared = Covariance.classical(white, deviations.item() if k == 1 else 1.0)
-        variances = shared.variances(functions)
-        standard_errors, marks = np.sqrt(variances.values), np.array(variances[1:])
-        if k > 1:
-            standard_errors, more["scales"] = np.outer(standard_errors, deviations).T, deviations
-            marks = marks[..., None].repeat(k, axis=2).swapaxes(1, 2)
+        scales, walds = np.sqrt(noise), None
+        shared = Covariance.classical(white, scales.item() if k == 1 else 1.0)
+        variances = _marked(shared.variances(functions), marks.swapaxes(1, 2))[:, None]
+        more = {"scales": scales} if k > 1 else {}
     else:
-        keeps, kept = k * white.matrix.size <= _MOST_KEPT, []
-        found, walds = list[Variances](), np.empty(k)
+        variances, walds, kept = np.empty(shape), np.empty(k), []
         for target in range(k):
             shared, walds[target], n_clusters = _robust(rows, lines.line(target), constant)
-            found.append(shared.variances(functions))
-            kept += [_stored(shared)] * keeps
-        standard_errors = np.sqrt(per_target(np.array([own.values for own in found])))
-        marks = per_target(np.array([own[1:] for own in found])).swapaxes(0, -2)
+            variances[:, target] = _marked(shared.variances(functions), marks[..., target])
+            kept += [_stored(shared)] * (1 < k <= _MOST_KEPT / white.matrix.size)
         more = {"n_clusters": n_clusters, "by_target": kept if k > 1 else None}
         more["df_tests"] = min(n_clusters) - 1 if n_clusters else white.freedom
-    coef = np.empty_like(standard_errors)
+    coef, standard_errors, t_values = table[..., 0] if k == 1 else table.swapaxes(1, 2)
+    aliased, lacks_residuals, not_positive = marks[..., 0] if k == 1 else marks.swapaxes(1, 2)
     coef[..., 0], coef[..., -white.p :] = fit.intercept, fit.coef
+    np.multiply(np.sqrt(variances), scales if "scales" in more else 1.0, out=table[1])
     with np.errstate(divide="ignore", invalid="ignore"):
-        t_values = coef / standard_errors
+        np.divide(table[0], table[1], out=table[2])
     fields = {
         "names": with_intercept(fit.term_names)[not white.centred :],
         "coef": coef,
         "standard_errors": standard_errors,
         "t_values": t_values,
-        "aliased": marks[0] | marks[1] | marks[2],
-        "lacks_residuals": marks[1],
-        "not_positive": marks[2],
+        "aliased": aliased,
+        "lacks_residuals": lacks_residuals,
+        "not_positive": not_positive,
         "cov_type": errors.cov_type,
         "max_lags": errors.lags(white.n_rows),
         "level": level,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastreg.core.kernels.moments import COUNT, MATRIX, TOTALS
+from fastreg.core.kernels.moments import COUNT, MATRIX, OFFSET, ORIGIN, TOTALS
 from fastreg.core.kernels.products import NOTHING_AHEAD, add_products, mix_rows
 from fastreg.core.kernels.scores import ROWS, load_centred, sum_scores, weigh
 from fastreg.core.kernels.storage import (
@@ -30,6 +30,7 @@ from fastreg.jit.decorators import (
     inline,
     kernel,
     prange,
+    serial,
     signed,
 )
 from fastreg.jit.simd import LANES, fill, fma, if_less, load, splat, sqrt, store, total
@@ -41,7 +42,6 @@ class RowByRow(NamedTuple):
     header: Array  # Of packed moments, for its means.
     whitener: Array  # It has no rows if the leverages are not wanted.
     coef: Array
-    offset: float  # The fit at the means, less the mean of y.
     residuals: Array  # Times the roots of the weights.
     leverages: Array
 
@@ -52,7 +52,6 @@ class Independent(NamedTuple):
     header: Array
     whitener: Array
     coef: Array
-    offset: float
     power: int  # Of one minus the leverage, by which each squared residual is divided.
     lone_margin: float  # A row with leverage this close to 1 is lone.
 
@@ -86,12 +85,26 @@ class Lagged(NamedTuple):
     lags: int
 
 
+@serial
+def fill_offsets(header: Array, coefs: Borrowed, intercepts: Array, offsets: Array) -> None:
+    """For each target, the fit at the means less the mean of y."""
+    p = coefs.shape[1]
+    for t in range(len(coefs)):
+        near, far = header[ORIGIN, p + t], header[OFFSET, p + t]
+        for j in range(p):
+            near, far = (
+                near - header[ORIGIN, j] * coefs[t, j],
+                far - header[OFFSET, j] * coefs[t, j],
+            )
+        offsets[t] = intercepts[t] - (near + far)
+
+
 @helper
-def _take_residuals(coef: Array, offset: float, rows: Array, length: int, residuals: Array) -> None:
+def _take_residuals(coef: Array, rows: Array, length: int, residuals: Array) -> None:
     """From a block of `load_centred`, whose y then gives way to the weighted ones."""
     p, roots = len(coef), rows[-1]
     for i in range(0, length, LANES):
-        residual = fma(-offset, load(roots, i), load(rows, (p, i)))
+        residual = load(rows, (p, i))
         for j in range(p):
             residual = fma(-coef[j], load(rows, (j, i)), residual)
         store(residuals, i, residual)
@@ -106,7 +119,7 @@ def _fill_rows(model: RowByRow, data: Rows, start: int, stop: int, sums: Array) 
     for first in range(start, stop, ROWS):
         length = min(ROWS, stop - first)
         load_centred(data, model.header, (first, length), every, rows)
-        _take_residuals(model.coef, model.offset, rows, length, own[0])
+        _take_residuals(model.coef, rows, length, own[0])
         residuals, leverages = model.residuals[first:], model.leverages[first:]
         for i in range(length):
             residuals[i] = own[0, i]
@@ -129,7 +142,7 @@ def _sum_independent(model: Independent, data: Rows, start: int, stop: int, sums
     for first in range(start, stop, ROWS):
         length = min(ROWS, stop - first)
         load_centred(data, model.header, (first, length), every, rows)
-        _take_residuals(model.coef, model.offset, rows, length, residuals)
+        _take_residuals(model.coef, rows, length, residuals)
         mix_rows(model.whitener, rows, scores, length)
         for i in range(0, length, LANES):
             scale, freedom = load(residuals, i), splat(1.0)

@@ -26,12 +26,11 @@ _MOST_CLUSTER_SUMS = 2**21  # Numbers. Past this, the rows are read in order of 
 
 
 class Line(NamedTuple):
-    """The fit to one target."""
+    """The fit to one target. It goes through the means, which a rounded intercept may miss."""
 
     white: Whitening  # Of that target alone.
     target: int
     coef: Array
-    offset: float  # The fit at the means, less the mean of y.
     rss: float
     misfit: float  # How far the RSS is above its least.
 
@@ -58,10 +57,10 @@ def row_values(data: Data, line: Line, with_leverages: bool) -> RowValues:
     data, white, n = data.target(line.target), line.white, len(data.y)
     if white.route is Route.LEVELS:
         leverages = tables.leverages(data, white) if with_leverages else np.empty(0)
-        return RowValues(tables.residuals(data, white, line.coef, line.offset), leverages)
+        return RowValues(tables.residuals(data, white, line.coef), leverages)
     found = RowValues(np.empty(n), np.empty(n * with_leverages))
     whitener = white.matrix.T[: None if with_leverages else 0].copy()
-    model = kernels.RowByRow(white.header, whitener, line.coef, line.offset, *found)
+    model = kernels.RowByRow(white.header, whitener, line.coef, *found)
     sum_over_rows(data, model, (1, 1), (white.p + 8) * (len(whitener) + 10))
     return found
 
@@ -115,7 +114,7 @@ def independent_filling(data: Data, line: Line, power: int) -> tuple[CrossProduc
     """The filling of HC0, HC2 or HC3 in one pass, and the `lone_moves`."""
     white, margin = line.white, line.lone_margin
     whitener = white.matrix.T.copy()
-    model = kernels.Independent(white.header, whitener, line.coef, line.offset, power, margin)
+    model = kernels.Independent(white.header, whitener, line.coef, power, margin)
     shape, work = packed_shape(len(whitener)), (white.p + 8) * (1.5 * len(whitener) + 10)
     sums, lone = sum_over_rows(data.target(line.target), model, shape, work), white.matrix[:, :0]
     if sums[TOTALS, COUNT]:

@@ -34,11 +34,11 @@ def _bread(white: Whitening, left: Array) -> Array:
     return bread
 
 
-def residuals(data: Data, white: Whitening, coef: Array, offset: float) -> Array:
+def residuals(data: Data, white: Whitening, coef: Array) -> Array:
     """Times the roots of the weights."""
     (X, left), (origin, y_offset) = _shifted(data.X, white), white.header[:2, white.p]
     found = data.y[:, 0] - origin
-    found -= predict(X, coef[None], np.array([y_offset + offset - (left * coef).sum()]))[0]
+    found -= predict(X, coef[None], np.array([y_offset - (left * coef).sum()]))[0]
     return found * np.sqrt(data.weights) if len(data.weights) else found
 
 

@@ -8,18 +8,18 @@ QR        any                                    terms²
 
 import enum
 import math
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy
 
 from fastreg.core.cholesky import Cholesky, cholesky
 from fastreg.core.columns import predict
-from fastreg.core.kernels.moments import COUNT, TOTALS, WEIGHT
+from fastreg.core.kernels.moments import COUNT, OFFSET, ORIGIN, TOTALS, WEIGHT
 from fastreg.core.kernels.normal import EPS, ONE_PASS
 from fastreg.core.kernels.triangular import project_rows
 from fastreg.core.moments import CrossProducts, QRFactor, cross_products_of, moments_of
-from fastreg.core.scores import contrast_products
+from fastreg.core.scores import contrast_sums
 from fastreg.core.targets import factor_with_all_targets, has_many_targets, with_all_targets
 from fastreg.data.arrays import Data
 from fastreg.data.designs import Table
@@ -48,6 +48,7 @@ class Whitening(NamedTuple):
 
     route: Route
     header: Array
+    means: Array  # Of the columns.
     centred: bool
     n_rows: int  # Of positive weight.
     freedom: int
@@ -55,7 +56,7 @@ class Whitening(NamedTuple):
     inverse: Array  # Columns × rank: slopes·inverse are the coordinates of their fit.
     coordinates: Array  # Targets × rank.
     squares: Array  # Of each centred column, and then of each target.
-    rounding: float  # How far from orthonormal the columns may be.
+    rounding: float = EPS * ONE_PASS  # How far from orthonormal the columns may be.
     null: Array | None = None  # See `_in_units_of_noise`.
 
     @property
@@ -89,26 +90,12 @@ def each_times(rows: Array, matrix: Array) -> Array:
     return predict(rows, matrix.T.copy(), np.zeros(matrix.shape[1])).T
 
 
-def _whitening(
-    route: Route, header: Array, centred: bool, slopes: Array, inverse: Array, *rest: Array
-) -> Whitening:
-    """From the `slopes` of the orthonormal columns. The `rest` are the coordinates and squares."""
+def _whitening(route: Route, header: Array, centred: bool, slopes: Array, *rest: Any) -> Whitening:
+    """From the `slopes` of the orthonormal columns, and the `rest` of the fields."""
     (p, rank), count = slopes.shape, int(header.item(TOTALS, COUNT))
-    matrix = np.zeros((p + 1, rank + 1))
+    matrix, means = np.zeros((p + 1, rank + 1)), header[ORIGIN, :p] + header[OFFSET, :p]
     matrix[:p, :rank], matrix[p, rank] = slopes, centred / math.sqrt(header.item(TOTALS, WEIGHT))
-    freedom, (coordinates, squares) = count - rank - centred, rest
-    return Whitening(
-        route,
-        header,
-        centred,
-        count,
-        freedom,
-        matrix,
-        inverse,
-        coordinates,
-        squares,
-        EPS * ONE_PASS,
-    )
+    return Whitening(route, header, means, centred, count, count - rank - centred, matrix, *rest)
 
 
 def _in_units_of_noise(null: Array, own: Array, noise: Array) -> Array:
@@ -121,19 +108,20 @@ def _in_units_of_noise(null: Array, own: Array, noise: Array) -> Array:
 
 
 def _by_cholesky(moments: CrossProducts, centred: bool, factor: Cholesky) -> Whitening:
-    p, rows = moments.p, np.eye(moments.p)
-    project_rows(factor.lower, rows)
-    parts = rows, factor.lower, each_times(moments.products[p:, :p], rows), moments.squares
-    white = _whitening(Route.CHOLESKY, moments.header, centred, *parts)
-    return white._replace(rounding=EPS * (16 + factor.condition))
+    p, rounding = moments.p, EPS * (16 + factor.condition)
+    slopes = np.zeros((p, p))
+    slopes.flat[:: p + 1] = 1.0
+    project_rows(factor.lower, slopes)
+    coordinates = each_times(moments.products[p:, :p], slopes)
+    rest = factor.lower, coordinates, moments.squares, rounding
+    return _whitening(Route.CHOLESKY, moments.header, centred, slopes, *rest)
 
 
 def _holds(data: Data, moments: CrossProducts, slopes: Array, null: Array, noise: Array) -> bool:
     """Whether the rows bear out the dependencies. One random mix of them tests them all."""
     probe = null @ (np.random.default_rng(0).standard_normal(null.shape[1]) / (noise @ abs(null)))
-    first = CrossProducts(moments.header, moments.p, 1)
-    products, squares = contrast_products(data.target(0), first, np.append(probe, 0.0)[None])
-    return bool(squares[0] - np.square(products @ slopes).sum() <= null.shape[1])
+    (sums,) = contrast_sums(data.target(0), moments.header, np.append(probe, 0.0)[None])
+    return bool(sums[-1] - np.square(sums[:-1] @ slopes).sum() <= null.shape[1])
 
 
 def _by_levels(data: Data, moments: CrossProducts, centred: bool) -> Whitening | None:
