@@ -11,6 +11,7 @@ from fastreg.models.least_squares.inference.kernels import (
     RowByRow,
     add_cluster_levels,
     add_lagged_levels,
+    fill_offsets,
     table_forms,
 )
 from fastreg.models.least_squares.kernels.conjugate_residuals import iterate
@@ -37,6 +38,7 @@ takes(add_scores, X=DESIGNS, responses=RESPONSES, model=_SCORES, parts=F3)
 takes(add_lagged_levels, codes=array("int32", 2), factors=F1, decay=F1, out=F2)
 takes(add_cluster_levels, codes=array("int32", 2), factors=F1, order=I1, bounds=I1, out=F2)
 takes(table_forms, X=TABLE, matrix=F2, out=F1)
+takes(fill_offsets, header=F2, coefs=F2, intercepts=F1, offsets=F1)
 
 # Levels
 _FORMS = fields(Forms, inverse=F2, own=F1, null=F2, moved=F2, null_form=F2, inverses=F1, gains=F1)
