@@ -22,8 +22,9 @@ if TYPE_CHECKING:
     from fastreg.models.elastic_net.records import ElasticNetFit
     from fastreg.models.glm.api import glm, glm_path, huber, quantile
     from fastreg.models.glm.cv_estimator import GLMRegressorCV
-    from fastreg.models.glm.estimators import GLMRegressor, HuberRegressor, QuantileRegressor
+    from fastreg.models.glm.estimators import GLMRegressor
     from fastreg.models.glm.records import GLMFit, GLMPath, HuberFit, QuantileFit
+    from fastreg.models.glm.robust.estimators import HuberRegressor, QuantileRegressor
     from fastreg.models.glm.summary import GLMSummary
     from fastreg.models.groups.api import fit_groups
     from fastreg.models.groups.records import GroupFits
@@ -63,8 +64,9 @@ _HOMES = {
     "models.elastic_net.records": "ElasticNetFit",
     "models.glm.api": "glm glm_path huber quantile",
     "models.glm.cv_estimator": "GLMRegressorCV",
-    "models.glm.estimators": "GLMRegressor HuberRegressor QuantileRegressor",
+    "models.glm.estimators": "GLMRegressor",
     "models.glm.records": "GLMFit GLMPath HuberFit QuantileFit",
+    "models.glm.robust.estimators": "HuberRegressor QuantileRegressor",
     "models.glm.summary": "GLMSummary",
     "models.groups.api": "fit_groups",
     "models.groups.records": "GroupFits",

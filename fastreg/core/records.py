@@ -299,5 +299,5 @@ class Path(Fitted):
         flat = np.ascontiguousarray(coefs.reshape(-1, coefs.shape[-1]))
         predicted = self._intake().stamp(Fit(flat, self.intercepts.ravel(), None)).predict(X)
         if self.intercepts.ndim == 1:  # Dask cannot reshape rows that it has not counted.
-            return predicted  # type: ignore[no-any-return]
+            return predicted
         return predicted.reshape(-1, *self.intercepts.shape)

@@ -15,13 +15,12 @@ from fastreg.docstrings import documented
 from fastreg.models.elastic_net.api import elastic_net, elastic_net_path
 from fastreg.models.elastic_net.fitting import as_starts
 from fastreg.models.elastic_net.penalty import as_penalty
-from fastreg.models.glm.families import as_family
+from fastreg.models.glm.families import as_family, row_count
 from fastreg.models.glm.fitting import Fitter, Problem, read_problem, report_shortfall
-from fastreg.models.glm.huber import fit_huber
-from fastreg.models.glm.inputs import row_count
 from fastreg.models.glm.newton import Solved
-from fastreg.models.glm.quantile import fit_quantiles
 from fastreg.models.glm.records import GLMFit, GLMPath, HuberFit, QuantileFit
+from fastreg.models.glm.robust.huber import fit_huber
+from fastreg.models.glm.robust.quantile import fit_quantiles
 from fastreg.models.glm.samples import restored
 
 

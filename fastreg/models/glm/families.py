@@ -1,4 +1,4 @@
-"""The table of families: what y may be, the mean, the deviance and the likelihood."""
+"""The table of families, with their means and deviances, and the checks of y and the offsets."""
 
 import math
 from typing import Any, NamedTuple
@@ -7,6 +7,8 @@ import numpy as np
 import scipy
 
 from fastreg.data import options
+from fastreg.data.arrays import Data, as_numbers, require_finite, require_one_target
+from fastreg.data.designs import UNWEIGHTED
 from fastreg.jit.decorators import Array
 from fastreg.models.glm.kernels import LOGISTIC, TWEEDIE, Loss
 from fastreg.models.glm.samples import Sample
@@ -95,3 +97,43 @@ def as_family(family: Any, power: Any) -> Family:
     if name != "tweedie":
         raise ValueError(f'power is for family="tweedie", and the family is {name!r}')
     return Family(name, options.number("power", power, 1.0))
+
+
+def _as_floats(name: str, values: Any) -> Array:
+    """A masked value is NaN."""
+    return as_numbers(name, np.ma.filled(values * 1.0, np.nan) if np.ma.isMA(values) else values)
+
+
+def as_offsets(offset: Any, n: int, kept: Array | None = None, has_gaps: bool = False) -> Array:
+    """For the rows that were `kept` of n. None gives an empty array."""
+    if offset is None:
+        return UNWEIGHTED
+    offsets = _as_floats("offset", offset)
+    if offsets.shape not in ((), (n,), (n, 1)):
+        raise ValueError(f"X has {n} rows but offset has shape {offsets.shape}")
+    offsets = np.ascontiguousarray(np.broadcast_to(offsets.ravel(), n), np.float64)
+    if has_gaps or kept is not None:
+        require_finite("offset", np.where(np.isnan(offsets), 0.0, offsets))
+    else:
+        require_finite("offset", offsets)
+    return offsets if kept is None else offsets[kept]
+
+
+def with_offset_gaps(y: Any, offset: Any, missing: str) -> Any:
+    """With missing="drop", y with a gap wherever the offset has one."""
+    if missing != "drop" or offset is None or y is None:
+        return y
+    y = _as_floats("y", y)
+    return np.where(np.isnan(as_offsets(offset, len(y), has_gaps=True)), np.nan, y.T).T
+
+
+def as_sample(data: Data, offset: Any, family: Family, n: int, kept: Array | None) -> Sample:
+    """Check the y and the offsets of data that has been read."""
+    require_one_target(data.y, "a GLM")
+    require_finite("y", data.y)
+    family.require_in_range(data.y[:, 0], kept)
+    return Sample(data, as_offsets(offset, n, kept), family.loss)
+
+
+def row_count(y: Any) -> int:
+    return int(y.shape[0] if hasattr(y, "shape") else len(as_numbers("y", y)))

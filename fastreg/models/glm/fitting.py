@@ -14,8 +14,7 @@ from fastreg.data.reading import Intake, Reading, read
 from fastreg.feedback import warn_unconverged
 from fastreg.jit.decorators import Array
 from fastreg.models.elastic_net.penalty import Penalty, as_penalty
-from fastreg.models.glm.families import Family, as_family
-from fastreg.models.glm.inputs import as_sample, row_count, with_offset_gaps
+from fastreg.models.glm.families import Family, as_family, as_sample, row_count, with_offset_gaps
 from fastreg.models.glm.kernels import TWEEDIE
 from fastreg.models.glm.newton import Newton, Solved
 from fastreg.models.glm.quadratic import Charges

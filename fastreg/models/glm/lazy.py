@@ -11,8 +11,7 @@ from fastreg.core.columns import is_far, scales
 from fastreg.core.moments import QRFactor
 from fastreg.data.reading import Intake, Reading
 from fastreg.jit.decorators import Array
-from fastreg.models.glm.families import Family
-from fastreg.models.glm.inputs import as_sample, row_count, with_offset_gaps
+from fastreg.models.glm.families import Family, as_sample, row_count, with_offset_gaps
 from fastreg.models.glm.samples import Point, Rows, Sample, merge_null_sums, products, recentred
 
 

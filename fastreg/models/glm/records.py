@@ -14,8 +14,7 @@ from fastreg.data.arrays import is_lazy
 from fastreg.data.labels import require_same_rows
 from fastreg.docstrings import documented
 from fastreg.jit.decorators import Array
-from fastreg.models.glm.families import Family, as_family
-from fastreg.models.glm.inputs import as_offsets
+from fastreg.models.glm.families import Family, as_family, as_offsets
 from fastreg.models.glm.summary import GLMSummary, summarise
 from fastreg.models.least_squares.inference.rows import Errors
 from fastreg.models.least_squares.records import LeastSquaresFit

@@ -21,7 +21,7 @@ from fastreg.core.columns import (
     shifted,
 )
 from fastreg.core.sources import Source
-from fastreg.data.arrays import Data, as_design, as_scipy, require_finite, take_design_rows
+from fastreg.data.arrays import Data, as_design, as_scipy, take_design_rows
 from fastreg.data.designs import Compressed, Design, Table, entry_count
 from fastreg.data.labels import Names
 from fastreg.jit import threads
@@ -280,34 +280,3 @@ def linear(X: Design, line: Array, names: Names = None) -> Array:
 def restored(line: Array, origins: Array, level: float = 0.0) -> Array:
     """The line for X and y, from that for X - origins and y - level."""
     return np.append(line[:-1], line[-1] - (line[:-1] * origins).sum() + level)
-
-
-def typical(values: Array) -> float:
-    """The median of a few hundred of them."""
-    few = values[:: len(values) // 256 | 1]
-    return float(np.partition(few, len(few) // 2)[len(few) // 2])
-
-
-class Centred(NamedTuple):
-    """Data for a robust fit, moved near zero if there is an intercept to make up for that."""
-
-    data: Data
-    origins: Array
-    level: float
-    size: float  # Of a typical y, once moved. It is never zero.
-
-    @classmethod
-    def of(cls, data: Data, centred: bool) -> Self:
-        require_finite("y", data.y)
-        y = data.y[data.weights > 0, 0] if len(data.weights) else data.y[:, 0]
-        origins, level = (
-            (far_origins(data), typical(y)) if centred else (np.zeros(data.shape[1]), 0)
-        )
-        sizes = np.abs(y - level)
-        if sizes.max() > 1e140:
-            data.refuse_values()
-        moved = data._replace(X=recentred(data.X, origins), y=data.y - level)
-        return cls(moved, origins, level, typical(sizes) or float(sizes.mean()) or 1.0)
-
-    def restored(self, line: Array) -> Array:
-        return restored(line, self.origins, self.level)

@@ -12,9 +12,8 @@ from fastreg.core.kernels.normal import EPS
 from fastreg.core.room import require_dense_room
 from fastreg.data.labels import require_same_rows
 from fastreg.docstrings import documented
-from fastreg.models.glm.families import as_family
+from fastreg.models.glm.families import as_family, as_sample, row_count, with_offset_gaps
 from fastreg.models.glm.fitting import null_deviance
-from fastreg.models.glm.inputs import as_sample, row_count, with_offset_gaps
 from fastreg.models.least_squares.inference.estimates import Estimates, as_level
 from fastreg.models.least_squares.inference.estimation import estimate, lines_of
 from fastreg.models.least_squares.inference.rows import Errors, InMemory

@@ -8,7 +8,7 @@ from sklearn import linear_model
 import fastreg
 from benchmarks.datasets import public
 from fastreg.data.arrays import as_data
-from fastreg.models.glm import quantile
+from fastreg.models.glm.robust import quantile
 from tests.helpers import assert_close, flat
 from tests.models.glm.oracles import huber_objective, least_pinball, pinball, problem, stored
 

@@ -23,7 +23,8 @@ from fastreg.data.designs import UNWEIGHTED, Compressed, Design, Table
 from fastreg.feedback import warn_unconverged
 from fastreg.jit.decorators import Array
 from fastreg.models.glm.quadratic import suits_gram
-from fastreg.models.glm.samples import Centred, linear, products, typical
+from fastreg.models.glm.robust.centring import Centred, typical
+from fastreg.models.glm.samples import linear, products
 from fastreg.models.least_squares.inference.rows import without_weightless
 from fastreg.models.least_squares.objective import Objective
 from fastreg.models.least_squares.routes import solve

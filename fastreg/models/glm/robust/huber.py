@@ -14,8 +14,9 @@ from fastreg.models.glm.fitting import scouted
 from fastreg.models.glm.kernels import HUBER, Loss, huber_scale
 from fastreg.models.glm.newton import Newton
 from fastreg.models.glm.quadratic import Charges
-from fastreg.models.glm.quantile import Found, Pinball, interior_point
-from fastreg.models.glm.samples import Centred, Point, Sample
+from fastreg.models.glm.robust.centring import Centred
+from fastreg.models.glm.robust.quantile import Found, Pinball, interior_point
+from fastreg.models.glm.samples import Point, Sample
 from fastreg.models.least_squares.inference.rows import without_weightless
 
 # Floors under the scale, as shares of the size of y. At a scale of zero the loss is 2·ε·|r|, whose
