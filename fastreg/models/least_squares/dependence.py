@@ -9,11 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg.core.cholesky import Cholesky, cholesky, from_factor
+from fastreg.core.columns import predict
 from fastreg.core.kernels.columns import combine
 from fastreg.core.kernels.normal import REUSABLE
 from fastreg.core.moments import CrossProducts, QRFactor
 from fastreg.core.scores import contrast_products
 from fastreg.data.arrays import Data
+from fastreg.data.designs import Table
 from fastreg.jit.decorators import Array
 from fastreg.models.least_squares.collinear import residual_noise
 from fastreg.models.least_squares.least_norm import WIDEST_SCALES, NullSpace
@@ -39,6 +41,24 @@ def factor_independent(moments: CrossProducts) -> Cholesky:
     return cholesky(moments, np.zeros(moments.p), _LEAST_PIVOT)
 
 
+def _among_levels(data: Data, moments: CrossProducts, null: Array) -> Array:
+    """Which rows, once rounded to whole numbers, are dependencies of a table's levels alone.
+
+    One exact pass proves them all, by a random sum of them.
+    """
+    X, whole = data.X, null.round()
+    is_whole = (np.abs(null - whole).max(axis=1) < 1e-6) & (np.abs(whole).max(axis=1) < 100)
+    if type(X) is Table and (is_whole := is_whole & ~whole[:, X.places].any(axis=1)).any():
+        mix = np.random.default_rng(0).integers(1, 2**20, len(null)) * is_whole
+        line = np.einsum("d,dj", mix, whole)
+        sums = predict(
+            X.only_levels(), line[None], -np.vecdot(line, moments.means[: moments.p])[None]
+        )
+        if np.abs(sums[0, data.weights > 0] if len(data.weights) else sums).max() < 0.25:
+            return np.asarray(is_whole)
+    return np.zeros(len(null), bool)
+
+
 def _prove(data: Data, moments: CrossProducts, factor: Cholesky, dependent: Array) -> Array | None:
     """The rows of the null space, unless a dependency leaves more than rounding."""
     p, lower = moments.p, moments.products
@@ -47,6 +67,10 @@ def _prove(data: Data, moments: CrossProducts, factor: Cholesky, dependent: Arra
     is_before = np.arange(p) < dependent[:, None]
     null = -factor.solve(np.where(is_before, lower[dependent, :p], lower[:p, dependent].T).copy())
     null[np.arange(len(null)), dependent] = 1.0
+    whole, is_proven = null.round(), _among_levels(data, moments, null)
+    if is_proven.all():
+        return whole
+    null, dependent = null[~is_proven], dependent[~is_proven]
     contrasts = np.pad(null / noise[dependent, None], ((0, 0), (0, 1)))
     products, squares = contrast_products(data.target(0), moments.target(0), contrasts)
     corrections = factor.solve(products.copy())
@@ -56,7 +80,8 @@ def _prove(data: Data, moments: CrossProducts, factor: Cholesky, dependent: Arra
     # Left in, noise would tie a column to others of very different scale.
     doubt = np.minimum(np.sqrt(factor.condition) * noise, 1e-8 * norms)[dependent, None]
     null[np.abs(null) * norms < doubt] = 0.0
-    return None if null[np.arange(p) > dependent[:, None]].any() else null
+    whole[~is_proven] = null
+    return None if null[np.arange(p) > dependent[:, None]].any() else whole
 
 
 def find_dependence(

@@ -56,7 +56,6 @@ _DIRECT_SPARSE_COLUMNS = 100  # And so it is up to this many columns.
 _TRIAL_ROWS, _TRIAL_SIZE = 200, 2**20  # From here, wide sparse data is iterated first.
 MOST_DENSE_TERMS = 512  # Of a table. Up to here, its cross-products are formed in full.
 _MOST_TABLE_QR_WORK = 1e8  # Past so many multiply-adds, LEVELS takes the place of QR.
-_MOST_PROVEN = 8  # Dependencies of a table. DEPENDENT takes a pass over it for each.
 _SMALL = Route.SMALL  # Looking up a member takes 0.1 µs, which shows in a small fit.
 
 
@@ -201,17 +200,15 @@ def _solve_reduced(problem: Reduced, objective: Objective, data: Data | None = N
 def solve_tall(data: Data, moments: CrossProducts, objective: Objective) -> Solution:
     """Solve from the data's cross-products, going back to its rows only for digits they lack."""
     objective, factor = objective.scaled_by(moments), None
-    has_levels = suits_levels(data, objective)
     if not (objective.alpha or objective.positive or objective.couples_columns):
         factor = factor_independent(moments)
         if factor.rank < moments.p and factor.rank < np.count_nonzero(moments.live):
-            is_slow = has_levels and moments.p - factor.rank > _MOST_PROVEN
-            if not is_slow and (solution := solve_dependent(data, moments, objective, factor)):
+            if solution := solve_dependent(data, moments, objective, factor):
                 return solution
             factor = None  # The columns that it leaves out are needed after all.
     if solution := solve_normal(moments, objective, data, factor):
         return solution
-    if has_levels and (solution := _solve_levels(data, objective)):
+    if suits_levels(data, objective) and (solution := _solve_levels(data, objective)):
         return solution._replace(moments=moments)
     # If it is the objective that ruled out Cholesky, the cross-products may still be accurate.
     factored = None if factor else as_factored(moments)

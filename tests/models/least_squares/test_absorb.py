@@ -109,3 +109,12 @@ def test_refusals():
         fastreg.LinearRegression(absorb=["firm"]).partial_fit(X, y)
     with pytest.raises(ValueError, match="no fixed effects"):
         fastreg.ols(X, y).effects()
+
+
+def test_a_long_chain_of_levels_converges():
+    rows = np.arange(60_000)
+    X = pd.DataFrame({"x": np.cos(rows) + rows / 1e4, "worker": (rows + 1) // 3, "firm": rows // 6})
+    y = 2 * X.x + np.sin(X.worker) + X.firm / 100
+    fit = fastreg.ols(X, y, absorb=["worker", "firm"])
+    assert_close(fit.coef, [2])
+    assert_close(fit.predict(X), y)

@@ -106,9 +106,8 @@ def test_nearly_collinear_numbers_keep_their_digits():
         (2000, 700, Objective(True, 1.0), Route.LEVELS),
         (700, 9000, Objective(True, 1.0), Route.LEVELS),
         (9000, 90, Objective(True, 1e-12), Route.LEVELS),
-        (9000, 90, Objective(True), Route.LEVELS),
+        (9000, 90, Objective(True), Route.DEPENDENT),
         (9000, 90, Objective(True, 1.0), Route.NORMAL),
-        (400, 90, Objective(True), Route.DEPENDENT),
     ],
 )
 def test_routes(n, workers, objective, route):

@@ -12,8 +12,9 @@ from fastreg.jit.decorators import Array
 from fastreg.models.least_squares.levels.system import Factored, Levels, Solver
 
 _PRECISION = 1e-14
-_LEAST_STEPS = 5000  # A chain of levels takes a step for each link, so more levels get more.
+_LEAST_STEPS = 5000
 _MOST_FACTORED = 8192  # Up to so many others, a factor takes over from a slow iteration.
+_PLAIN_STEPS = 100  # After so many, the levels are taken to be poorly connected.
 _MOST_PROBES = 256
 _LEAST_TELLING_RIDGE = 1e-4  # Of a level's weight. Less leaves the null space to rounding.
 
@@ -33,20 +34,45 @@ class Iterated:
         links = self.levels.links
         return diagonal[:, None] * x + self._among @ x - links.T @ (inverses[:, None] * (links @ x))
 
+    @functools.cached_property
+    def _columns(self) -> Array:
+        """Of each of the others. The constant's comes last."""
+        return self.levels.spans[:, 1].searchsorted(self.levels.others, "right")
+
+    def _by_tree(self, pivots: Array, inverses: Array) -> Callable[[Array], Array] | None:
+        """Precondition by the strongest links that join the next column's levels without a cycle.
+
+        Such a matrix factors with no fill (Vaidya, 1991), and is exact along a chain of levels.
+        """
+        from scipy.sparse import diags_array
+        from scipy.sparse.csgraph import minimum_spanning_tree
+        from scipy.sparse.linalg import splu
+
+        is_next = self._columns == np.bincount(self._columns).argmax()
+        links = self.levels.links @ diags_array(1.0 * is_next)
+        if np.square(np.diff(links.indptr), dtype=float).sum() > 10 * links.nnz:
+            return None
+        tree = minimum_spanning_tree(-(links.T @ (links * inverses[:, None])))
+        matrix = (tree + tree.T + diags_array(pivots * (1 + 1e-10))).tocsc()
+        solve: Callable[[Array], Array] = splu(matrix).solve
+        return solve
+
     def _iterate(self, right: Array, squares: Array, ridge: Array) -> Array:
         """Once a factor would have been quicker, this makes one, and its own result is void."""
         levels, count = self.levels, len(self.levels.others)
         diagonal = levels.other_totals + ridge[levels.others]
         inverses = levels.inverses(ridge[levels.eliminated])
         pivots = diagonal - levels.links.power(2).T @ inverses
-        scales = 1 / np.where(pivots > 1e-10 * diagonal, pivots, diagonal)[:, None]
-        steps = max(_LEAST_STEPS, 2 * count)
+        pivots, by_tree = np.where(pivots > 1e-10 * diagonal, pivots, diagonal), None
+        steps = max(_LEAST_STEPS, count // 2)
         if count <= _MOST_FACTORED:
             steps = 50 + count**3 // (50 * (levels.links.nnz + self._among.nnz) * right.shape[1])
         (x, best, direction), residual = np.zeros((3, *right.shape)), right.copy()
         before, is_going = np.ones(right.shape[1]), np.ones(right.shape[1], bool)
         least, totals = np.full(right.shape[1], np.inf), levels.other_totals
-        for _ in range(steps):
+        for step in range(steps):
+            if step == _PLAIN_STEPS and (by_tree := self._by_tree(pivots, inverses)):
+                direction[:] = 0.0
             floors = _PRECISION**2 * (squares + np.einsum("i,ij,ij->j", totals, x, x))
             sizes = np.einsum("i,ij,ij->j", 1 / totals, residual, residual)
             # Rounding in the null space cannot be solved away, and at last makes the steps diverge.
@@ -55,7 +81,7 @@ class Iterated:
             is_going &= (sizes > floors) & ((least > 1e6 * floors) | (sizes < 1e3 * least))
             if not is_going.any():
                 return best
-            scaled = scales * residual * is_going
+            scaled = (by_tree(residual) if by_tree else residual / pivots[:, None]) * is_going
             now = np.einsum("ij,ij->j", scaled, residual)
             direction = scaled + now / np.where(is_going, before, 1.0) * direction
             image, before = self._product(direction, diagonal, inverses), now
@@ -81,7 +107,7 @@ class Iterated:
 
         levels, found = self.levels, []
         count, width = len(levels.others), len(levels.totals)
-        columns = levels.spans[:, 1].searchsorted(levels.others, "right")
+        columns = self._columns
         for places in (np.flatnonzero(columns == column) for column in np.unique(columns)):
             links, size = levels.links[:, places], width + len(places)
             starts = np.pad(links.indptr, (0, len(places)), "edge")

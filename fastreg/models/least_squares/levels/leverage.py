@@ -57,8 +57,10 @@ class Leverages:
         if constant >= 0:
             own += 2 * inverse[constant] * (np.arange(len(own)) != constant)
         coupling, null = blocks.coupling[:count], np.ascontiguousarray(solver.null[:count])
-        moved = inverse @ coupling.T
-        null_form = _inverse(blocks.null_factor)[:count, :count] + alpha * coupling @ moved
+        moved = blocks.factor.solve(coupling.copy()).T.copy()
+        null_form = _inverse(blocks.null_factor)[:count, :count] + alpha * np.einsum(
+            "mj,jn", coupling, moved
+        )
         inverses = levels.inverses(solver.ridge[levels.eliminated])
         return Forms(inverse, own, constant, null, moved, null_form, inverses, blocks.gains, alpha)
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg.core.cholesky import Cholesky, factor_matrix
+from fastreg.core.kernels.triangular import project_rows
 from fastreg.core.level_moments import LevelMoments, Sparse, by_width
 from fastreg.core.moments import add_sparse_products, products_of
 from fastreg.data.designs import Compressed
@@ -112,6 +113,13 @@ class Factored:
         null[np.arange(len(null)), self._is_dependent] = 1.0
         return np.where(np.abs(null - null.round()) < 1e-7, null.round(), null)  # Most are whole.
 
+    @functools.cached_property
+    def sparse_null(self) -> Sparse:
+        """Its products are quicker than BLAS's, and do not depend on the number of threads."""
+        from scipy.sparse import csr_array
+
+        return csr_array(self.null)
+
     def _blocks(self, alpha: float, metric: Array | None) -> Blocks:
         levels = self.levels
         if metric is None:
@@ -120,13 +128,16 @@ class Factored:
         own = metric[levels.eliminated]
         gains = own * levels.inverses() * levels.inverses(alpha * own)
         penalty = levels.through_links(gains) + np.diag(metric[levels.others])
-        pulls = self.null @ penalty
-        null_factor = _factor(pulls @ self.null.T)
+        pulls = self.sparse_null @ penalty
+        null_factor = _factor(np.ascontiguousarray(self.sparse_null @ pulls.T))
         pulls[:, self._is_dependent] = 0.0
         coupling = null_factor.solve(pulls.T.copy()).T
         if not alpha:
             return Blocks(self._factor, gains, null_factor, coupling)
-        matrix = self._schur + alpha * (penalty - pulls.T @ coupling)
+        if len(pulls):  # Take away pullsᵀ·coupling, in the lower triangle.
+            project_rows(null_factor.lower, halves := pulls.T.copy())
+            penalty -= products_of(halves.T)
+        matrix = self._schur + alpha * penalty
         factor = _factor(matrix, np.where(self._is_dependent, np.inf, 0.0))
         return Blocks(factor, gains, null_factor, coupling)
 
@@ -154,9 +165,13 @@ class FactoredSolver:
         factor, gains, null_factor, coupling = self.blocks
         if not len(coupling):
             return factor.solve(right.T.copy()).T
-        pulls = (self.levels.links.T @ (gains[:, None] * eliminated)).T @ self.null.T
-        x = factor.solve(np.ascontiguousarray(right.T - self.alpha * pulls @ coupling))
-        return (x + (null_factor.solve(pulls) - x @ coupling.T) @ self.null).T
+        pulls = (self.levels.links.T @ (gains[:, None] * eliminated)).T
+        pulls = np.einsum("tj,mj->tm", pulls, self.null, order="C")
+        x = factor.solve(
+            np.ascontiguousarray(right.T - self.alpha * np.einsum("tm,mj->tj", pulls, coupling))
+        )
+        z = null_factor.solve(pulls) - np.einsum("tj,mj->tm", x, coupling)
+        return (x + np.einsum("tm,mj->tj", z, self.null)).T
 
     def __call__(self, b: Array, squares: Array) -> Array:
         solve_others = functools.partial(self._solve_others, b[self.levels.eliminated])
