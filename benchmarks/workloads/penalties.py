@@ -23,14 +23,16 @@ def _sparse_pipeline(frame):
     )
 
 
-def table_case(frame, y):
-    """Both sides run at their defaults. Ours tries more alphas, since its grid extends."""
+def table_case(frame, y, alphas=100):
+    """Ours tries more alphas than the peer's default 100, since its grid extends."""
 
     def sklearn():
         from sklearn.linear_model import LassoCV
         from sklearn.pipeline import make_pipeline
 
-        return make_pipeline(_sparse_pipeline(frame), LassoCV(n_jobs=2)).fit(frame, y)
+        return make_pipeline(_sparse_pipeline(frame), LassoCV(alphas=alphas, n_jobs=2)).fit(
+            frame, y
+        )
 
     def verify(model):
         """The optimality conditions, from pandas' own sums by level."""
@@ -61,13 +63,14 @@ def categories(size):
     return table_case(*datasets.categorical(size(500_000)))
 
 
-def flights(extra, rows, size):
-    return table_case(*datasets.flights(("carrier", "origin", "dest", *extra), size(rows)))
+def flights(extra, size):
+    return table_case(*datasets.flights(("carrier", "origin", "dest", *extra), size(30_000)))
 
 
 def ames(size):
-    frame, y = datasets.table("ames")
-    return table_case(frame[: size(len(y))], y[: size(len(y))])
+    """The peer gets our alphas. Its own end before any level or small column has entered."""
+    frame, y = (part[: size(2930)] for part in datasets.table("ames"))
+    return table_case(frame, y, fastreg.LassoCV().fit(frame, y).alphas_)
 
 
 def group_path(n, p, n_used, eps, size):
@@ -99,9 +102,9 @@ def group_path(n, p, n_used, eps, size):
 
 
 add("LassoCV, 500k rows with categories", categories, sklearn=10)
-add("LassoCV, flights", partial(flights, (), 327_346), sklearn=10)
-# On all the flights, the peer takes over eight minutes.
-add("LassoCV, 30k flights with tailnum", partial(flights, ("tailnum",), 30_000), sklearn=10)
+# On all the flights, the peer takes minutes.
+add("LassoCV, 30k flights", partial(flights, ()), sklearn=10)
+add("LassoCV, 30k flights with tailnum", partial(flights, ("tailnum",)), sklearn=10)
 add("LassoCV, ames as a frame", ames, sklearn=10)
 add("group lasso path, tall", partial(group_path, 50_000, 200, 20, 1e-3), adelie=10)
 add("group lasso path, wide", partial(group_path, 500, 20_000, 50, 1e-2), adelie=2)
