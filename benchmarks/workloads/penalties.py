@@ -23,14 +23,14 @@ def _sparse_pipeline(frame):
     )
 
 
-def table_case(frame, y, alphas=100):
+def table_case(frame, y):
     """Ours tries more alphas than the peer's default 100, since its grid extends."""
 
     def sklearn():
         from sklearn.linear_model import LassoCV
         from sklearn.pipeline import make_pipeline
 
-        return make_pipeline(_sparse_pipeline(frame), LassoCV(alphas=alphas, n_jobs=2)).fit(
+        return make_pipeline(_sparse_pipeline(frame), LassoCV(n_jobs=2)).fit(
             frame, y
         )
 
@@ -68,9 +68,8 @@ def flights(extra, size):
 
 
 def ames(size):
-    """The peer gets our alphas. Its own end before any level or small column has entered."""
-    frame, y = (part[: size(2930)] for part in datasets.table("ames"))
-    return table_case(frame, y, fastreg.LassoCV().fit(frame, y).alphas_)
+    """The peer's grid ends before any level has entered, so it does far less."""
+    return table_case(*(part[: size(2930)] for part in datasets.table("ames")))
 
 
 def group_path(n, p, n_used, eps, size):
@@ -105,6 +104,6 @@ add("LassoCV, 500k rows with categories", categories, sklearn=10)
 # On all the flights, the peer takes minutes.
 add("LassoCV, 30k flights", partial(flights, ()), sklearn=10)
 add("LassoCV, 30k flights with tailnum", partial(flights, ("tailnum",)), sklearn=10)
-add("LassoCV, ames as a frame", ames, sklearn=10)
+add("LassoCV, ames as a frame", ames, sklearn=2)
 add("group lasso path, tall", partial(group_path, 50_000, 200, 20, 1e-3), adelie=10)
 add("group lasso path, wide", partial(group_path, 500, 20_000, 50, 1e-2), adelie=2)
