@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from fastreg.diagnostics.learning_curve import learning_curve
     from fastreg.diagnostics.records import BiasVariance, LearningCurve
     from fastreg.models.elastic_net.api import elastic_net, elastic_net_path, lasso, lasso_path
-    from fastreg.models.elastic_net.cv_estimators import ElasticNetCV, LassoCV
+    from fastreg.models.elastic_net.cv.estimators import ElasticNetCV, LassoCV
     from fastreg.models.elastic_net.estimators import ElasticNet, Lasso
     from fastreg.models.elastic_net.records import ElasticNetFit
     from fastreg.models.glm.api import glm, glm_path, huber, quantile
@@ -59,7 +59,7 @@ _HOMES = {
     "diagnostics.learning_curve": "learning_curve",
     "diagnostics.records": "BiasVariance LearningCurve",
     "models.elastic_net.api": "elastic_net elastic_net_path lasso lasso_path",
-    "models.elastic_net.cv_estimators": "ElasticNetCV LassoCV",
+    "models.elastic_net.cv.estimators": "ElasticNetCV LassoCV",
     "models.elastic_net.estimators": "ElasticNet Lasso",
     "models.elastic_net.records": "ElasticNetFit",
     "models.glm.api": "glm glm_path huber quantile",

@@ -30,9 +30,7 @@ def table_case(frame, y):
         from sklearn.linear_model import LassoCV
         from sklearn.pipeline import make_pipeline
 
-        return make_pipeline(_sparse_pipeline(frame), LassoCV(n_jobs=2)).fit(
-            frame, y
-        )
+        return make_pipeline(_sparse_pipeline(frame), LassoCV(n_jobs=2)).fit(frame, y)
 
     def verify(model):
         """The optimality conditions, from pandas' own sums by level."""

@@ -38,7 +38,14 @@ LEVEL_SET = fields(
 SETS = [GRAM_SET, DENSE_SET, SPARSE_SET, LEVEL_SET]
 GROUPED = fields(Grouped, held=SETS, starts=I1, offsets=I1, bases=F1, rows=F2)
 
-takes(descend, S=[SETS, GROUPED], table=F2, leg=fields(Leg, alphas=F1), log=F2)
+# A `LevelSet` is always inside a `Grouped`.
+takes(
+    descend,
+    S=[GRAM_SET, DENSE_SET, SPARSE_SET, GROUPED],
+    table=F2,
+    leg=fields(Leg, alphas=F1),
+    log=F2,
+)
 takes(fill_blocks, S=SETS, table=F2, runs=I1, blocks=F3)
 takes(combine_sparse, S=SPARSE_SET, coefs=F2, fitted=F2)
 takes(fill_plain_table, table=F2)

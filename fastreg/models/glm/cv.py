@@ -11,7 +11,7 @@ from fastreg.core.folds import Split, training_data
 from fastreg.estimator_base.scoring import mean_scores
 from fastreg.feedback import Advance
 from fastreg.jit.decorators import Array
-from fastreg.models.elastic_net.cv import Grid
+from fastreg.models.elastic_net.cv.search import Grid
 from fastreg.models.elastic_net.penalty import Penalty
 from fastreg.models.glm.families import Family
 from fastreg.models.glm.fitting import Fitter, report_shortfall

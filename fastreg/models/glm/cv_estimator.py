@@ -25,8 +25,8 @@ from fastreg.estimator_base.scoring import RULES, Scorer, Scoring, one_standard_
 from fastreg.estimator_base.splitting import split_metadata, split_rows
 from fastreg.feedback import progress, warn_if_at_edge
 from fastreg.jit.decorators import Array
-from fastreg.models.elastic_net.cv import Grid
-from fastreg.models.elastic_net.cv_estimators import ElasticNetCV
+from fastreg.models.elastic_net.cv.estimators import ElasticNetCV
+from fastreg.models.elastic_net.cv.search import Grid
 from fastreg.models.elastic_net.penalty import as_penalty
 from fastreg.models.glm.api import glm, path_record
 from fastreg.models.glm.cv import validate_glm

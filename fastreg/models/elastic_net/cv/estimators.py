@@ -23,9 +23,9 @@ from fastreg.estimator_base.regressor import warn_if_column
 from fastreg.estimator_base.scoring import RULES, SCORES_FROM_ERRORS, Scoring, one_standard_error
 from fastreg.estimator_base.splitting import lazy_folds, split_metadata, split_rows
 from fastreg.feedback import warn_if_at_edge
-from fastreg.models.elastic_net.cv import Grid, elastic_net_folds, validate_elastic_net
+from fastreg.models.elastic_net.cv.judging import Judge
+from fastreg.models.elastic_net.cv.search import Grid, elastic_net_folds, validate_elastic_net
 from fastreg.models.elastic_net.estimators import Descending, ElasticNet, Lasso
-from fastreg.models.elastic_net.judging import Judge
 from fastreg.models.elastic_net.records import ElasticNetFit
 
 

@@ -17,7 +17,7 @@ from fastreg.estimator_base.scoring import mean_scores
 from fastreg.feedback import progress
 from fastreg.jit import threads
 from fastreg.jit.decorators import Array
-from fastreg.models.elastic_net.judging import Judge
+from fastreg.models.elastic_net.cv.judging import Judge
 from fastreg.models.elastic_net.path import Descent, Solved, report_shortfall, scale_grid
 from fastreg.models.elastic_net.penalty import Penalty
 from fastreg.models.elastic_net.routes import gram_sets, is_by_levels, working_sets, written_out

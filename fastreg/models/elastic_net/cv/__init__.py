@@ -1,0 +1,1 @@
+"""Cross-validation of the lasso and the elastic net."""
