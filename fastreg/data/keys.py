@@ -135,7 +135,7 @@ def _exact_array(series: Any) -> Array | None:
     is_time = kind.is_temporal() and not getattr(kind, "time_zone", None)
     is_exact = kind.is_integer() and kind not in (narwhals.Int128, narwhals.UInt128)
     if is_time or kind.is_float() or (is_exact and not series.null_count()):
-        return series.to_numpy()  # type: ignore[no-any-return]
+        return series.to_numpy()
     is_flag = kind == narwhals.Boolean and not series.null_count()
     return series.to_numpy().astype(bool) if is_flag else None
 

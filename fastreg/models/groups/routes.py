@@ -1,6 +1,7 @@
 """A fit for each group. A route leaves DEFERRED the groups that it cannot fit, for the next one.
 
-1. `_fit_in_kernel` takes small, well-conditioned groups, from their cross-products.
+1. `_fit_in_kernel` takes small, well-conditioned groups, from their cross-products. Where there are
+   many short ones of like size, `_fit_in_lanes` does so instead.
 2. `_fit_stacked` takes small groups without a penalty whose rank is beyond doubt, by SVD.
 3. `_fit_alone` takes any group, by the routes of `ols`, `ridge` or `elastic_net`.
 """
@@ -9,14 +10,16 @@ import numpy as np
 
 from fastreg.core.columns import describe, predict
 from fastreg.core.kernels.doubled import HIGH
+from fastreg.core.kernels.lockstep import Settings
 from fastreg.core.kernels.many import N_ROWS, NO_WEIGHT, OK, R_SQUARED, UNCONVERGED, status_of
 from fastreg.data.arrays import Data
 from fastreg.jit import threads
 from fastreg.jit.decorators import Array
+from fastreg.jit.simd import LANES
 from fastreg.models.elastic_net.path import Descent
 from fastreg.models.elastic_net.penalty import Penalty
 from fastreg.models.elastic_net.routes import working_sets
-from fastreg.models.groups import kernels
+from fastreg.models.groups import kernels, lanes
 from fastreg.models.groups.kernels import DEFERRED, Groups
 from fastreg.models.least_squares.inference.estimation import classical_errors
 from fastreg.models.least_squares.objective import Objective
@@ -25,6 +28,29 @@ from fastreg.models.least_squares.stacked import solve_stacked
 
 _MOST_STACKED_WORK = 2e6  # Rows × columns². Past it, a group is worth a call of its own.
 _STACK_SIZE = 2**18  # Values.
+_LEAST_LANE_GROUPS, _MOST_LANE_COLUMNS = 256, 12
+_MOST_LANE_VALUES = 1024  # In the longest group, so that a vector of groups stays in the cache.
+
+
+def _fit_in_lanes(data: Data, groups: Groups, alpha: float, longest: int) -> None:
+    count, settings = -(-len(groups.status) // LANES), Settings(alpha, groups.centred, 0)
+    each = (longest + data.shape[1]) * (data.shape[1] + 8) ** 2 * 2
+    for span in threads.spans(count, each):
+        size = span.stop - span.start
+        run, tasks = (
+            lanes.fit_groups_in_lanes.sized(size * each),
+            threads.task_count(size * each, size),
+        )
+        run(*data.rows, groups, settings, (span.start, size, longest), tasks)
+
+
+def _fit_small(data: Data, groups: Groups, penalty: Penalty | None, alpha: float) -> None:
+    count, p = len(groups.status), data.shape[1]
+    if count >= _LEAST_LANE_GROUPS and p <= _MOST_LANE_COLUMNS and not penalty:
+        longest = int(np.diff(groups.starts).max())
+        if longest * (p + 2) <= _MOST_LANE_VALUES and longest * count <= 4 * groups.starts[-1]:
+            return _fit_in_lanes(data, groups, alpha, longest)
+    return _fit_in_kernel(data, groups, penalty, alpha)
 
 
 def _fit_in_kernel(data: Data, groups: Groups, penalty: Penalty | None, alpha: float) -> None:
@@ -96,7 +122,7 @@ def solve_groups(
 
     If the data `is_checked`, it can have NaN only in rows that no group lists.
     """
-    _fit_in_kernel(data, groups, penalty, alpha)
+    _fit_small(data, groups, penalty, alpha)
     if not np.count_nonzero(groups.status == DEFERRED):
         return
     if not is_checked:

@@ -12,6 +12,7 @@ from enum import Enum, auto
 import numpy as np
 
 from fastreg.core.kernels.doubled import HIGH
+from fastreg.core.kernels.lockstep import moments_size
 from fastreg.core.kernels.moments import COUNT, TOTALS, is_in_range, packed_shape
 from fastreg.core.moments import QRFactor
 from fastreg.data import options
@@ -23,7 +24,7 @@ from fastreg.jit.simd import LANES
 from fastreg.models.least_squares.objective import Objective
 from fastreg.models.least_squares.routes import solve_moments
 from fastreg.models.least_squares.stacked import solve_stacked
-from fastreg.models.rolling.kernels import chunks, lanes, lockstep, single
+from fastreg.models.rolling.kernels import chunks, lanes, single
 from fastreg.models.rolling.kernels.chunks import CORE, FIRST, LEFT, STOP, Results, Series, Windows
 from fastreg.models.rolling.problem import Problem
 
@@ -49,7 +50,7 @@ def _cut(problem: Problem, series: Series) -> Windows:
     """A short window is its own chunk. Longer ones keep their chunks' suffixes within the cache."""
     (n, k), p = problem.shape, problem.p
     if first_route(p) is Route.LANES:
-        longest = n_suffixes = min(max(_SUFFIX_VALUES // lockstep.moments_size(p + 1), 64), 1024)
+        longest = n_suffixes = min(max(_SUFFIX_VALUES // moments_size(p + 1), 64), 1024)
     else:
         longest = n_suffixes = max(math.isqrt(n), 16)
     if not len(series.starts):

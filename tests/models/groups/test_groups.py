@@ -290,3 +290,30 @@ def test_sorted_keys_give_the_same_groups():
     for rows in slice(1), slice(None):
         with pytest.raises(ValueError, match="missing key at row 0"):
             fastreg.fit_groups(X[rows], y[rows], days[rows])
+
+
+@pytest.mark.parametrize(
+    "given", [{}, {"fit_intercept": False}, {"alpha": 2.0}, {"sample_weight": None}]
+)
+def test_many_short_groups_in_lanes_equal_those_fitted_singly(given, rng, monkeypatch):
+    codes = rng.permutation(np.arange(301).repeat(rng.integers(8, 30, 301)))
+    X, y, weights = problem(len(codes), 3)
+    X[codes % 5 == 0, 1], y[codes == 1], y[codes == 2], weights[codes == 3] = 0.1, np.nan, 0.7, 0.0
+    X[:, 0] += 1.7e12 * given.get("fit_intercept", True)
+    given = {"sample_weight": weights, "missing": "drop"} | given
+    ran = record_calls(
+        monkeypatch, "fastreg.models.groups.routes", "_fit_in_lanes", "_fit_in_kernel"
+    )
+    fits = fastreg.fit_groups(X, y, codes, **given)
+    monkeypatch.setattr("fastreg.models.groups.routes._LEAST_LANE_GROUPS", 999)
+    expected = fastreg.fit_groups(X, y, codes, **given)
+    assert ran == ["_fit_in_lanes", "_fit_in_kernel"]
+    pd.testing.assert_frame_equal(fits.to_frame(), expected.to_frame(), rtol=1e-7)
+
+
+@pytest.mark.parametrize(("scale", "message"), [(np.nan, "contains NaN"), (1e-170, "too small")])
+def test_lanes_refuse_bad_values(scale, message):
+    X, y, _ = problem(3000, 2)
+    X[20:30] *= scale
+    with pytest.raises(ValueError, match=message):
+        fastreg.fit_groups(X, y, np.arange(3000) // 10)

@@ -1,9 +1,30 @@
-"""Narrow windows from their cross-products, with an item in each lane of a vector."""
+"""Narrow windows from their cross-products, with an item in each lane of a vector.
+
+The rest of the flat array holds the suffixes.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from fastreg.core.kernels.lockstep import (
+    BEGIN,
+    END,
+    FADED,
+    MEANS,
+    READY,
+    STEPS,
+    TILE,
+    Layout,
+    Settings,
+    add_row,
+    get,
+    join,
+    layout_for,
+    put,
+    row_of,
+    solve,
+)
 from fastreg.core.kernels.moments import COUNT, MATRIX, OFFSET, ORIGIN, TOTALS, WEIGHT
 from fastreg.core.kernels.storage import pick, share
 from fastreg.jit.decorators import Array, allocating, helper, inline, kernel, prange, signed
@@ -17,23 +38,6 @@ from fastreg.models.rolling.kernels.chunks import (
     Series,
     Windows,
     suffix_rows,
-)
-from fastreg.models.rolling.kernels.lockstep import (
-    BEGIN,
-    END,
-    FADED,
-    MEANS,
-    READY,
-    STEPS,
-    TILE,
-    Layout,
-    add_row,
-    get,
-    join,
-    layout_for,
-    put,
-    row_of,
-    solve,
 )
 
 # Each lane has an item and its target, the row of its step 0, and the start of its first window.
@@ -103,7 +107,7 @@ def _start_suffixes(series: Series, windows: Windows, flat: Array, at: Layout, l
         lanes[_BASE, lane] = lanes[_EARLIEST, lane] = base
         flat[BEGIN * LANES + lane] = max(windows.chunks[c, ORIGIN_ROW] - base, 0)
         flat[END * LANES + lane], top = stop - base, max(top, stop - base)
-    place = at.whole if len(series.starts) else at.suffixes + min(top, windows.n_suffixes) * at.size
+    place = at.whole if len(series.starts) else at.rest + min(top, windows.n_suffixes) * at.size
     for entry in range(at.size):
         put(flat, place + entry, splat(0.0))
         put(flat, at.prefix + entry, splat(0.0))
@@ -177,20 +181,21 @@ def _fit_batch(
         if step == top - 1 or step % STEPS == STEPS - 1:
             _load_tile(series, flat, at, lanes, step - step % STEPS)
         weight, fade = _weighting(flat, at, step)
-        source = at.whole if by_time else at.suffixes + min(step + 1, last) * at.size
-        target = at.whole if by_time else at.suffixes + min(step, last) * at.size
+        source = at.whole if by_time else at.rest + min(step + 1, last) * at.size
+        target = at.whole if by_time else at.rest + min(step, last) * at.size
         add_row(flat, at, (source, target), at.rows + step % STEPS, (weight, one, faded), centred)
         faded = faded * fade
         if by_time and step < last:
             _keep_by_lane(space, at, step)
     slides, describes = by_time or series.length > 0, results.statistics.shape[2] > 0
     # A window that expands has one suffix, its core, to which the rows can be added.
-    prefix, whole = (at.prefix, at.whole) if slides else (at.suffixes, at.suffixes)
+    prefix, whole = (at.prefix, at.whole) if slides else (at.rest, at.rest)
+    settings = Settings(windows.alpha, centred, windows.least)
     top, faded, left = _start_windows(series, windows, flat, lanes), one, splat(0.0)
     for start in range(0, top, STEPS):
         _load_tile(series, flat, at, lanes, start)
         for step in range(start, min(start + STEPS, top)):
-            suffix = at.suffixes + step * at.size
+            suffix = at.rest + step * at.size
             suffix = _gather_suffix(series, space, at, step) if by_time else suffix
             weight, fade = _weighting(flat, at, step)
             add_row(
@@ -199,7 +204,7 @@ def _fit_batch(
             if slides:
                 faded = faded * fade
                 join(flat, at, suffix, faded, centred)
-            left += solve(flat, at, windows, whole, step, describes)
+            left += solve(flat, at, settings, whole, step, describes)
         _store_tile(results, flat, at, lanes, start)
     return left
 
@@ -225,14 +230,14 @@ def _fit_batches(
 @allocating
 def _fit_run(series: Series, windows: Windows, results: Results, run: range) -> None:
     at = layout_for(series.p + 1)
-    size = (at.suffixes + (windows.n_suffixes + 1) * at.size) * LANES
+    size = (at.rest + (windows.n_suffixes + 1) * at.size) * LANES
     memory = np.empty(size + 8)
     flat = memory[(-np.int64(memory.ctypes.data) & 63) >> 3 :][:size]
-    kept, lanes = flat[at.suffixes * LANES :], np.empty((4, LANES), np.int64)
+    kept, lanes = flat[at.rest * LANES :], np.empty((4, LANES), np.int64)
     space = _Space(
         flat, flat.reshape(-1, LANES), kept.reshape(LANES, -1), kept.reshape(-1, at.size), lanes
     )
-    for place in range(at.suffixes):
+    for place in range(at.rest):
         put(flat, place, splat(1.0))  # This stays as the weights, if there are none.
     for step in range(STEPS if len(series.fades) == 1 else 0):
         put(flat, at.rows + (at.width + 1) * TILE + step, splat(series.fades[0]))

@@ -14,13 +14,19 @@ from fastreg.core.kernels.moments import COUNT, WEIGHT
 from fastreg.core.kernels.normal import ONE_PASS, STORAGE_NOISE
 from fastreg.jit.decorators import Array, helper, inline
 from fastreg.jit.simd import LANES, Vector, fma, if_less, load, splat, sqrt, store
-from fastreg.models.rolling.kernels.chunks import LEFT, Windows
 
+LEFT = math.inf  # The intercept of a fit that needs a more careful route.
 STEPS = 32
 TILE = STEPS + 1  # An odd stride keeps the columns from sharing cache sets.
 MEANS = 2  # Where they start in a set of moments.
 BEGIN, END, READY, FADED = range(4)
 """The first vectors. A lane has rows from step BEGIN to END, and full windows from step READY."""
+
+
+class Settings(NamedTuple):
+    alpha: float
+    centred: bool
+    least: int  # Rows of positive weight that a fit needs.
 
 
 class Layout(NamedTuple):
@@ -35,7 +41,7 @@ class Layout(NamedTuple):
     whole: int
     rows: int  # A tile of X, y, the weights and the fades.
     answers: int  # A tile of the fits and the statistics.
-    suffixes: int
+    rest: int  # The caller's own.
 
 
 def moments_size(width: int) -> int:
@@ -51,9 +57,9 @@ def layout_for(width: int) -> Layout:
     lower = gaps + 2 * width
     prefix, rows = lower + size, lower + 3 * size
     answers = rows + (width + 2) * TILE
-    suffixes = answers + (2 * width + 3) * TILE
+    rest = answers + (2 * width + 3) * TILE
     return Layout(
-        width, size, gaps, gaps + width, lower, prefix, prefix + size, rows, answers, suffixes
+        width, size, gaps, gaps + width, lower, prefix, prefix + size, rows, answers, rest
     )
 
 
@@ -191,7 +197,7 @@ def _variance(flat: Array, at: Layout, j: int) -> Vector:
 
 @helper
 def _describe(
-    flat: Array, at: Layout, windows: Windows, places: tuple[int, int], rss: Vector, blank: Vector
+    flat: Array, at: Layout, settings: Settings, places: tuple[int, int], rss: Vector, blank: Vector
 ) -> Vector:
     """Write the statistics, plus `blank`. Return infinity where the RSS has too few digits."""
     (moments, out), p = places, at.width - 1
@@ -204,10 +210,10 @@ def _describe(
         # A constant column hides the intercept, unless it is zero itself.
         hidden = if_less(0.0, mean * mean, math.nan, spread)
         spread = if_less(0.0, inverse, fma(entry * inverse, entry, spread), hidden)
-        rank, rss = rank + if_less(0.0, inverse, 1.0, 0.0), rss - coef * windows.alpha * coef
+        rank, rss = rank + if_less(0.0, inverse, 1.0, 0.0), rss - coef * settings.alpha * coef
     count = get(flat, moments + COUNT)
     tss = get(flat, moments + MEANS + 2 * at.width + row_of(p) + p)
-    freedom, rss = count - rank - 1.0 * windows.centred, if_less(rss, 0.0, 0.0, rss)
+    freedom, rss = count - rank - 1.0 * settings.centred, if_less(rss, 0.0, 0.0, rss)
     sigma = sqrt(if_less(0.0, freedom, rss / freedom, math.nan)) + blank
     for j in range(p):
         variance = _variance(flat, at, j)
@@ -217,17 +223,17 @@ def _describe(
     put(flat, out + (p + 2) * TILE, count)
     put(flat, out + (p + 3) * TILE, rank + blank)
     doubt = if_less(0.0, freedom, if_less(rss, tss * LEAST_UNEXPLAINED, math.inf, 0.0), 0.0)
-    return splat(0.0) if windows.alpha else doubt
+    return splat(0.0) if settings.alpha else doubt
 
 
 @inline
 def solve(
-    flat: Array, at: Layout, windows: Windows, moments: int, step: int, describes: bool
+    flat: Array, at: Layout, settings: Settings, moments: int, step: int, describes: bool
 ) -> Vector:
-    """Write a step's answers. Return 1 in the lanes whose windows are LEFT."""
+    """Write a step's answers. Return 1 in the lanes whose fits are LEFT."""
     p, out = at.width - 1, at.answers + step % STEPS
-    rss, doubt = _factor(flat, at, moments, windows.alpha)
-    blank = if_less(get(flat, moments + COUNT), windows.least, math.nan, 0.0)
+    rss, doubt = _factor(flat, at, moments, settings.alpha)
+    blank = if_less(get(flat, moments + COUNT), settings.least, math.nan, 0.0)
     blank = if_less(step, get(flat, READY), math.nan, blank)
     high, low = get(flat, moments + MEANS + p), get(flat, moments + MEANS + at.width + p)
     for j in range(p):
@@ -235,10 +241,10 @@ def solve(
         high, low = high - coef * get(flat, mean), low - coef * get(flat, mean + at.width)
         put(flat, out + j * TILE, coef + blank)
         # The sum of the variance inflation factors bounds the condition from above.
-        square = get(flat, moments + MEANS + 2 * at.width + row_of(j) + j) + windows.alpha
+        square = get(flat, moments + MEANS + 2 * at.width + row_of(j) + j) + settings.alpha
         doubt = fma(square, _variance(flat, at, j), doubt)
     if describes:
-        doubt += _describe(flat, at, windows, (moments, out + at.width * TILE), rss, blank)
+        doubt += _describe(flat, at, settings, (moments, out + at.width * TILE), rss, blank)
     put(flat, out + p * TILE, if_less(doubt, ONE_PASS, high + low, LEFT) + blank)
     is_left = if_less(blank, 1.0, if_less(doubt, ONE_PASS, 0.0, 1.0), 0.0)
     return if_less(step, get(flat, END), is_left, 0.0)
