@@ -12,7 +12,7 @@ from enum import Enum, auto
 import numpy as np
 
 from fastreg.core.kernels.doubled import HIGH
-from fastreg.core.kernels.lockstep import moments_size
+from fastreg.core.kernels.lockstep import LEFT, moments_size
 from fastreg.core.kernels.moments import COUNT, TOTALS, is_in_range, packed_shape
 from fastreg.core.moments import QRFactor
 from fastreg.data import options
@@ -25,7 +25,7 @@ from fastreg.models.least_squares.objective import Objective
 from fastreg.models.least_squares.routes import solve_moments
 from fastreg.models.least_squares.stacked import solve_stacked
 from fastreg.models.rolling.kernels import chunks, lanes, single
-from fastreg.models.rolling.kernels.chunks import CORE, FIRST, LEFT, STOP, Results, Series, Windows
+from fastreg.models.rolling.kernels.chunks import CORE, FIRST, STOP, Results, Series, Windows
 from fastreg.models.rolling.problem import Problem
 
 _MOST_LANE_COLUMNS = 40  # Past this, one window fills the vectors, and several overflow the cache.

@@ -20,7 +20,6 @@ from fastreg.jit.decorators import Array, Borrowed, helper, inline, kernel, pran
 FIRST, STOP, ORIGIN_ROW, CORE = range(4)
 """A chunk's rows, the first row of its group, and the first chunk of its core."""
 FADE = 2  # In the TOTALS row of a core: how far a weight fades from before it to its end.
-LEFT = math.inf  # The intercept of a window that needs a more careful route.
 _AHEAD = 6  # Rows that are tested at once for having left a window.
 
 

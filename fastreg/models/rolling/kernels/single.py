@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastreg.core.kernels import many, moments, normal
+from fastreg.core.kernels.lockstep import LEFT
 from fastreg.core.kernels.many import N_ROWS, UNSOLVED
 from fastreg.core.kernels.moments import COUNT, MATRIX, OFFSET, ORIGIN, TOTALS, WEIGHT, clear, merge
 from fastreg.core.kernels.storage import BLOCK, new_block, pick, share, tiled
@@ -16,7 +17,6 @@ from fastreg.models.rolling.kernels.chunks import (
     CORE,
     FADE,
     FIRST,
-    LEFT,
     ORIGIN_ROW,
     STOP,
     Results,
