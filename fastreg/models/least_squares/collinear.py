@@ -19,6 +19,8 @@ from fastreg.models.least_squares.least_norm import WIDEST_SCALES, least_norm_ba
 from fastreg.models.least_squares.objective import Objective, Route, Solution, measured
 from fastreg.models.least_squares.refinement import refine, with_intercepts
 
+_MOST_GATHERED_NOISE = 32.0
+
 
 def residual_noise(norms: Array, header: Array) -> Array:
     """For each column, the most that rounding could leave of it after its fit on the others."""
@@ -108,6 +110,21 @@ def dependencies(r: Array, rank: int) -> Array:
     return mix
 
 
+def _rank_of(r: Array, most: int) -> int:
+    """Of a pivoted factor, in units of noise.
+
+    A column that many others make up, as with nested levels, is left with all of their noise.
+    """
+    pivots = np.abs(r.diagonal())
+    rank = max(1, min(int((pivots > 1.0).sum()), most))
+    while rank > 1 and pivots[last := rank - 1] < _MOST_GATHERED_NOISE:
+        mix = scipy.linalg.solve_triangular(r[:last, :last], r[:last, last])
+        if pivots[last] > np.linalg.norm(mix):
+            break
+        rank = last
+    return rank
+
+
 def independent(problem: Reduced, centred: bool, metric: Array | None = None) -> Independent:
     """Find the rank by pivoted QR of the columns, each in units of its own rounding noise.
 
@@ -122,7 +139,7 @@ def independent(problem: Reduced, centred: bool, metric: Array | None = None) ->
         return Independent(np.empty((0, 0)), problem.targets[:0], np.empty((p, 0)), aliased)
     noise = residual_noise(norms, problem.header)
     q, r, pivots = scipy.linalg.qr(design[:, live] / noise[live], mode="economic", pivoting=True)
-    rank = max(1, min(int((np.abs(r.diagonal()) > 1.0).sum()), int(count) - centred))
+    rank = _rank_of(r, int(count) - centred)
     metric = np.ones(p) if metric is None else metric
     sizes = norms / metric if metric.ndim == 1 else np.ones(p)
     if (order := _prefer_large(r, rank, sizes[live[pivots]])) is not None:

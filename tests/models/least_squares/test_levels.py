@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import fastreg
+from benchmarks import datasets
 from fastreg.core.level_moments import LevelMoments
 from fastreg.data.arrays import as_dense, take_rows
 from fastreg.data.reading import Reading, read
@@ -141,3 +142,15 @@ def test_positive_coefficients_need_no_qr_of_the_rows(workers, route, monkeypatc
     pulls = (y[:, 0] - dense @ line[:-1] - line[-1]) @ dense - 2.0 * line[:-1]
     assert line[:-1].min() == 0
     assert np.where(line[:-1] > 0, np.abs(pulls), pulls).max() < 1e-7
+
+
+def test_the_rounding_of_a_long_dependency_is_no_direction():
+    """Here 1,108 cars have 1,133 indicators and numbers, of which 871 are independent."""
+    cars = datasets.public("openintro/epa2021").dropna(subset="no_cylinders")
+    X, y = cars.loc[:, cars.notna().mean() > 0.8].drop(columns="no_cylinders"), cars["no_cylinders"]
+    dense = fastreg.ridge(X, y).encoding.transform(X)
+    fit = fastreg.ols(dense, y)
+    assert fit.rank == 871
+    assert_close(
+        fit.coef, np.linalg.lstsq(dense - dense.mean(axis=0), y - y.mean(), 1e-12)[0], 1e-7
+    )
