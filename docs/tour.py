@@ -32,7 +32,7 @@ def main():
     X, y = load_diabetes(return_X_y=True, scaled=False)
     X_train, X_test, y_train, y_test = train_test_split(X, y, random_state=1)
     print(f"Diabetes: {len(y_train)} training rows, {len(y_test)} test rows, {X.shape[1]} columns.")
-    print("The first run compiles each model, which takes a minute in all. Later runs do not.\n")
+    print("The first run compiles each model, which takes most of a minute. Later runs do not.\n")
     print(f"{'model':20}{'test RMSE':>10}{'test R²':>9}{'terms':>7}{'fit, ms':>9}")
     for name, model in MODELS.items():
         model.fit(X_train, y_train)

@@ -47,18 +47,30 @@ def samples():
         fastreg.learning_curve(fastreg.Ridge(), X, Y),
         fastreg.bias_variance(fastreg.Ridge(), X, Y, n_rounds=9),
     ]
-    return models | {type(record).__name__: record for record in records}
+    gappy = FRAME.assign(when=pd.to_datetime(STEPS, unit="D"), x=FRAME["x"].mask(STEPS == 3))
+    variants = {
+        "table: stream": fastreg.LinearRegression().partial_fit(FRAME, Y),
+        "table: descent": fastreg.SGDRegressor(shuffle=False).partial_fit(FRAME, Y),
+        "table: absorbed": fastreg.ols(FRAME, Y, absorb="kind"),
+        "table: gaps and dates": fastreg.lasso(gappy, Y, 0.01, missing="drop"),
+    }
+    return models | {type(record).__name__: record for record in records} | variants
 
 
 def answer(model):
     """What a model computes when it is used. None for a record that only holds numbers."""
     if isinstance(model, fastreg.GroupFits):
         return model.predict(X, GROUPS)
+    if isinstance(model, fastreg.RollingFits):  # Format 1 has no statistics.
+        return model.standard_errors
     if isinstance(model, fastreg.Summary):
         return model.intervals(FRAME).prediction
+    rows, encoding = X, getattr(getattr(model, "result_", model), "encoding", None)
+    if encoding is not None:
+        rows = FRAME.assign(when=pd.to_datetime(STEPS, unit="D"))[list(encoding.columns)]
     if hasattr(model, "partial_fit"):
-        return pickle.loads(pickle.dumps(model)).partial_fit(X[:1], Y[:1] + 1).predict(X)
-    return model.predict(X) if hasattr(model, "predict") else None
+        return pickle.loads(pickle.dumps(model)).partial_fit(rows[:1], Y[:1] + 1).predict(rows)
+    return model.predict(rows) if hasattr(model, "predict") else None
 
 
 class Bare:
@@ -137,7 +149,7 @@ def test_a_subclass_pickles_as_itself():
 def test_every_class_has_a_sample_and_pickles_under_public_names():
     classes = {name for name in fastreg.__all__ if isinstance(getattr(fastreg, name), type)}
     newest = pickle.loads(max(FOLDER.glob("*.pickle")).read_bytes())
-    assert set(newest) == classes - {"ConvergenceWarning"}
+    assert {name for name in newest if ":" not in name} == classes - {"ConvergenceWarning"}
     fresh = samples()
     for model in fresh.values():
         answer(model)  # Whatever this caches must stay out of the pickle.

@@ -4,6 +4,7 @@ import pickle
 import numpy as np
 import pytest
 from sklearn import exceptions, linear_model
+from sklearn.utils import get_tags
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastreg
@@ -54,7 +55,7 @@ def test_changing_the_import_is_enough(name, targets):
     )
     X, y, _ = problem(60, 3)
     y = np.column_stack([y, X[:, 0]])[:, : targets[0]] if targets else y
-    if targets == (2,) and not ours._takes_several_targets:
+    if targets == (2,) and not get_tags(theirs()).target_tags.multi_output:
         return
     ours, theirs = ours().fit(X, y), theirs()
     if hasattr(ours, "alphas_"):  # Our default grids go further.

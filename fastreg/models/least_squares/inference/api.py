@@ -42,7 +42,7 @@ def _in_memory(
     data = data._replace(X=fit._design(data.X))
     if not has_dense_room(data.X, p := data.shape[1], p):
         raise ValueError(
-            f"the covariance of {p:,} terms would take {p * p / 2**27:.1f} GiB, which is out of "
+            f"a {p:,} × {p:,} covariance would take {p * p / 2**27:.1f} GiB, which is out of "
             "proportion to X. Fit the columns that have many levels as fixed effects, with absorb="
         )
     return InMemory.of(data, kept, errors, X, y), kept
