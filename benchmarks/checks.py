@@ -72,7 +72,8 @@ def exact_ridge(problem, coef, intercept, alpha, tolerance=1e-8):
 def ridge_within(problem, coef, intercept, alpha, tol):
     """On sparse X, no coefficient's scaled error is over `tol`, unless it is rounding."""
     Z, t = problem.Z, problem.t
-    exact = lsqr(Z, t, np.sqrt(alpha), atol=0, btol=0, conlim=0, iter_lim=100_000)[0]
+    # With no tolerance at all, LSQR would run on into the null space of dependent columns.
+    exact = lsqr(Z, t, np.sqrt(alpha), atol=1e-15, btol=1e-15, conlim=0, iter_lim=100_000)[0]
     allowed = tol * np.linalg.norm(t - Z @ exact), 1e-8 * np.abs(exact * problem.norms).max()
     assert np.abs((coef - exact) * problem.norms).max() <= max(allowed)
     problem.check_intercept(coef, intercept, 1e-8)
