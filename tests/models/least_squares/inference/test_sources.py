@@ -121,7 +121,7 @@ def test_a_table_that_is_nearly_singular_takes_qr(rng, monkeypatch):
 
 def test_too_many_levels_point_to_absorb(rng):
     X = pd.DataFrame({"id": pd.Categorical(np.arange(18_000) // 2), "x": rng.random(18_000)})
-    with pytest.raises(ValueError, match=r"9,000 terms.*absorb="):
+    with pytest.raises(ValueError, match=r"9,000 × 9,000 covariance.*absorb="):
         fastreg.ols(X, X["x"]).summary(X, X["x"])
 
 
