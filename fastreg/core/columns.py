@@ -10,7 +10,7 @@ from fastreg.core.kernels.moments import OFFSET, TOTALS
 from fastreg.core.kernels.predict import predict_rows
 from fastreg.core.kernels.scatter import describe_rows
 from fastreg.core.levels import correlate_table, level_sums
-from fastreg.core.moments import cross_products_of, number_moments, varying
+from fastreg.core.moments import CrossProducts, cross_products_of, number_moments, varying
 from fastreg.data.arrays import Data, as_design, as_scipy, require_finite
 from fastreg.data.designs import Compressed, Design, Table, Terms, entry_count, shape_of
 from fastreg.data.labels import Names
@@ -117,7 +117,7 @@ def scatter_tasks(X: Compressed) -> tuple[int, float]:
 
 def _describe_table(data: Data, centred: bool) -> Columns:
     X, first = data.X, data.target(0)
-    inner, count = number_moments(first, centred), len(X.places)
+    inner, count = number_moments(CrossProducts, first, centred), len(X.places)
     y_centres = inner.header[:, count:]
     totals, cross = level_sums(X.only_levels(), first.y, data.weights, y_centres).T.copy()
     centres = np.zeros((2, X.n_columns))

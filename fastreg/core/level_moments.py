@@ -7,7 +7,7 @@ import numpy as np
 from fastreg.core.kernels.moments import TOTALS
 from fastreg.core.kernels.pairs import count_partners, sort_by_level
 from fastreg.core.levels import SCATTER, level_sums
-from fastreg.core.moments import Moments, QRFactor, moments_of, varying
+from fastreg.core.moments import Moments, QRFactor, number_moments, varying
 from fastreg.data.arrays import Data
 from fastreg.data.designs import NO_TERM, Table
 from fastreg.jit import threads
@@ -90,11 +90,7 @@ class LevelMoments(NamedTuple):
     def of(cls, data: Data, kind: type[Moments] = QRFactor) -> Self:
         """A solve without the rows needs the numbers' `QRFactor`. Refuses what is not finite."""
         X = data.X
-        try:
-            numbers = moments_of(kind, data._replace(X=X.only_numbers()), True)
-        except ValueError:
-            data.require_finite()  # To name the column by its place in the whole.
-            raise
+        numbers = number_moments(kind, data, True)
         sums = level_sums(X, data.y, data.weights, numbers.header)
         totals = sums[:, 0].copy()
         pairs = _count_pairs(X, data.weights, totals)

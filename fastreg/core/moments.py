@@ -341,10 +341,10 @@ def _sparse_cross_products(data: Data, centred: bool) -> CrossProducts | None:
     return moments if kernels.is_in_range(packed, p + k, False) else None
 
 
-def number_moments(data: Data, centred: bool) -> CrossProducts:
-    """The cross-products of a table's numeric columns and the targets."""
+def number_moments(kind: type[Kind], data: Data, centred: bool) -> Kind:
+    """The moments of a table's numeric columns and the targets."""
     try:
-        return cross_products_of(data._replace(X=data.X.only_numbers()), centred)
+        return moments_of(kind, data._replace(X=data.X.only_numbers()), centred)
     except ValueError:
         data.require_finite()  # To name the column by its place in the whole.
         raise
@@ -353,7 +353,8 @@ def number_moments(data: Data, centred: bool) -> CrossProducts:
 def _table_cross_products(data: Data, centred: bool) -> CrossProducts:
     """A level's products are counts and sums, which take a few additions for each row."""
     X, weights, p, k = data.X, data.weights, data.shape[1], data.y.shape[1]
-    inner, places = number_moments(data, centred), np.append(X.places, p + np.arange(k))
+    inner = number_moments(CrossProducts, data, centred)
+    places = np.append(X.places, p + np.arange(k))
     moments = CrossProducts(np.zeros(kernels.packed_shape(p + k)), p, k)
     packed, lower, weight = moments.packed, moments.products, inner.weight
     sums = level_sums(X, data.y, weights, inner.header)

@@ -8,7 +8,7 @@ import scipy
 
 from fastreg.core.columns import centre_targets, correlate, describe, predict
 from fastreg.core.levels import level_sums
-from fastreg.core.moments import number_moments
+from fastreg.core.moments import CrossProducts, number_moments
 from fastreg.data.arrays import Data
 from fastreg.data.designs import Table
 from fastreg.jit.decorators import Array
@@ -44,7 +44,7 @@ def _shared_weights(X: Table, weights: Array, a: int, b: int) -> tuple[Array, Ar
 def _sparse_products(data: Data, centred: bool) -> tuple[Any, float, float]:
     """The Gram matrix, in which only the numbers are centred, and y's mean and squares."""
     X, p = data.X, data.shape[1]
-    inner, count = number_moments(data, centred), len(X.places)
+    inner, count = number_moments(CrossProducts, data, centred), len(X.places)
     sums = level_sums(X, data.y, data.weights, inner.header)
     halves = sums[:, 1 : 1 + count]  # The matrix is these entries plus their transpose.
     halves[X.places] = inner.gram() / 2
